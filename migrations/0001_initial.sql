@@ -1,0 +1,34 @@
+-- Each object whole, as the JSON of the API.
+CREATE TABLE objects (
+    kind      TEXT NOT NULL,
+    namespace TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    body      TEXT NOT NULL,
+    PRIMARY KEY (kind, namespace, name)
+);
+
+-- The retained revisions of each Bundle.
+CREATE TABLE revisions (
+    namespace TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    revision  TEXT NOT NULL,
+    body      TEXT NOT NULL,
+    PRIMARY KEY (namespace, name, revision)
+);
+
+-- Who runs each Consumer, and its routine schedule. Changes here have no event.
+CREATE TABLE leases (
+    namespace TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    body      TEXT NOT NULL,
+    PRIMARY KEY (namespace, name)
+);
+
+-- A cursor is a position and a tag. The tag is random, so that a cursor from another or a restored
+-- database matches no row. The oldest row only anchors the cursor from which the rest follow.
+CREATE TABLE events (
+    position BIGINT NOT NULL PRIMARY KEY,
+    tag      TEXT   NOT NULL,
+    time     BIGINT NOT NULL, -- milliseconds since 1970
+    body     TEXT   NOT NULL
+);

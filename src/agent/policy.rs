@@ -1,0 +1,276 @@
+//! The requeue policy: pure functions from an outcome and a spec to a status and a next attempt.
+
+use jiff::Timestamp;
+
+use crate::{
+    hash::Digest,
+    model::{
+        AttemptReason, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration, Failure,
+        NextAttempt, Observation, Reason, Wait,
+    },
+};
+
+/// What one look at a Consumer came to.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// The target is about to run, or still does.
+    Running {
+        revision: String,
+    },
+    Applied {
+        revision: String,
+        output: String,
+    },
+    Failed {
+        message: String,
+        output: String,
+    },
+    /// The attempt gave way to a newer input.
+    Superseded,
+    /// No run is due. An unchanged Consumer takes this revision as applied.
+    NotDue {
+        revision: String,
+    },
+    Waiting(Wait),
+    Invalid(String),
+    Suspended,
+}
+
+/// Takes in what happened since the last status write: a crash, a new spec, a reconcile request.
+pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
+    let mut status = consumer.status.clone();
+    if status.attempting {
+        fail(&mut status, "the agent stopped during the attempt".into(), now);
+        status.run_owed = true;
+    }
+    if status.observed_generation != consumer.metadata.generation {
+        start_afresh(&mut status);
+    }
+    if consumer.has_new_request() {
+        start_afresh(&mut status);
+        status.last_handled_reconcile_at = consumer.metadata.requested_at().cloned();
+        status.run_owed = true;
+    }
+    status
+}
+
+/// Takes in the input that `stamp` proves to stand for.
+pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
+    if status.observed_input.as_ref().is_some_and(|observed| *observed != input) {
+        start_afresh(status);
+    }
+    (status.observed_stamp, status.observed_input) = (Some(stamp.to_owned()), Some(input));
+}
+
+fn start_afresh(status: &mut ConsumerStatus) {
+    // Forgetting a failure must not make it look mended.
+    status.run_owed |= status.failures > 0;
+    (status.failures, status.last_failure, status.progressing_since) = (0, None, None);
+}
+
+fn fail(status: &mut ConsumerStatus, message: String, now: Timestamp) {
+    status.failures = status.failures.saturating_add(1);
+    status.last_failure = Some(Failure { at: now, message });
+    (status.attempting, status.run_owed) = (false, false);
+}
+
+/// Cleaning up after a deletion never gives up.
+fn is_exhausted(consumer: &Consumer, status: &ConsumerStatus) -> bool {
+    u32::try_from(consumer.spec.retries).is_ok_and(|retries| status.failures > retries) && !consumer.is_deleting()
+}
+
+/// Only the interval calls for this run, so it leaves no trace unless it fails.
+pub fn is_routine(status: &ConsumerStatus) -> bool {
+    status.is_unchanged() && status.failures == 0 && !status.run_owed
+}
+
+/// When the target must next run, if ever.
+fn due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> Option<NextAttempt> {
+    let (at, reason) = match (&status.last_failure, status.last_run_at) {
+        _ if is_exhausted(consumer, status) => return None,
+        (Some(_), _) if status.run_owed => (now, AttemptReason::Retry),
+        (Some(failure), _) => (consumer.spec.retry_interval.after(failure.at), AttemptReason::Retry),
+        (None, _) if !is_routine(status) => (now, AttemptReason::Interval),
+        (None, last_run) => (jittered(consumer, last_run.unwrap_or(now)), AttemptReason::Interval),
+    };
+    Some(NextAttempt { at, reason })
+}
+
+pub fn is_due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> bool {
+    due(consumer, status, now).is_some_and(|next| next.at <= now)
+}
+
+/// The interval, give or take 5%. The same for the same last run, so that it survives a restart.
+fn jittered(consumer: &Consumer, last_run: Timestamp) -> Timestamp {
+    let [draw, ..] = Digest::of_parts([consumer.metadata.uid.clone(), last_run.to_string()]).0;
+    Duration::from(consumer.spec.interval.get().mul_f64(0.95 + f64::from(draw) / 2550.0)).after(last_run)
+}
+
+/// Whether `wait` is worth reporting. A matter of order concerns only a Consumer that has work to do.
+pub fn must_wait(
+    consumer: &Consumer,
+    status: &ConsumerStatus,
+    wait: &Wait,
+    stamp: Option<&String>,
+    now: Timestamp,
+) -> bool {
+    let has_work = is_due(consumer, status, now) || (status.failures == 0 && !consumer.is_ready_at(stamp));
+    wait.reason == Reason::DEPENDENCY_CYCLE || (!is_exhausted(consumer, status) && (has_work || !wait.ordering))
+}
+
+/// The status after `outcome`, with the next attempt in it.
+pub fn decide(
+    consumer: &Consumer,
+    mut status: ConsumerStatus,
+    outcome: Outcome,
+    requeue_dependency: Duration,
+    now: Timestamp,
+) -> ConsumerStatus {
+    let is_waiting = |wait: &Wait| wait.reason != Reason::DEPENDENCY_CYCLE;
+    let safety_net = match &outcome {
+        Outcome::Waiting(wait) if is_waiting(wait) => Some(wait.requeue_after.unwrap_or(requeue_dependency).after(now)),
+        _ => None,
+    };
+    let runs_on_schedule = matches!(
+        outcome,
+        Outcome::Applied { .. } | Outcome::Failed { .. } | Outcome::NotDue { .. } | Outcome::Superseded
+    );
+    let state = record(consumer, &mut status, outcome, now);
+
+    status.progressing_since = match state {
+        State::Ready | State::Resting => None,
+        State::Stalled(..) => status.progressing_since.filter(|_| status.failures > 0),
+        State::Rerunning | State::Progressing(..) => Some(status.progressing_since.unwrap_or(now)),
+    };
+    status.next_attempt = match safety_net {
+        Some(at) => Some(NextAttempt { at, reason: AttemptReason::Waiting }),
+        None => due(consumer, &status, now).filter(|_| runs_on_schedule),
+    };
+    let observed = conditions(&consumer.spec, &status, state, now);
+    status.observed_generation = consumer.metadata.generation;
+    status.conditions = status.conditions.replaced(observed, consumer.metadata.generation, now);
+    status
+}
+
+enum State {
+    Ready,
+    /// Running again on request, which does not unset Ready.
+    Rerunning,
+    Progressing(ConditionStatus, Reason, String),
+    Stalled(Reason, String),
+    /// Suspended: whatever Ready said, it still says.
+    Resting,
+}
+
+fn record(consumer: &Consumer, status: &mut ConsumerStatus, outcome: Outcome, now: Timestamp) -> State {
+    match outcome {
+        Outcome::Running { revision } => {
+            let is_rerun = status.is_unchanged() && status.conditions.is_true(&ConditionType::READY);
+            if !status.is_unchanged() {
+                status.applied_input = None;
+            }
+            let message = format!("applying {revision}");
+            (status.attempting, status.last_attempted_revision) = (true, Some(revision));
+            match &status.last_failure {
+                Some(failure) => {
+                    State::Progressing(ConditionStatus::False, Reason::APPLY_FAILED, failure.message.clone())
+                }
+                None if is_rerun => State::Rerunning,
+                None => State::Progressing(ConditionStatus::Unknown, Reason::PROGRESSING, message),
+            }
+        }
+        Outcome::Applied { revision, output } => {
+            if !is_routine(status) {
+                status.output = output;
+            }
+            (status.failures, status.last_failure, status.attempting, status.run_owed) = (0, None, false, false);
+            (status.applied_input, status.last_run_at) = (status.observed_input.clone(), Some(now));
+            succeed(status, revision, now)
+        }
+        Outcome::Failed { message, output } => {
+            (status.output, status.last_run_at) = (output, Some(now));
+            fail(status, message, now);
+            failing(consumer, status)
+        }
+        Outcome::Superseded => {
+            (status.attempting, status.run_owed) = (false, true);
+            State::Progressing(ConditionStatus::Unknown, Reason::PROGRESSING, "a newer input has arrived".into())
+        }
+        Outcome::NotDue { .. } if status.failures > 0 => failing(consumer, status),
+        Outcome::NotDue { revision } => {
+            status.last_run_at.get_or_insert(now);
+            succeed(status, revision, now)
+        }
+        Outcome::Waiting(wait) if wait.reason == Reason::DEPENDENCY_CYCLE => State::Stalled(wait.reason, wait.message),
+        Outcome::Waiting(wait) => State::Progressing(ConditionStatus::False, wait.reason, wait.message),
+        Outcome::Invalid(message) => State::Stalled(Reason::INVALID_SPEC, message),
+        Outcome::Suspended => State::Resting,
+    }
+}
+
+fn succeed(status: &mut ConsumerStatus, revision: String, now: Timestamp) -> State {
+    status.last_attempted_revision = Some(revision.clone());
+    status.last_applied_revision = Some(revision);
+    status.first_ready_at.get_or_insert(now);
+    State::Ready
+}
+
+fn failing(consumer: &Consumer, status: &ConsumerStatus) -> State {
+    let message = status.last_failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default();
+    if is_exhausted(consumer, status) {
+        let message =
+            format!("gave up after attempt {}; change the input, or run sheaf reconcile: {message}", status.failures);
+        State::Stalled(Reason::RETRIES_EXCEEDED, message)
+    } else {
+        State::Progressing(ConditionStatus::False, Reason::APPLY_FAILED, message)
+    }
+}
+
+fn conditions(spec: &ConsumerSpec, status: &ConsumerStatus, state: State, now: Timestamp) -> Vec<Observation> {
+    use ConditionStatus::{False, True, Unknown};
+    let applied = format!("applied {}", status.last_applied_revision.as_deref().unwrap_or_default());
+    let ready = (ConditionType::READY, True, Reason::SUCCEEDED, applied);
+    let under_way = |message: String| match (spec.progress_deadline, deadline(spec, status)) {
+        (Some(limit), Some(at)) if at <= now => (
+            ConditionType::STALLED,
+            True,
+            Reason::PROGRESS_DEADLINE_EXCEEDED,
+            format!("no success within {limit}: {message}"),
+        ),
+        _ => (ConditionType::RECONCILING, True, Reason::PROGRESSING, message),
+    };
+    match state {
+        State::Ready => vec![ready],
+        State::Rerunning => vec![ready, under_way("running again on request".into())],
+        State::Progressing(is_ready, reason, message) => {
+            vec![(ConditionType::READY, is_ready, reason, message.clone()), under_way(message)]
+        }
+        State::Stalled(reason, message) => {
+            vec![
+                (ConditionType::READY, False, reason.clone(), message.clone()),
+                (ConditionType::STALLED, True, reason, message),
+            ]
+        }
+        State::Resting => {
+            let before = status
+                .conditions
+                .observations()
+                .find(|(kind, is_ready, ..)| *kind == ConditionType::READY && *is_ready != Unknown);
+            vec![before.unwrap_or((ConditionType::READY, False, Reason::SUSPENDED, "suspended; resume it".into()))]
+        }
+    }
+}
+
+/// When `progressDeadline` runs out.
+pub fn deadline(spec: &ConsumerSpec, status: &ConsumerStatus) -> Option<Timestamp> {
+    Some(spec.progress_deadline?.after(status.progressing_since?))
+}
+
+/// When to look at the Consumer again, if nothing wakes it.
+pub fn next_look(spec: &ConsumerSpec, status: &ConsumerStatus) -> Option<Timestamp> {
+    let unraised = deadline(spec, status).filter(|_| !status.conditions.is_true(&ConditionType::STALLED));
+    status.next_attempt.map(|next| next.at).into_iter().chain(unraised).min()
+}
+
+#[cfg(test)]
+mod tests;

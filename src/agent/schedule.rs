@@ -1,0 +1,166 @@
+//! Follows the Consumers' events and gives each Consumer a pass when it is woken or due.
+
+use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Notify, Semaphore, mpsc},
+    task::JoinSet,
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Agent,
+    artifacts::ArtifactCache,
+    pass::{self, Context},
+    target::Targets,
+};
+use crate::{
+    client::{Client, Update},
+    disk,
+    hash::random_id,
+    model::{ClaimRequest, Consumer, EventData, Key},
+    queue::Queue,
+    work,
+};
+
+/// How many passes talk to the server at once. One that downloads or runs a target does not count.
+const CONCURRENT_CLAIMS: usize = 32;
+const GRACE: Duration = Duration::from_secs(10);
+const SWEEP_PERIOD: Duration = Duration::from_secs(30);
+
+enum News {
+    /// All of the agent's Consumers in a namespace, or in all.
+    All(Option<String>, Vec<Key>),
+    Changed(Key),
+    Gone(Key),
+}
+
+pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()> {
+    let data_dir = std::path::absolute(&agent.data_dir)?;
+    let target_root = std::path::absolute(agent.target_root.unwrap_or_else(|| data_dir.join("targets")))?;
+    let claimed = data_dir.clone();
+    let (_lock, holder) = work::blocking(move || take_over(&claimed))
+        .await
+        .map_err(|error| io::Error::other(format!("cannot use the data directory {}: {error}", data_dir.display())))?;
+
+    let (tell, mut news) = mpsc::channel(1024);
+    let mut followers = JoinSet::new();
+    let scopes = agent.namespaces.map_or(vec![None], |names| names.into_iter().map(Some).collect());
+    for namespace in scopes {
+        followers.spawn(follow(agent.client.clone(), agent.name.clone(), namespace, tell.clone()));
+    }
+    let context = Arc::new(Context {
+        claim: ClaimRequest { agent: agent.name, holder, lease_duration: agent.lease_duration.into() },
+        artifacts: ArtifactCache::new(agent.client.clone(), &data_dir, agent.limits),
+        targets: Targets::new(agent.commands, target_root, agent.client.clone()),
+        client: agent.client,
+        work_dir: data_dir.join("work"),
+        requeue_dependency: agent.requeue_dependency.into(),
+        workers: Arc::new(Semaphore::new(agent.concurrency)),
+        claims: Arc::new(Semaphore::new(CONCURRENT_CLAIMS)),
+        stopping: CancellationToken::new(),
+    });
+
+    // Each Consumer's `Notify` tells a pass under way that there is news.
+    let mut consumers: BTreeMap<Key, Arc<Notify>> = BTreeMap::new();
+    let (mut queue, mut passes) = (Queue::<Key>::default(), JoinSet::new());
+    let mut sweeps = tokio::time::interval_at(Instant::now() + SWEEP_PERIOD, SWEEP_PERIOD);
+    let mut slot = None;
+    tokio::pin!(stop);
+    loop {
+        tokio::select! {
+            () = &mut stop => break,
+            Some(news) = news.recv() => {
+                let woken = match news {
+                    News::All(namespace, keys) => {
+                        consumers.retain(|key, _| {
+                            namespace.as_ref().is_some_and(|listed| *listed != key.namespace) || keys.binary_search(key).is_ok()
+                        });
+                        keys
+                    }
+                    News::Changed(key) => vec![key],
+                    News::Gone(key) => {
+                        consumers.remove(&key).inspect(|news| news.notify_one());
+                        queue.cancel(&key);
+                        Vec::new()
+                    }
+                };
+                for key in woken {
+                    consumers.entry(key.clone()).or_default().notify_one();
+                    queue.schedule(key, Instant::now());
+                }
+            }
+            free = context.claims.clone().acquire_owned(), if slot.is_none() => slot = free.ok(),
+            key = queue.next(), if slot.is_some() => {
+                let Some(news) = consumers.get(&key).cloned() else {
+                    queue.done(&key);
+                    continue;
+                };
+                let (context, slot) = (context.clone(), slot.take());
+                passes.spawn(async move { (pass::run(&context, &key, slot, &news).await, key) });
+            }
+            Some(ended) = passes.join_next() => {
+                let (pause, key) = ended.map_err(io::Error::other)?;
+                queue.done(&key);
+                if let Some(at) = pause.and_then(|pause| Instant::now().checked_add(pause)) {
+                    queue.schedule(key, at);
+                }
+            }
+            _ = sweeps.tick() => context.artifacts.sweep(|key| consumers.contains_key(key)).await,
+        }
+    }
+    context.stopping.cancel();
+    let _ = tokio::time::timeout(GRACE, async { while passes.join_next().await.is_some() {} }).await;
+    passes.shutdown().await;
+    Ok(())
+}
+
+/// Locks the directory, clears what a crash left, and returns the identity that goes with it.
+fn take_over(data_dir: &Path) -> io::Result<(fs::File, String)> {
+    let lock = disk::lock(data_dir, "agent.lock")?;
+    disk::remove(&data_dir.join("work"))?;
+    let path = data_dir.join("agent.id");
+    let stored = fs::read_to_string(&path).ok().filter(|id| !id.is_empty()).unwrap_or_else(random_id);
+    fs::write(&path, &stored)?;
+    // A copy of the directory is another holder, since the lock does not cover it.
+    let inode = std::os::unix::fs::MetadataExt::ino(&lock.metadata()?);
+    Ok((lock, format!("{stored}-{inode}")))
+}
+
+async fn follow(client: Client, agent: String, namespace: Option<String>, tell: mpsc::Sender<News>) {
+    let mut subscription = client.subscribe::<Consumer>(namespace.as_deref());
+    let mut last_error = None;
+    loop {
+        let news = match subscription.next().await {
+            Ok(Update::Listed(consumers)) => {
+                let own = consumers.iter().filter(|consumer| consumer.spec.agent == agent);
+                let mut keys: Vec<Key> = own.map(|consumer| consumer.metadata.key()).collect();
+                keys.sort();
+                tracing::info!(
+                    agent,
+                    namespace = namespace.as_deref().unwrap_or("*"),
+                    consumers = keys.len(),
+                    "following"
+                );
+                News::All(namespace.clone(), keys)
+            }
+            Ok(Update::Changed(event)) => match &event.data {
+                EventData::Summary(summary) if summary.agent.as_ref() == Some(&agent) && !event.is_deletion() => {
+                    News::Changed(event.key())
+                }
+                _ => News::Gone(event.key()),
+            },
+            Err(error) => {
+                if last_error.replace(error.to_string()) != Some(error.to_string()) {
+                    tracing::warn!(%error, "cannot follow events; trying again");
+                }
+                continue;
+            }
+        };
+        last_error = None;
+        if tell.send(news).await.is_err() {
+            return;
+        }
+    }
+}

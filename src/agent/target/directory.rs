@@ -1,0 +1,98 @@
+//! Keeps a symlink pointing at one whole revision of the files.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+
+use super::{
+    Run, Target, TargetError,
+    links::{Links, Obstacle, Owner},
+};
+use crate::{
+    agent::run::write_files,
+    client::Client,
+    compose::File,
+    hash::Digest,
+    model::{Consumer, Key, path, validate},
+    work,
+};
+
+pub struct Directory {
+    links: Arc<Links>,
+    client: Client,
+}
+
+impl Directory {
+    pub fn new(root: PathBuf, client: Client) -> Self {
+        Self { links: Arc::new(Links::new(root)), client }
+    }
+
+    /// Whether the Consumer that made a link still exists and still wants it.
+    async fn is_wanted(&self, owner: &Owner) -> bool {
+        match self.client.get::<Consumer>(&Key::new(&owner.namespace, &owner.name)).await {
+            Ok(consumer) => Owner::of(&consumer).as_ref() == Some(owner),
+            Err(error) => error.status() != Some(404),
+        }
+    }
+}
+
+impl Owner {
+    fn of(consumer: &Consumer) -> Option<Self> {
+        let (metadata, path) =
+            (&consumer.metadata, validate::directory_path(&consumer.spec.target.directory.as_ref()?.path).ok()?);
+        Some(Self {
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            path,
+        })
+    }
+}
+
+#[async_trait]
+impl Target for Directory {
+    async fn apply(&self, run: &Run) -> Result<(), TargetError> {
+        let owner = Owner::of(run.consumer()).ok_or("the Consumer has no valid directory target")?;
+        let files = run.files()?;
+        let mut abandoned = None;
+        loop {
+            let (links, owner, files, replaces) = (self.links.clone(), owner.clone(), files.clone(), abandoned.clone());
+            let published = work::blocking(move || {
+                if links.current(&owner).is_some_and(|directory| holds_exactly(&directory, &files)) {
+                    return Ok(());
+                }
+                links.publish(&owner, replaces.as_ref(), |directory| write_files(&files, directory, true))
+            });
+            match published.await {
+                Err(Obstacle::Taken(other)) if abandoned.is_none() && !self.is_wanted(&other).await => {
+                    abandoned = Some(other)
+                }
+                published => return Ok(published?),
+            }
+        }
+    }
+
+    async fn remove(&self, consumer: &Consumer) -> Result<(), TargetError> {
+        let (links, uid) = (self.links.clone(), consumer.metadata.uid.clone());
+        Ok(work::blocking(move || links.withdraw(&uid)).await?)
+    }
+}
+
+/// Whether nobody has edited, added or removed a file.
+fn holds_exactly(directory: &Path, files: &[File]) -> bool {
+    let parents: std::collections::BTreeSet<&str> = files.iter().flat_map(|file| path::ancestors(&file.path)).collect();
+    let entries: usize =
+        parents.iter().chain([&""]).map(|parent| crate::disk::names(&directory.join(parent)).len()).sum();
+    let is_intact = |file: &File| {
+        let path = directory.join(&*file.path);
+        fs::symlink_metadata(&path)
+            .is_ok_and(|found| found.is_file() && (found.permissions().mode() & 0o100 != 0) == file.executable)
+            && fs::File::open(path).and_then(Digest::of_reader).is_ok_and(|(digest, _)| digest == file.blob.digest)
+    };
+    entries == parents.len() + files.len() && files.iter().all(is_intact)
+}

@@ -1,0 +1,10 @@
+//! Deterministic `tar.gz` out, safe unpacking in.
+
+mod deflate;
+mod runs;
+mod unpack;
+mod write;
+
+pub use runs::{RunCache, run_ids};
+pub use unpack::unpack;
+pub use write::{Written, write};

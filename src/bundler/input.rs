@@ -1,0 +1,100 @@
+//! What a build starts from, and what can stand in its way.
+
+use std::sync::Arc;
+
+use crate::{
+    compose::{self, Listing},
+    git,
+    model::{Provenance, Reason, Revision},
+    source::Source,
+};
+
+/// In rising order of what a status reports first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// A fetch or a build is under way.
+    Pending,
+    /// A remote did not answer.
+    Fetch,
+    /// What arrived cannot be built. Another commit may mend that.
+    Build,
+    /// Only a change of a spec can mend it.
+    Stalled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub severity: Severity,
+    pub reason: Reason,
+    pub message: String,
+    /// Something new is known to have arrived, and is not built.
+    pub is_behind: bool,
+}
+
+impl Problem {
+    pub fn new(severity: Severity, reason: Reason, message: impl Into<String>) -> Self {
+        Self { severity, reason, message: message.into(), is_behind: severity >= Severity::Build }
+    }
+
+    pub fn pending(message: impl Into<String>) -> Self {
+        Self::new(Severity::Pending, Reason::PROGRESSING, message)
+    }
+
+    pub fn storage(error: impl std::fmt::Display) -> Self {
+        let message = format!("cannot store the artifact: {error}; check the data directory's disk");
+        Self::new(Severity::Build, Reason::STORAGE_FAILED, message)
+    }
+
+    /// Puts what it is about in front of the message.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+}
+
+impl From<&git::Error> for Problem {
+    fn from(error: &git::Error) -> Self {
+        let (severity, reason) = match error.kind {
+            git::ErrorKind::Unreachable => (Severity::Fetch, Reason::FETCH_FAILED),
+            git::ErrorKind::Authentication => (Severity::Fetch, Reason::AUTHENTICATION_FAILED),
+            git::ErrorKind::Limit => (Severity::Fetch, Reason::LIMIT_EXCEEDED),
+            git::ErrorKind::Storage => (Severity::Fetch, Reason::STORAGE_FAILED),
+            git::ErrorKind::RefNotFound => (Severity::Build, Reason::REF_NOT_FOUND),
+        };
+        Self::new(severity, reason, &error.message)
+    }
+}
+
+impl From<compose::Error> for Problem {
+    fn from(error: compose::Error) -> Self {
+        let reason = match &error {
+            compose::Error::Invalid(_) => Reason::BUILD_FAILED,
+            compose::Error::Limit(_) => Reason::LIMIT_EXCEEDED,
+            compose::Error::Read(cause) if cause.kind() == std::io::ErrorKind::FileTooLarge => Reason::LIMIT_EXCEEDED,
+            compose::Error::Read(_) => Reason::STORAGE_FAILED,
+        };
+        Self::new(Severity::Build, reason, error.to_string())
+    }
+}
+
+/// The source of one include at the start of a wave, or why there is none.
+pub type Input = Result<Available, Problem>;
+
+#[derive(Clone)]
+pub struct Available {
+    pub source: Source,
+    pub from: Option<Provenance>,
+    /// For an included Bundle, the revision that it serves.
+    pub revision: Option<Arc<Revision>>,
+    /// The last poll failed, so this is the last commit that was fetched.
+    pub stale: Option<Problem>,
+    /// That commit was left by an earlier process and may be older than what is published, so it
+    /// is good only for the checksum that is.
+    pub is_unconfirmed: bool,
+}
+
+impl Available {
+    pub fn of_bundle(files: Listing, revision: Arc<Revision>, stale: Option<Problem>) -> Self {
+        let from = revision.origin.clone();
+        Self { source: Source::Listing(files), from, revision: Some(revision), stale, is_unconfirmed: false }
+    }
+}

@@ -1,0 +1,58 @@
+//! One build without a server, by the same steps as a wave.
+
+use std::{path::Path, sync::Arc};
+
+use super::{build::Builder, remotes::Remotes, status::next_status, wave::Wave};
+use crate::{
+    catalog::Catalog,
+    git::Git,
+    graph,
+    limits::Limits,
+    model::{self, Bundle, Key},
+    source::Taken,
+};
+
+pub struct BuiltOnce {
+    /// With its status. The artifact's `path` is relative to `artifacts` in the work directory.
+    pub bundle: Bundle,
+    /// What each include took, if the build succeeded.
+    pub taken: Vec<Arc<Taken>>,
+}
+
+/// Fetches and builds `key` and the Bundles that it includes, in `work_dir`.
+pub async fn build_once(
+    catalog: &Catalog,
+    key: &Key,
+    work_dir: &Path,
+    limits: Limits,
+    explain: bool,
+) -> Option<BuiltOnce> {
+    let needed = graph::reachable([key.clone()], |key| catalog.included_by(key));
+    let mut trimmed = catalog.clone();
+    for bundle in catalog.bundles() {
+        let mut bundle = Bundle::clone(bundle);
+        if needed.contains(&bundle.metadata.key()) {
+            // Without a history there is nothing to hold on to.
+            (bundle.spec.suspend, bundle.spec.pin) = (false, String::new());
+            trimmed.put(bundle);
+        } else {
+            trimmed.remove(&model::Object::from(bundle).id());
+        }
+    }
+
+    let mut remotes = Remotes::new(Git::new(work_dir.join("mirrors"), limits), true);
+    for key in &needed {
+        remotes.bind(key, &trimmed, true);
+    }
+    let tickets: Vec<_> = needed.iter().flat_map(|key| remotes.poll_now(key)).collect();
+    while !tickets.iter().all(|ticket| remotes.has_served(ticket)) {
+        remotes.next_polled().await;
+    }
+    let wave = Wave::new(trimmed, [key.clone()], &remotes);
+    let outcome = wave.run(Builder::new(work_dir, limits, explain), None).await.outcomes.remove(key)?;
+    let mut bundle = Bundle::clone(catalog.bundle(key)?);
+    let mut unheld = bundle.clone();
+    (unheld.spec.suspend, unheld.spec.pin) = (false, String::new());
+    bundle.status = next_status(&unheld, &outcome, "", model::now());
+    Some(BuiltOnce { bundle, taken: outcome.taken })
+}

@@ -1,0 +1,121 @@
+//! From the outcome of a build to the Bundle's next status and history.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    build::Outcome,
+    input::{Problem, Severity},
+};
+use crate::{
+    catalog::History,
+    model::{self, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision},
+};
+
+pub fn next_status(bundle: &Bundle, outcome: &Outcome, base_url: &str, now: Timestamp) -> BundleStatus {
+    let mut status = bundle.status.clone();
+    let is_pending = outcome.problem.as_ref().is_some_and(|problem| problem.severity == Severity::Pending);
+    match &outcome.served {
+        // The fetch that is under way may yet bring it back.
+        Some(_) if outcome.is_lost && is_pending => {}
+        Some(served) if !outcome.is_lost => {
+            status.artifact = Some(served.artifact(&bundle.metadata.key(), base_url));
+            status.includes = served.include_statuses();
+        }
+        _ => status.artifact = None,
+    }
+    if let Some(observed) = observe(bundle, outcome, status.artifact.is_some()) {
+        status.observed_generation = bundle.metadata.generation;
+        status.conditions = status.conditions.replaced(observed, bundle.metadata.generation, now);
+    }
+    status
+}
+
+/// The conditions, or nothing if there is no news yet.
+fn observe(bundle: &Bundle, outcome: &Outcome, has_artifact: bool) -> Option<Vec<Observation>> {
+    let spec = &bundle.spec;
+    let served = outcome.served.as_ref().map(|served| &served.revision);
+    let ready = |message: String| vec![(ConditionType::READY, ConditionStatus::True, Reason::SUCCEEDED, message)];
+    let is_held = spec.suspend || !spec.pin.is_empty();
+    let is_pending = outcome.problem.as_ref().is_some_and(|problem| problem.severity == Severity::Pending);
+    Some(match (&outcome.problem, served) {
+        _ if !spec.pin.is_empty() && served != Some(&spec.pin) && (has_artifact || !is_pending) => {
+            let message =
+                format!("the pinned revision {:?} is not retained; pin one that is, or remove spec.pin", spec.pin);
+            failed(&Problem::new(Severity::Stalled, Reason::PIN_NOT_FOUND, message), false)
+        }
+        (_, Some(revision)) if is_held && has_artifact => {
+            ready(format!("{}; serving {revision}", if spec.pin.is_empty() { "suspended" } else { "pinned" }))
+        }
+        (_, Some(revision)) if is_held && !is_pending => {
+            let message =
+                format!("the file of {revision} is lost, and the sources have moved on; resume or unpin the Bundle");
+            failed(&Problem::new(Severity::Build, Reason::STORAGE_FAILED, message), false)
+        }
+        (Some(problem), _) if is_pending => {
+            let is_announced = bundle.status.conditions.is_true(&ConditionType::RECONCILING);
+            let is_news = if has_artifact {
+                problem.is_behind
+            } else {
+                !is_announced && bundle.status.observed_generation != bundle.metadata.generation
+            };
+            let outdated = outdated(problem).filter(|_| has_artifact);
+            is_news.then(|| Conditions::progressing(&problem.message).into_iter().chain(outdated).collect())?
+        }
+        (Some(problem), _) => failed(problem, has_artifact),
+        (None, Some(revision)) => ready(format!("serving {revision}")),
+        (None, None) => {
+            let message = "suspended with nothing to serve; resume it".to_owned();
+            vec![(ConditionType::READY, ConditionStatus::False, Reason::SUSPENDED, message)]
+        }
+    })
+}
+
+fn holds(kind: ConditionType, problem: &Problem) -> Observation {
+    (kind, ConditionStatus::True, problem.reason.clone(), problem.message.clone())
+}
+
+fn outdated(problem: &Problem) -> Option<Observation> {
+    problem.is_behind.then(|| holds(ConditionType::ARTIFACT_OUTDATED, problem))
+}
+
+fn failed(problem: &Problem, may_be_outdated: bool) -> Vec<Observation> {
+    let mut observed =
+        vec![(ConditionType::READY, ConditionStatus::False, problem.reason.clone(), problem.message.clone())];
+    match problem.severity {
+        Severity::Fetch => observed.push(holds(ConditionType::FETCH_FAILED, problem)),
+        Severity::Stalled => observed.push(holds(ConditionType::STALLED, problem)),
+        Severity::Pending | Severity::Build => {}
+    }
+    observed.extend(outdated(problem).filter(|_| may_be_outdated));
+    observed
+}
+
+/// The history with what was built at its head, and the time at which each other one left service.
+pub fn next_history(history: &[Arc<Revision>], outcome: &Outcome, now: Timestamp) -> History {
+    let older = history.iter().filter(|old| outcome.built.as_ref().is_none_or(|built| built.revision != old.revision));
+    let dated = outcome.built.iter().chain(older).enumerate().map(|(index, record)| {
+        let is_live = index == 0 || outcome.served.as_ref().is_some_and(|served| served.revision == record.revision);
+        if is_live == record.superseded_at.is_none() {
+            return record.clone();
+        }
+        Arc::new(Revision { superseded_at: (!is_live).then_some(now), ..Revision::clone(record) })
+    });
+    dated.collect()
+}
+
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub count: usize,
+    pub age: Duration,
+}
+
+impl Retention {
+    /// The last `count`, the pinned and the served one, and those superseded less than `age` ago.
+    pub fn keeps(&self, bundle: &Bundle, index: usize, record: &Revision, now: Timestamp) -> bool {
+        index < self.count
+            || record.revision == bundle.spec.pin
+            || record.superseded_at.is_none_or(|at| now < model::Duration::from(self.age).after(at))
+    }
+}

@@ -1,0 +1,111 @@
+use serde_json::{Value, json};
+
+use super::{
+    bad_input,
+    options::{Format, Scope, Selector, label, selectors},
+    terminal::{self, abbreviate},
+};
+use crate::{
+    client::Client,
+    model::{ConditionStatus, Conditions, Id, Key, Kind, Object},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Such as bundles, bundle/shop, or all
+    #[arg(value_name = "KIND[/NAME]", default_value = "all")]
+    words: Vec<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Print the objects whole
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+/// The selected objects as the server sent them, so that printing loses no field.
+pub async fn fetch(client: &Client, selectors: &[Selector], scope: &Scope) -> anyhow::Result<Vec<(Kind, Value)>> {
+    let mut objects = Vec::new();
+    for (kind, name) in selectors {
+        let found: Vec<Value> = match (name, scope.get()) {
+            (None, namespace) => client.list_as(*kind, namespace).await?.items,
+            (Some(name), Some(namespace)) => vec![client.get_as(&Id::new(*kind, Key::new(namespace, name))).await?],
+            (Some(_), None) => return Err(bad_input("an object is named within one namespace; use -n instead of -A")),
+        };
+        objects.extend(found.into_iter().map(|object| (*kind, object)));
+    }
+    if objects.is_empty() {
+        terminal::note(
+            scope
+                .get()
+                .map_or("nothing found".into(), |namespace| format!("nothing found in the namespace {namespace}")),
+        );
+    }
+    Ok(objects)
+}
+
+pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
+    let selectors = selectors(&args.words)?;
+    let objects = fetch(client, &selectors, &args.scope).await?;
+    if let Some(format) = args.output {
+        let items: Vec<&Value> = objects.iter().map(|(_, object)| object).collect();
+        return match (&selectors[..], &items[..]) {
+            ([(_, Some(_))], [only]) => format.print(only),
+            _ => format.print(&json!({"apiVersion": "v1", "kind": "List", "items": items})),
+        };
+    }
+    let groups: Vec<_> = objects.chunk_by(|(a, _), (b, _)| a == b).collect();
+    let mut tables = Vec::new();
+    for group in &groups {
+        let typed =
+            group.iter().map(|(kind, object)| Object::deserialize(*kind, object)).collect::<Result<Vec<_>, _>>()?;
+        tables.push(table(&typed, args.scope.all_namespaces, groups.len() > 1));
+    }
+    if tables.is_empty() { Ok(()) } else { terminal::print(tables.join("\n\n")) }
+}
+
+pub fn table(objects: &[Object], with_namespace: bool, with_kind: bool) -> String {
+    let columns: &[&str] = match objects.first().map(Object::kind) {
+        Some(Kind::Bundle | Kind::Consumer) => &["NAMESPACE", "NAME", "READY", "REVISION", "AGE", "STATUS"],
+        _ => &["NAMESPACE", "NAME", "KEYS", "AGE"],
+    };
+    let skipped = usize::from(!with_namespace);
+    let rows = objects.iter().map(|object| {
+        let (id, metadata) = (object.id(), object.metadata());
+        let age = metadata.creation_timestamp.map(terminal::distance).unwrap_or_default();
+        let state = |conditions: &Conditions, revision: Option<&String>, mark: Option<&str>| {
+            let ready = conditions.ready();
+            let status = match ready {
+                Some(ready) if ready.status == ConditionStatus::True => ready.reason.to_string(),
+                Some(ready) => format!("{}: {}", ready.reason, abbreviate(&ready.message)),
+                None => "no agent has looked at it".to_owned(),
+            };
+            vec![
+                ready.map_or(ConditionStatus::Unknown, |ready| ready.status).to_string(),
+                revision.map_or("-".into(), |revision| abbreviate(revision)),
+                age.clone(),
+                mark.map_or(status.clone(), |mark| format!("{status} ({mark})")),
+            ]
+        };
+        let rest = match object {
+            Object::Bundle(bundle) => {
+                let mark =
+                    bundle.spec.suspend.then_some("suspended").or((!bundle.spec.pin.is_empty()).then_some("pinned"));
+                state(
+                    &bundle.status.conditions,
+                    bundle.status.artifact.as_ref().map(|artifact| &artifact.revision),
+                    mark,
+                )
+            }
+            Object::Consumer(consumer) => {
+                let mark =
+                    consumer.is_deleting().then_some("deleting").or(consumer.spec.suspend.then_some("suspended"));
+                state(&consumer.status.conditions, consumer.status.last_applied_revision.as_ref(), mark)
+            }
+            Object::ConfigMap(map) => vec![map.data.len().to_string(), age.clone()],
+            Object::Secret(secret) => vec![secret.keys.len().to_string(), age.clone()],
+        };
+        let name = if with_kind { label(&id) } else { id.key.name };
+        [id.key.namespace, name].into_iter().chain(rest).skip(skipped).collect()
+    });
+    terminal::table(&columns[skipped..], rows)
+}

@@ -1,0 +1,123 @@
+//! The command line: a file for each command, and a few that they share.
+
+mod agent;
+mod apply;
+mod build;
+mod delete;
+mod describe;
+mod events;
+mod get;
+mod pull;
+mod reconcile;
+mod serve;
+mod suspend;
+mod validate;
+mod wait;
+
+mod daemon;
+mod files;
+mod options;
+mod out;
+mod terminal;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand};
+
+use crate::client;
+
+/// Composes Git repositories into one checksummed artifact, and applies it in dependency order
+#[derive(Parser)]
+#[command(name = "sheaf", version, max_term_width = 110)]
+#[command(after_help = "Exit status: 0 on success, 1 when the work failed, 2 for bad usage or input.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: options::Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Build a Bundle from manifests, without a server
+    Build(build::Args),
+    /// Check manifests, and the cycles among them, without a server
+    Validate(validate::Args),
+    /// Run the server
+    Serve(Box<serve::Args>),
+    /// Run Consumers
+    Agent(Box<agent::Args>),
+    /// Create or replace the objects in manifests
+    Apply(apply::Args),
+    /// List objects, or print them whole
+    Get(get::Args),
+    /// Explain the state of objects
+    Describe(describe::Args),
+    /// Delete objects
+    Delete(delete::Args),
+    /// Poll a Bundle's remotes, or run a Consumer's target, now
+    Reconcile(reconcile::Args),
+    /// Stop building a Bundle or running a Consumer
+    Suspend(suspend::Args),
+    /// Undo suspend
+    Resume(suspend::Args),
+    /// Wait until objects are Ready or Stalled
+    Wait(wait::Args),
+    /// Follow events
+    Events(events::Args),
+    /// Download a Bundle's artifact and check its digest
+    Pull(pull::Args),
+}
+
+/// Bad usage or input, as opposed to work that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadInput(String);
+
+fn bad_input(message: impl ToString) -> anyhow::Error {
+    BadInput(message.to_string()).into()
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        // A build under way is not waited for: nothing of it is visible until it is published.
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.is::<terminal::Closed>() {
+        return ExitCode::SUCCESS;
+    }
+    let from_client = error.downcast_ref::<client::Error>();
+    let advice = match from_client {
+        Some(client::Error::Unreachable { .. }) => "; is the server running, and is --server or SHEAF_SERVER right?",
+        _ => "",
+    };
+    terminal::note(format!("error: {error:#}{advice}"));
+    let is_refused_input =
+        matches!(from_client, Some(client::Error::Invalid(_) | client::Error::Refused { status: 400 | 413 | 422, .. }));
+    ExitCode::from(if error.is::<BadInput>() || is_refused_input { 2 } else { 1 })
+}
+
+async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
+    let client = || connection.client();
+    match command {
+        Command::Build(args) => build::run(args).await,
+        Command::Validate(args) => validate::run(&args),
+        Command::Serve(args) => serve::run(*args).await,
+        Command::Agent(args) => agent::run(client()?, *args).await,
+        Command::Apply(args) => apply::run(&client()?, args).await,
+        Command::Get(args) => get::run(&client()?, args).await,
+        Command::Describe(args) => describe::run(&client()?, args).await,
+        Command::Delete(args) => delete::run(&client()?, args).await,
+        Command::Reconcile(args) => reconcile::run(&client()?, args).await,
+        Command::Suspend(args) => suspend::run(&client()?, args, true).await,
+        Command::Resume(args) => suspend::run(&client()?, args, false).await,
+        Command::Wait(args) => wait::run(&client()?, args).await,
+        Command::Events(args) => events::run(&client()?, args).await,
+        Command::Pull(args) => pull::run(&client()?, args).await,
+    }
+}

@@ -1,0 +1,139 @@
+//! Options that several commands take, after kubectl's habits.
+
+use serde::Serialize;
+
+use super::{bad_input, terminal};
+use crate::{
+    client::Client,
+    model::{Duration, Id, Key, Kind, validate},
+    suggest,
+};
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The server that client commands and the agent talk to
+    #[arg(long, global = true, env = "SHEAF_SERVER", default_value = "http://127.0.0.1:7480", value_name = "URL")]
+    #[arg(hide_env_values = true, help_heading = "Connection")]
+    server: String,
+}
+
+impl Connection {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        Ok(Client::new(&self.server)?)
+    }
+}
+
+pub fn parse_namespace(text: &str) -> Result<String, String> {
+    validate::namespace(text).map(|()| text.to_owned())
+}
+
+pub fn parse_positive(text: &str) -> Result<std::time::Duration, String> {
+    let duration = text.parse::<Duration>()?.get();
+    if duration.as_millis() == 0 { Err("must be at least 1ms".into()) } else { Ok(duration) }
+}
+
+#[derive(clap::Args)]
+pub struct Namespace {
+    /// The namespace [default: default]
+    #[arg(short = 'n', long = "namespace", value_name = "NS", value_parser = parse_namespace)]
+    pub given: Option<String>,
+}
+
+impl Namespace {
+    pub fn get(&self) -> &str {
+        self.given.as_deref().unwrap_or("default")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Scope {
+    #[command(flatten)]
+    pub namespace: Namespace,
+    /// Every namespace
+    #[arg(short = 'A', long, conflicts_with = "given")]
+    pub all_namespaces: bool,
+}
+
+impl Scope {
+    pub fn get(&self) -> Option<&str> {
+        (!self.all_namespaces).then(|| self.namespace.get())
+    }
+}
+
+/// A kind, and perhaps one name.
+pub type Selector = (Kind, Option<String>);
+
+/// Reads `bundle/a consumer/b`, `bundle a b`, `bundles` and `bundles,consumers`.
+pub fn selectors(words: &[String]) -> anyhow::Result<Vec<Selector>> {
+    match words {
+        [kinds, names @ ..] if !kinds.contains('/') => {
+            let kinds = if kinds == "all" { "bundles,consumers" } else { kinds };
+            let names: Vec<Option<String>> =
+                if names.is_empty() { vec![None] } else { names.iter().cloned().map(Some).collect() };
+            let kinds = kinds.split(',').map(kind).collect::<Result<Vec<_>, _>>()?;
+            Ok(kinds.into_iter().flat_map(|kind| names.iter().map(move |name| (kind, name.clone()))).collect())
+        }
+        _ => (words.iter())
+            .map(|word| match word.split_once('/') {
+                Some((kind_word, name)) => Ok((kind(kind_word)?, Some(name.to_owned()))),
+                None => Err(bad_input(format!("{word:?} has no kind; write it as bundle/{word} or consumer/{word}"))),
+            })
+            .collect(),
+    }
+}
+
+fn kind(word: &str) -> anyhow::Result<Kind> {
+    let word = if word == "cm" { "configmap".to_owned() } else { word.to_lowercase() };
+    Kind::ALL.into_iter().find(|kind| word == kind.singular() || word == kind.plural()).ok_or_else(|| {
+        let kinds = Kind::ALL.map(Kind::singular);
+        let hint = suggest::hint(&word, kinds);
+        bad_input(format!("{word:?} is not one of {}, as in bundle/NAME{hint}", kinds.join(", ")))
+    })
+}
+
+/// Objects named on the command line.
+#[derive(clap::Args)]
+pub struct Objects {
+    /// Such as bundle/shop, or: consumer web db
+    #[arg(value_name = "KIND/NAME")]
+    pub words: Vec<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+impl Objects {
+    /// At least one object, each of one of `kinds`.
+    pub fn ids(&self, kinds: &[Kind]) -> anyhow::Result<Vec<Id>> {
+        let unnamed = |kind: Kind| bad_input(format!("name an object, as in {}/NAME", kind.singular()));
+        let ids = selectors(&self.words)?.into_iter().map(|(kind, name)| match name {
+            _ if !kinds.contains(&kind) => Err(bad_input(format!("this command does not apply to a {kind}"))),
+            Some(name) => Ok(Id::new(kind, Key::new(self.namespace.get(), name))),
+            None => Err(unnamed(kind)),
+        });
+        let ids = ids.collect::<anyhow::Result<Vec<Id>>>()?;
+        if ids.is_empty() { Err(unnamed(Kind::Bundle)) } else { Ok(ids) }
+    }
+}
+
+/// The kinds that have a Ready condition.
+pub const ACTIVE_KINDS: &[Kind] = &[Kind::Bundle, Kind::Consumer];
+
+/// `bundle/shop`, as it can be typed again.
+pub fn label(id: &Id) -> String {
+    format!("{}/{}", id.kind.singular(), id.key.name)
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn print(self, value: &impl Serialize) -> anyhow::Result<()> {
+        match self {
+            Self::Json => terminal::print_json(&serde_json::to_string_pretty(value)?),
+            Self::Yaml => terminal::print(serde_saphyr::to_string(value)?.trim_end_matches('\n')),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use super::{
+    agent, daemon,
+    files::Files,
+    options::{Namespace, parse_positive},
+};
+use crate::{
+    bundler::Retention,
+    client::Client,
+    limits::Limits,
+    server::{self, Config, Server},
+};
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("agent-options").args(agent::OPTION_IDS).multiple(true).requires("agent")))]
+pub struct Args {
+    /// Where the database, mirrors and artifacts are kept
+    #[arg(long, env = "SHEAF_DATA_DIR", default_value = "sheaf-data", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The address of the API
+    #[arg(long, default_value = "127.0.0.1:7480", value_name = "ADDR")]
+    listen: SocketAddr,
+    /// The address for downloads
+    #[arg(long, default_value = "127.0.0.1:7490", value_name = "ADDR")]
+    artifact_listen: SocketAddr,
+    /// How consumers reach that address [default: the address itself]
+    #[arg(long, value_name = "URL", value_parser = parse_base_url)]
+    artifact_url: Option<String>,
+    #[command(flatten)]
+    files: Files,
+    /// Let Bundles include repositories on this machine's disk
+    #[arg(long)]
+    allow_local: bool,
+    /// Also run an agent in this process
+    #[arg(long)]
+    agent: bool,
+    /// How long a wave waits for a slow build before it publishes the others
+    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = parse_positive)]
+    wave_timeout: Duration,
+    /// How long requests in progress may take to finish after SIGTERM
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = parse_positive)]
+    shutdown_timeout: Duration,
+    /// How many revisions of each Bundle to keep
+    #[arg(long, default_value_t = 10, value_name = "N", help_heading = "Retention")]
+    retention_count: usize,
+    /// How long to keep a superseded revision beyond those, and an unused mirror or cached run
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = parse_positive, help_heading = "Retention")]
+    retention_age: Duration,
+    /// How long to keep events
+    #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = parse_positive, help_heading = "Retention")]
+    event_retention: Duration,
+    /// How many events to keep at most
+    #[arg(long, default_value_t = 100_000, value_name = "N", help_heading = "Retention")]
+    event_limit: u32,
+    #[command(flatten)]
+    agent_options: agent::Options,
+    #[command(flatten)]
+    limits: Limits,
+    #[command(flatten)]
+    logs: daemon::Logs,
+}
+
+fn parse_base_url(text: &str) -> Result<String, String> {
+    let url =
+        url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none());
+    let url = url.filter(|url| url.password().is_none()).ok_or("write a URL such as http://sheaf.example.com:7490")?;
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let manifests =
+        if args.files.paths.is_empty() { Vec::new() } else { args.files.load(&Namespace { given: None })? };
+    for manifest in &manifests {
+        server::admit(&manifest.document, args.allow_local, &args.limits).map_err(|error| manifest.refuse(&error))?;
+    }
+    let stop = daemon::start(&args.logs)?;
+    if args.artifact_url.is_none() && args.artifact_listen.ip().is_unspecified() {
+        tracing::warn!("artifact URLs will work only on this machine; set --artifact-url");
+    }
+    let server = Server::start(Config {
+        data_dir: args.data_dir.clone(),
+        listen: args.listen,
+        artifact_listen: args.artifact_listen,
+        artifact_url: args.artifact_url,
+        allow_local: args.allow_local,
+        limits: args.limits,
+        wave_timeout: args.wave_timeout,
+        retention: Retention { count: args.retention_count, age: args.retention_age },
+        event_retention: args.event_retention,
+        event_limit: args.event_limit,
+        shutdown_timeout: args.shutdown_timeout,
+        objects: manifests.into_iter().map(|manifest| manifest.document.object).collect(),
+    })
+    .await?;
+    tracing::info!(api = server.api_url, artifacts = server.artifact_url, "listening");
+
+    // The agent stops first, since it needs the API to report its last results.
+    let (client, mut agent_outcome) = (Client::new(&server.api_url)?, Ok(()));
+    let stop = async {
+        if args.agent {
+            agent_outcome = args.agent_options.agent(client, args.data_dir.join("agent"), args.limits).run(stop).await;
+        } else {
+            stop.await;
+        }
+    };
+    server.run_until(stop).await?;
+    tracing::info!("stopped");
+    Ok(agent_outcome?)
+}

@@ -1,0 +1,38 @@
+use serde_json::Value;
+
+use super::{
+    options::{ACTIVE_KINDS, Objects, label},
+    terminal,
+};
+use crate::{client::Client, model::Id};
+
+const MAX_TRIES: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    objects: Objects,
+}
+
+pub async fn run(client: &Client, args: Args, suspend: bool) -> anyhow::Result<()> {
+    for id in args.objects.ids(ACTIVE_KINDS)? {
+        set_field(client, &id, "suspend", suspend.into()).await?;
+        terminal::print(format!("{} {}", label(&id), if suspend { "suspended" } else { "resumed" }))?;
+    }
+    Ok(())
+}
+
+/// Sets one field of the spec, without undoing anyone else's edit.
+pub async fn set_field(client: &Client, id: &Id, field: &str, value: Value) -> anyhow::Result<()> {
+    for _ in 0..MAX_TRIES {
+        let mut object: Value = client.get_as(id).await?;
+        if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+            spec.insert(field.to_owned(), value.clone());
+        }
+        match client.put_by_id(id, &object, &[("ifGeneration", object["metadata"]["generation"].to_string())]).await {
+            Err(error) if error.status() == Some(412) => {}
+            written => return Ok(written.map(drop)?),
+        }
+    }
+    anyhow::bail!("{id} keeps being edited by someone else; try again")
+}

@@ -1,0 +1,60 @@
+use std::collections::BTreeSet;
+
+use super::{
+    bad_input,
+    files::{self, Files},
+    options::Namespace,
+    terminal,
+};
+use crate::{
+    graph,
+    limits::Limits,
+    model::{Key, Kind},
+    server,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    namespace: Namespace,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let manifests = args.files.load_with_default(args.namespace.get())?;
+    let catalog = files::catalog(&manifests);
+    let keys = |kind: Kind| catalog.list(kind, None).map(|object| object.metadata().key());
+    let includes = graph::analyze(keys(Kind::Bundle), |key| catalog.included_by(key)).cycles;
+    let dependencies = graph::analyze(keys(Kind::Consumer), |key| catalog.dependencies_of(key)).cycles;
+
+    let (mut errors, mut reported) = (Vec::new(), BTreeSet::<(Kind, &Key)>::new());
+    for manifest in &manifests {
+        let (document, id) = (&manifest.document, manifest.document.object.id());
+        errors
+            .extend(server::admit(document, true, &args.limits).err().map(|error| manifest.refuse(&error).to_string()));
+        let (cycle, field) = match id.kind {
+            Kind::Bundle => (includes.get(&id.key), "spec.includes"),
+            Kind::Consumer => (dependencies.get(&id.key), "spec.dependsOn"),
+            Kind::ConfigMap | Kind::Secret => continue,
+        };
+        if let Some(cycle) = cycle.filter(|_| !reported.contains(&(id.kind, &id.key))) {
+            reported.extend(cycle.iter().map(|key| (id.kind, key)));
+            let message = format!("forms a cycle: {}; remove one of these edges", graph::format_path(cycle));
+            errors.push(manifest.refuse(&document.error(field, message)).to_string());
+        }
+        for missing in document.object.references().iter().filter(|target| catalog.get(target).is_none()) {
+            terminal::note(format!("note: {id} refers to {missing}, which is not in these files"));
+        }
+    }
+    if !errors.is_empty() {
+        return Err(bad_input(errors.join("\nerror: ")));
+    }
+    terminal::print(if manifests.len() == 1 {
+        "1 object is valid".to_owned()
+    } else {
+        format!("{} objects are valid", manifests.len())
+    })
+}

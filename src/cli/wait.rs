@@ -1,0 +1,141 @@
+use std::time::Duration;
+
+use anyhow::bail;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    describe::sentence,
+    files::Files,
+    options::{ACTIVE_KINDS, Objects, label, parse_positive},
+    terminal,
+};
+use crate::{
+    client::{Client, EventFilter, Feed},
+    model::{Bundle, Condition, ConditionType, Consumer, Id, Object, Reason},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    objects: Objects,
+    #[command(flatten)]
+    files: Files,
+    /// How long to wait for all of them
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_positive)]
+    timeout: Duration,
+}
+
+pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
+    let mut ids = Vec::new();
+    if !args.files.paths.is_empty() {
+        let named = args.files.load(&args.objects.namespace)?.into_iter().map(|manifest| manifest.document.object.id());
+        ids.extend(named.filter(|id| ACTIVE_KINDS.contains(&id.kind)));
+    }
+    if args.files.paths.is_empty() || !args.objects.words.is_empty() {
+        ids.extend(args.objects.ids(ACTIVE_KINDS)?);
+    }
+    let deadline = Instant::now() + args.timeout;
+    for id in ids {
+        let message = until(client, &id, deadline, settled).await?;
+        terminal::print(format!("{} is Ready: {message}", label(&id)))?;
+    }
+    Ok(())
+}
+
+pub enum Progress {
+    Done(String),
+    Failed(String),
+    Pending(String),
+}
+
+pub fn explained(condition: &Condition) -> String {
+    format!("{}: {}", condition.reason, condition.message)
+}
+
+pub fn settled(object: Option<&Object>) -> Progress {
+    match object {
+        Some(Object::Bundle(bundle)) => bundle_progress(bundle),
+        Some(Object::Consumer(consumer)) => consumer_progress(consumer),
+        _ => Progress::Failed("it does not exist".into()),
+    }
+}
+
+fn bundle_progress(bundle: &Bundle) -> Progress {
+    let conditions = &bundle.status.conditions;
+    match conditions.ready() {
+        Some(ready) if bundle.status.observed_generation != bundle.metadata.generation => {
+            Progress::Pending(explained(ready))
+        }
+        Some(ready) if conditions.is_true(&ConditionType::STALLED) => {
+            Progress::Failed(format!("Stalled: {}", explained(ready)))
+        }
+        Some(ready) if conditions.is_true(&ConditionType::READY) => Progress::Done(ready.message.clone()),
+        ready => Progress::Pending(ready.map(explained).unwrap_or_default()),
+    }
+}
+
+/// Neither Ready nor Stalled counts while the agent has yet to see a change.
+fn consumer_progress(consumer: &Consumer) -> Progress {
+    let status = &consumer.status;
+    let is_seen = status.observed_generation == consumer.metadata.generation && !consumer.has_new_request();
+    let still_holds = |stalled: &&Condition| match &stalled.reason {
+        reason if *reason == Reason::DEPENDENCY_CYCLE => {
+            status.waiting_for.as_ref().is_some_and(|wait| wait.reason == *reason)
+        }
+        reason => *reason == Reason::INVALID_SPEC || status.stamp.is_none() || status.observed_stamp == status.stamp,
+    };
+    let is_idle = !status.attempting && !status.run_owed && status.waiting_for.is_none();
+    match (status.conditions.get(&ConditionType::STALLED).filter(still_holds), status.conditions.ready()) {
+        (Some(stalled), _) if is_seen => Progress::Failed(format!("Stalled: {}", explained(stalled))),
+        (_, Some(ready)) if is_seen && is_idle && consumer.is_ready_at(status.stamp.as_ref()) => {
+            Progress::Done(ready.message.clone())
+        }
+        _ => Progress::Pending(sentence(consumer)),
+    }
+}
+
+/// Judges the object after each of its events, until the verdict is final or the time is up.
+pub async fn until(
+    client: &Client,
+    id: &Id,
+    deadline: Instant,
+    judge: impl Fn(Option<&Object>) -> Progress,
+) -> anyhow::Result<String> {
+    let spinner = terminal::progress(label(id));
+    let filter = EventFilter {
+        namespace: Some(id.key.namespace.clone()),
+        name: Some(id.key.name.clone()),
+        types: Some(format!("dev.sheaf.{}.*", id.kind.singular())),
+    };
+    let mut feed = Feed::new(client.clone(), filter.clone(), None);
+    feed.connect().await?;
+    let mut state = String::new();
+    let watched = timeout_at(deadline, async {
+        loop {
+            let object = match client.get_as::<serde_json::Value>(id).await {
+                Ok(json) => Some(Object::deserialize(id.kind, json)?),
+                Err(error) if error.status() == Some(404) => None,
+                Err(error) if error.is_transient() => {
+                    state = error.to_string();
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            match judge(object.as_ref()) {
+                Progress::Done(message) => return Ok(message),
+                Progress::Failed(message) => bail!("{}: {message}", label(id)),
+                Progress::Pending(message) => state = message,
+            }
+            spinner.set_message(terminal::one_line(&format!("{}: {state}", label(id))));
+            if feed.next().await.is_err_and(|error| error.status() == Some(410)) {
+                feed = Feed::new(client.clone(), filter.clone(), None);
+                feed.connect().await?;
+            }
+        }
+    });
+    match watched.await {
+        Ok(outcome) => outcome,
+        Err(_) => bail!("{}: timed out. {state}", label(id)),
+    }
+}

@@ -1,0 +1,215 @@
+//! The HTTP API from the other side: typed calls, downloads, and subscriptions that resume.
+
+mod download;
+mod events;
+mod subscription;
+
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder, Response};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use url::Url;
+
+pub(crate) use events::{EventFilter, Feed};
+pub use subscription::{Subscription, Update};
+
+use crate::{
+    model::{
+        Bundle, Claim, ClaimRequest, Id, Key, Kind, List, RESULT_HEADER, Resource, Revision, StatusWrite, validate,
+    },
+    net,
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument cannot be used, so nothing was sent.
+    #[error("{0}")]
+    Invalid(String),
+    /// No usable answer came.
+    #[error("cannot reach {url}: {cause}")]
+    Unreachable {
+        /// The server or the artifact.
+        url: String,
+        /// What happened instead.
+        cause: String,
+    },
+    /// The server said no.
+    #[error("{detail}")]
+    Refused {
+        /// The HTTP status.
+        status: u16,
+        /// The server's explanation.
+        detail: String,
+    },
+    /// A download is not what its digest says.
+    #[error("the artifact does not match its digest {expected}; check what stands between here and {url}")]
+    DigestMismatch {
+        /// The artifact.
+        url: String,
+        /// The digest in the Bundle's status.
+        expected: String,
+    },
+    /// A download could not be written.
+    #[error("cannot write the download: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+impl Error {
+    /// The HTTP status, if the server answered.
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(*status),
+            _ => None,
+        }
+    }
+
+    /// Whether the same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Refused { status: 429 | 500.., .. })
+    }
+
+    fn unreachable(url: &str, error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Unreachable { url: url.to_owned(), cause: net::root_cause(error) }
+    }
+}
+
+/// A connection to one server. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    server: String,
+}
+
+impl Client {
+    /// A client of the server at a URL such as `http://127.0.0.1:7480`.
+    pub fn new(server: &str) -> Result<Self, Error> {
+        let invalid =
+            || Error::Invalid("the server must be a URL such as http://127.0.0.1:7480, without credentials".into());
+        let url = Url::parse(server).map_err(|_| invalid())?;
+        if !matches!(url.scheme(), "http" | "https") || url.password().is_some() || url.query().is_some() {
+            return Err(invalid());
+        }
+        let http = net::direct_client(&url).map_err(Error::Invalid)?;
+        Ok(Self { http, server: url.as_str().trim_end_matches('/').to_owned() })
+    }
+
+    /// Reads one object. A Secret comes without its values.
+    pub async fn get<T: Resource>(&self, key: &Key) -> Result<T, Error> {
+        self.get_as(&Id::new(T::KIND, key.clone())).await
+    }
+
+    /// Lists the objects of one namespace, or of all.
+    pub async fn list<T: Resource>(&self, namespace: Option<&str>) -> Result<List<T>, Error> {
+        self.list_as(T::KIND, namespace).await
+    }
+
+    /// Creates or replaces an object, and returns it as stored. Its status is ignored.
+    pub async fn put<T: Resource>(&self, object: &T) -> Result<T, Error> {
+        let mut key = object.metadata().key();
+        if key.namespace.is_empty() {
+            key.namespace = "default".into();
+        }
+        self.json(self.object(Method::PUT, &Id::new(T::KIND, key), "")?.json(object)).await
+    }
+
+    /// Deletes an object. A Consumer may stay until its agent has cleaned up.
+    pub async fn delete<T: Resource>(&self, key: &Key) -> Result<(), Error> {
+        self.delete_by_id(&Id::new(T::KIND, key.clone()), false).await
+    }
+
+    /// Asks for a Bundle's remotes to be polled, or a Consumer's target to be run, and does not wait.
+    pub async fn reconcile<T: Resource>(&self, key: &Key) -> Result<T, Error> {
+        self.json(self.object(Method::POST, &Id::new(T::KIND, key.clone()), "/reconcile")?).await
+    }
+
+    /// A Bundle's retained revisions, newest first.
+    pub async fn revisions(&self, bundle: &Key) -> Result<Vec<Revision>, Error> {
+        let request = self.object(Method::GET, &Id::new(Kind::Bundle, bundle.clone()), "/revisions")?;
+        Ok(self.json::<List<Revision>>(request).await?.items)
+    }
+
+    /// Lists the objects of one namespace, or of all, and then follows their changes.
+    pub fn subscribe<T: Resource>(&self, namespace: Option<&str>) -> Subscription<T> {
+        Subscription::new(self.clone(), namespace)
+    }
+
+    pub(crate) async fn get_as<T: DeserializeOwned>(&self, id: &Id) -> Result<T, Error> {
+        self.json(self.object(Method::GET, id, "")?).await
+    }
+
+    pub(crate) async fn list_as<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+    ) -> Result<List<T>, Error> {
+        namespace.map_or(Ok(()), validate::namespace).map_err(Error::Invalid)?;
+        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        self.json(self.request(Method::GET, &format!("/v1{scope}/{}", kind.plural())).timeout(REQUEST_TIMEOUT)).await
+    }
+
+    /// Returns `created`, `configured` or `unchanged`.
+    pub(crate) async fn put_by_id(
+        &self,
+        id: &Id,
+        object: &impl Serialize,
+        query: &[(&str, String)],
+    ) -> Result<String, Error> {
+        let response = self.send(self.object(Method::PUT, id, "")?.query(query).json(object)).await?;
+        let result = response.headers().get(RESULT_HEADER).and_then(|value| value.to_str().ok());
+        Ok(result.unwrap_or("configured").to_owned())
+    }
+
+    pub(crate) async fn delete_by_id(&self, id: &Id, force: bool) -> Result<(), Error> {
+        self.send(self.object(Method::DELETE, id, if force { "?force=true" } else { "" })?).await.map(drop)
+    }
+
+    pub(crate) async fn reconcile_and_wait(&self, bundle: &Key, timeout: Duration) -> Result<Bundle, Error> {
+        let id = Id::new(Kind::Bundle, bundle.clone());
+        self.json(self.object(Method::POST, &id, "/reconcile?wait=true")?.timeout(timeout)).await
+    }
+
+    pub(crate) async fn claim(&self, consumer: &Key, request: &ClaimRequest) -> Result<Claim, Error> {
+        self.json(self.object(Method::POST, &Id::new(Kind::Consumer, consumer.clone()), "/claim")?.json(request)).await
+    }
+
+    pub(crate) async fn write_status(&self, consumer: &Key, write: &StatusWrite) -> Result<(), Error> {
+        self.send(self.object(Method::PUT, &Id::new(Kind::Consumer, consumer.clone()), "/status")?.json(write))
+            .await
+            .map(drop)
+    }
+
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{route}", self.server))
+    }
+
+    fn object(&self, method: Method, id: &Id, suffix: &str) -> Result<RequestBuilder, Error> {
+        validate::namespace(&id.key.namespace).and(validate::name(&id.key.name)).map_err(Error::Invalid)?;
+        Ok(self.request(method, &format!("{}{suffix}", id.route())).timeout(REQUEST_TIMEOUT))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+        checked(request.send().await.map_err(|error| Error::unreachable(&self.server, &error))?).await
+    }
+
+    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
+        self.send(request).await?.json().await.map_err(|error| Error::unreachable(&self.server, &error))
+    }
+}
+
+async fn checked(response: Response) -> Result<Response, Error> {
+    #[derive(Deserialize)]
+    struct Problem {
+        detail: String,
+    }
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let fallback = format!("{} answered {status}", response.url().origin().ascii_serialization());
+    let detail = response.json::<Problem>().await.map_or(fallback, |problem| problem.detail);
+    Err(Error::Refused { status: status.as_u16(), detail })
+}

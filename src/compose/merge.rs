@@ -1,0 +1,168 @@
+//! Merges YAML maps as Helm merges values files.
+//!
+//! Scalars are written back as they came, never through a typed value: Helm reads YAML 1.1, where
+//! `yes`, `0755` and `"1.10"` mean things that a round trip would change.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use crate::yaml::{self, Field, Node, Scalar, Value};
+
+/// The fields of a file's one map. The error completes a sentence about the file.
+pub fn read(path: &str, bytes: &[u8]) -> Result<Vec<Field>, String> {
+    if path.ends_with(".json") {
+        return Err("is JSON, which a merge would rewrite as YAML".into());
+    }
+    match &yaml::parse(bytes).map_err(|error| format!("has an error at {error}"))?[..] {
+        [Node { value: Value::Map(fields), .. }] => Ok(fields.to_vec()),
+        // Helm takes a values file of comments as empty. A Markdown heading is a comment too.
+        [] if path.ends_with(".yaml") || path.ends_with(".yml") => Ok(Vec::new()),
+        [] | [_] => Err("is not a YAML map".into()),
+        _ => Err("has several YAML documents".into()),
+    }
+}
+
+pub fn merge(earlier: &[Field], later: &[Field]) -> String {
+    let fields = merge_fields(earlier, later);
+    let mut text = String::new();
+    if fields.is_empty() {
+        text.push_str("{}\n");
+    }
+    write_fields(&mut text, &fields, 0, false);
+    text
+}
+
+/// What a key becomes when Helm turns the map into JSON.
+fn identity(key: &Scalar) -> &str {
+    match key.as_bool() {
+        Some(true) => "true",
+        Some(false) => "false",
+        None => &key.text,
+    }
+}
+
+fn merge_fields(earlier: &[Field], later: &[Field]) -> Vec<Field> {
+    let mut merged: BTreeMap<&str, Field> = earlier.iter().map(|field| (identity(&field.key), field.clone())).collect();
+    for field in later {
+        let mut next = field.clone();
+        if let (Some(Value::Map(before)), Value::Map(after)) =
+            (merged.get(identity(&field.key)).map(|before| &before.value.value), &field.value.value)
+        {
+            next.value.value = Value::Map(merge_fields(before, after).into());
+        }
+        merged.insert(identity(&field.key), next);
+    }
+    merged.into_values().collect()
+}
+
+/// With `continues_line`, the first field follows a `- ` that is already written.
+fn write_fields(text: &mut String, fields: &[Field], indent: usize, continues_line: bool) {
+    let mut sorted: Vec<&Field> = fields.iter().collect();
+    sorted.sort_by_key(|field| identity(&field.key));
+    for (index, field) in sorted.into_iter().enumerate() {
+        if index > 0 || !continues_line {
+            pad(text, indent);
+        }
+        let key = scalar(&field.key);
+        // An implicit key may have at most 1,024 characters.
+        if key.len() > 1000 {
+            let _ = writeln!(text, "? {key}");
+            pad(text, indent);
+        } else {
+            text.push_str(&key);
+        }
+        text.push(':');
+        write_value(text, &field.value, indent + 2, false);
+    }
+}
+
+fn write_value(text: &mut String, node: &Node, indent: usize, in_list: bool) {
+    match &node.value {
+        Value::Scalar(value) => {
+            let _ = writeln!(text, " {}", scalar(value));
+        }
+        Value::Map(fields) if fields.is_empty() => text.push_str(" {}\n"),
+        Value::List(items) if items.is_empty() => text.push_str(" []\n"),
+        Value::Map(fields) => {
+            text.push(if in_list { ' ' } else { '\n' });
+            write_fields(text, fields, indent, in_list);
+        }
+        Value::List(items) => {
+            text.push('\n');
+            for item in items.iter() {
+                pad(text, indent);
+                text.push('-');
+                write_value(text, item, indent + 2, true);
+            }
+        }
+    }
+}
+
+fn pad(text: &mut String, indent: usize) {
+    text.extend(std::iter::repeat_n(' ', indent));
+}
+
+fn scalar(scalar: &Scalar) -> String {
+    let text = &*scalar.text;
+    // These are text under any schema, and could not stand bare everywhere.
+    let needs_quotes = text.contains('\n') || text.starts_with("---") || text.starts_with("...") || text.ends_with(':');
+    let body = match text {
+        _ if scalar.is_null() => "null".to_owned(),
+        "" | "-" | "?" => quoted(text),
+        _ if scalar.plain && !needs_quotes => text.to_owned(),
+        _ => quoted(text),
+    };
+    match &scalar.tag {
+        Some(tag) => format!("{tag} {body}"),
+        None => body,
+    }
+}
+
+fn quoted(text: &str) -> String {
+    let mut out = String::from('"');
+    for character in text.chars() {
+        match character {
+            '"' => out.push_str("\\\""),
+            '\\' => out.push_str("\\\\"),
+            '\n' => out.push_str("\\n"),
+            '\t' => out.push_str("\\t"),
+            c if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {
+                let _ = write!(out, "\\u{:04x}", u32::from(c));
+            }
+            c => out.push(c),
+        }
+    }
+    out + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(earlier: &str, later: &str) -> String {
+        merge(&read("v.yaml", earlier.as_bytes()).unwrap(), &read("v.yaml", later.as_bytes()).unwrap())
+    }
+
+    #[test]
+    fn maps_merge_lists_are_replaced_nulls_stay_and_keys_are_sorted() {
+        assert_eq!(
+            merged("z: {a: 1, l: [1, 2]}\ngone: {x: 1}\n", "z: {l: [{n: 3, m: []}], b: {}}\ngone:\n"),
+            "gone: null\nz:\n  a: 1\n  b: {}\n  l:\n    - n: 3\n      m: []\n"
+        );
+    }
+
+    #[test]
+    fn scalars_keep_their_meaning_for_helm() {
+        let values =
+            "a: yes\nb: \"yes\"\nc: 0755\nd: \"1.10\"\ne: 1.10\nf: 12345678901234567890123\ng: !!str 5\nh: \"\"\n";
+        assert_eq!(merged(values, "# nothing\n"), values);
+        assert_eq!(merged("a: 'no'\nb: |\n  x\n  \"y\"\n", "{}"), "a: \"no\"\nb: \"x\\n\\\"y\\\"\\n\"\n");
+    }
+
+    #[test]
+    fn a_merge_does_not_leak_through_an_anchor() {
+        assert_eq!(
+            merged("a: &shared {k: 1}\nb: *shared\nc: {<<: *shared, j: 2}\n", "a: {k: 9}"),
+            "a:\n  k: 9\nb:\n  k: 1\nc:\n  j: 2\n  k: 1\n"
+        );
+    }
+}

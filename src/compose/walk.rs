@@ -1,0 +1,113 @@
+//! Visits the files below a node, with each symlink standing for a copy of its target.
+
+use super::{Error, Node, NodeKind, ObjectId, Probes, Tree, tree::Found};
+use crate::{limits::Limits, model::path};
+
+const MAX_DEPTH: usize = 200;
+/// Ignored files and directories are visited too, so a walk may pass the file limit by this much.
+const VISITS_PER_FILE: usize = 4;
+
+pub enum Item {
+    File {
+        id: ObjectId,
+        executable: bool,
+    },
+    Submodule,
+    /// Cannot go into a bundle. The text completes a sentence about the path.
+    Unusable(String),
+}
+
+pub struct Walk<'a> {
+    pub tree: &'a dyn Tree,
+    pub root: ObjectId,
+    pub probes: Probes,
+    limits: &'a Limits,
+    visits: usize,
+    /// Where the symlinks that led here stand.
+    links: Vec<String>,
+}
+
+type Visitor<'v> = dyn FnMut(&str, Item) -> Result<(), Error> + 'v;
+
+impl<'a> Walk<'a> {
+    pub fn new(tree: &'a dyn Tree, root: ObjectId, limits: &'a Limits) -> Self {
+        Self { tree, root, probes: Probes::default(), limits, visits: 0, links: Vec::new() }
+    }
+
+    pub fn find(&mut self, path: &str) -> Result<Found, Error> {
+        Ok(self.probes.find(self.tree, self.root, path)?)
+    }
+
+    /// Calls `visit` for all below `node`, which appears at `path` and really stands at `real`.
+    pub fn run(&mut self, node: Node, path: &str, real: &str, visit: &mut Visitor<'_>) -> Result<(), Error> {
+        self.visits = 0;
+        self.node(node, &mut path.to_owned(), &mut real.to_owned(), 0, visit)
+    }
+
+    fn node(
+        &mut self,
+        node: Node,
+        path: &mut String,
+        real: &mut String,
+        depth: usize,
+        visit: &mut Visitor<'_>,
+    ) -> Result<(), Error> {
+        self.visits += 1;
+        self.limits.check_content(self.visits / VISITS_PER_FILE, 0).map_err(Error::Limit)?;
+        match node.kind {
+            NodeKind::File => visit(path, Item::File { id: node.id, executable: false }),
+            NodeKind::Executable => visit(path, Item::File { id: node.id, executable: true }),
+            NodeKind::Submodule => visit(path, Item::Submodule),
+            NodeKind::Directory if depth >= MAX_DEPTH => {
+                visit(path, Item::Unusable(format!("is more than {MAX_DEPTH} directories deep")))
+            }
+            NodeKind::Directory => self.directory(node.id, path, real, depth, visit),
+            NodeKind::Symlink => self.symlink(path, real, depth, visit),
+        }
+    }
+
+    fn directory(
+        &mut self,
+        id: ObjectId,
+        path: &mut String,
+        real: &mut String,
+        depth: usize,
+        visit: &mut Visitor<'_>,
+    ) -> Result<(), Error> {
+        let lengths = (path.len(), real.len());
+        for entry in self.tree.list(id)?.iter() {
+            let name = String::from_utf8_lossy(&entry.name);
+            for text in [&mut *path, &mut *real] {
+                if !text.is_empty() {
+                    text.push('/');
+                }
+                text.push_str(&name);
+            }
+            if name.as_bytes() != &*entry.name {
+                visit(path, Item::Unusable("has a name that is not UTF-8".into()))?;
+            } else if name.contains('/') || matches!(&*name, "" | "." | "..") {
+                visit(path, Item::Unusable("has a name that could leave the bundle".into()))?;
+            } else {
+                self.node(entry.node, path, real, depth + 1, visit)?;
+            }
+            path.truncate(lengths.0);
+            real.truncate(lengths.1);
+        }
+        Ok(())
+    }
+
+    fn symlink(&mut self, path: &mut String, link: &str, depth: usize, visit: &mut Visitor<'_>) -> Result<(), Error> {
+        self.links.push(link.to_owned());
+        let unusable = |why: &str| Item::Unusable(format!("is a symlink that {why}"));
+        let result = match self.find(link)? {
+            Found::Missing => visit(path, unusable("points to nothing")),
+            Found::Broken(why) => visit(path, unusable(why)),
+            Found::At { real, .. } if self.links.iter().any(|link| path::below(link, &real).is_some()) => {
+                visit(path, unusable("loops"))
+            }
+            Found::At { node, mut real } => self.node(node, path, &mut real, depth, visit),
+        };
+        self.links.pop();
+        result
+    }
+}

@@ -1,0 +1,89 @@
+//! What a Consumer runs on: its artifact and its values.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    catalog::Catalog,
+    hash::Digest,
+    model::{Artifact, ConditionType, Consumer, ConsumerSpec, Id, Kind, Object, Reason, Wait},
+};
+
+pub struct Inputs<'a> {
+    pub artifact: &'a Artifact,
+    /// Stands for the spec and the values.
+    pub settings: String,
+    /// Stands for those and the artifact.
+    pub stamp: String,
+    /// The Bundle has something newer that is not built.
+    pub is_outdated: bool,
+}
+
+pub fn wait(reason: Reason, object: &Id, message: String) -> Wait {
+    let object = format!("{}/{}", object.kind.singular(), object.key);
+    Wait { reason, message, object, requeue_after: None, ordering: false }
+}
+
+/// Says the same for both, so that a namespace learns nothing of what is not shared with it.
+pub fn missing(reason: Reason, object: &Id, from_namespace: &str) -> Wait {
+    let message = if object.key.namespace == from_namespace {
+        format!("{object} does not exist")
+    } else {
+        format!("{object} does not exist, or its shareWith does not list {from_namespace}")
+    };
+    wait(reason, object, message)
+}
+
+pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a>, Wait> {
+    let namespace = &consumer.metadata.namespace;
+    let id = Id::new(Kind::Bundle, consumer.spec.bundle_ref.resolve(&consumer.metadata));
+    let Some(bundle) = catalog.bundle(&id.key).filter(|bundle| bundle.is_shared_with(namespace)) else {
+        return Err(missing(Reason::BUNDLE_NOT_FOUND, &id, namespace));
+    };
+    let Some(artifact) = &bundle.status.artifact else {
+        return Err(wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} has no artifact yet")));
+    };
+    let settings = settings(catalog, consumer)?;
+    Ok(Inputs {
+        artifact,
+        stamp: Digest::of_parts([&settings, &artifact.revision, &artifact.digest]).short(),
+        settings,
+        is_outdated: bundle.status.conditions.is_true(&ConditionType::ARTIFACT_OUTDATED)
+            || bundle.status.observed_generation != bundle.metadata.generation,
+    })
+}
+
+fn settings(catalog: &Catalog, consumer: &Consumer) -> Result<String, Wait> {
+    // Suspending and resuming changes nothing that was applied.
+    let spec = ConsumerSpec { suspend: false, ..consumer.spec.clone() };
+    let mut parts = vec![serde_json::json!(spec)];
+    for (id, source) in consumer.value_sources() {
+        parts.push(match catalog.get(&id) {
+            Some(Object::ConfigMap(map)) => serde_json::json!(map.data),
+            // A hash of the values would let readers of the status test guesses.
+            Some(secret) => serde_json::json!([secret.metadata().uid, secret.metadata().generation]),
+            None if source.optional => serde_json::Value::Null,
+            None => return Err(missing(Reason::VALUES_NOT_FOUND, &id, &id.key.namespace)),
+        });
+    }
+    Ok(Digest::of_parts(parts.iter().map(ToString::to_string)).short())
+}
+
+/// Each value, and whether it came from a Secret.
+pub fn values(catalog: &Catalog, consumer: &Consumer) -> BTreeMap<String, (String, bool)> {
+    let plain = |(key, value): (&String, &String)| (key.clone(), (value.clone(), false));
+    let mut values = BTreeMap::new();
+    for (id, _) in consumer.value_sources() {
+        match catalog.get(&id) {
+            Some(Object::ConfigMap(map)) => values.extend(map.data.iter().map(plain)),
+            Some(Object::Secret(secret)) => values.extend(
+                secret
+                    .data
+                    .iter()
+                    .map(|(key, bytes)| (key.clone(), (String::from_utf8_lossy(&bytes.0).into_owned(), true))),
+            ),
+            _ => {}
+        }
+    }
+    values.extend(consumer.spec.values.iter().map(plain));
+    values
+}

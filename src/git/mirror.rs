@@ -1,0 +1,275 @@
+//! The local copy of one remote, as one credential sees it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use git2::Oid;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Endpoint, Error, ErrorKind, Git, Heads, Objects,
+    connection::Connection,
+    http::{self, Http},
+    local, pack,
+    protocol::{Fetch, Listing, Wanted},
+    refs::{self, Target},
+    saved,
+};
+use crate::{
+    disk,
+    hash::{Digest, random_id},
+    model::{self, GitRef, git_url::GitUrl},
+    work,
+};
+
+/// libgit2 never merges packs, so a mirror with this many is fetched afresh.
+const MAX_PACKS: usize = 64;
+/// Packs below this size are indexed at once, without waiting behind large ones.
+const SMALL_PACK: u64 = 1 << 20;
+
+type Targets = BTreeMap<GitRef, Target>;
+
+pub struct Mirror {
+    git: Arc<Git>,
+    id: Digest,
+    endpoint: Endpoint,
+    connection: Option<Connection>,
+    state: Option<State>,
+    /// Earlier directories of objects. Each is removed once no build reads from it.
+    retired: Vec<Weak<Objects>>,
+}
+
+#[derive(Clone)]
+struct State {
+    objects: Arc<Objects>,
+    targets: Targets,
+    heads: Heads,
+}
+
+impl State {
+    /// Blocks.
+    fn read(objects: Arc<Objects>, targets: Targets) -> Self {
+        let head = |(reference, target): (&GitRef, &Target)| {
+            let head = if objects.has(target.id) { objects.head(target) } else { Err(refs::not_found(reference)) };
+            (reference.clone(), head)
+        };
+        Self { heads: targets.iter().map(head).collect(), objects, targets }
+    }
+
+    fn is_whole(&self) -> bool {
+        !self.objects.is_damaged() && self.heads.values().all(Result::is_ok)
+    }
+}
+
+impl Mirror {
+    pub fn new(git: Arc<Git>, endpoint: Endpoint) -> Self {
+        Self { git, id: endpoint.id(), endpoint, connection: None, state: None, retired: Vec::new() }
+    }
+
+    fn directory(&self) -> PathBuf {
+        self.git.directory.join(self.id.hex())
+    }
+
+    /// Where the refs stood when they were last fetched, perhaps by an earlier process.
+    pub fn last_heads(&self) -> Heads {
+        let heads = self.state.iter().flat_map(|state| &state.heads);
+        heads.filter(|(_, head)| head.is_ok()).map(|(reference, head)| (reference.clone(), head.clone())).collect()
+    }
+
+    /// Brings `references` up to date with one listing, and a fetch if anything is missing.
+    pub async fn sync(&mut self, references: &BTreeSet<GitRef>, timeout: Duration) -> Result<Heads, Error> {
+        let synced = tokio::time::timeout(timeout, async {
+            match self.endpoint.url.clone() {
+                GitUrl::Local(path) => self.sync_local(path, references).await,
+                GitUrl::Http(_) => self.sync_remote(references).await,
+            }
+        });
+        synced.await.unwrap_or_else(|_| {
+            let timeout = model::Duration::from(timeout);
+            Err(Error::unreachable(format!("timed out after {timeout}; check the server, or raise git.timeout")))
+        })
+    }
+
+    async fn sync_local(&mut self, path: PathBuf, references: &BTreeSet<GitRef>) -> Result<Heads, Error> {
+        let wanted = references.clone();
+        let (listing, directory) = work::blocking(move || local::list(&path, &wanted)).await?;
+        let (targets, mut heads) = resolve_all(references, &listing);
+        if !self.state.as_ref().is_some_and(|state| state.targets == targets && state.is_whole()) {
+            let objects = self.usable_objects().unwrap_or_else(|| Objects::new(&self.git, self.id, directory));
+            self.state = Some(work::blocking(move || State::read(objects, targets)).await);
+        }
+        heads.extend(self.state.iter().flat_map(|state| state.heads.clone()));
+        Ok(heads)
+    }
+
+    async fn sync_remote(&mut self, references: &BTreeSet<GitRef>) -> Result<Heads, Error> {
+        if self.connection.is_none() {
+            self.open().await?;
+        }
+        let wanted = refs::wanted(references);
+        let listing = if wanted.0.is_empty() { Listing::default() } else { self.connection()?.list(&wanted).await? };
+        let (targets, mut heads) = resolve_all(references, &listing);
+        let is_current = self.state.as_ref().is_some_and(|state| state.targets == targets && state.is_whole());
+        if !is_current && !targets.is_empty() {
+            let updated = self.update(targets.clone()).await;
+            self.tidy().await;
+            updated?;
+        } else if !self.retired.is_empty() {
+            self.tidy().await;
+        }
+        let known = self.state.iter().flat_map(|state| state.heads.clone());
+        heads.extend(known.filter(|(reference, _)| targets.contains_key(reference)));
+        Ok(heads)
+    }
+
+    async fn open(&mut self) -> Result<(), Error> {
+        let (git, id, directory) = (self.git.clone(), self.id, self.directory());
+        let (client, state) = work::blocking(move || {
+            let state = saved::load(&directory)
+                .map(|(objects, targets)| State::read(Objects::new(&git, id, directory.join(objects)), targets));
+            (git.http.get_or_init(http::client).clone(), state)
+        })
+        .await;
+        self.state = state;
+        if let GitUrl::Http(url) = &self.endpoint.url {
+            let http = Http::new(client.map_err(Error::unreachable)?, url.clone(), self.endpoint.access.clone());
+            self.connection = Some(Connection::new(http));
+        }
+        Ok(())
+    }
+
+    fn connection(&mut self) -> Result<&mut Connection, Error> {
+        self.connection.as_mut().ok_or_else(|| Error::unreachable("it is not a remote repository"))
+    }
+
+    fn usable_objects(&self) -> Option<Arc<Objects>> {
+        self.state.as_ref().map(|state| state.objects.clone()).filter(|objects| !objects.is_damaged())
+    }
+
+    /// Adds to the objects that are here; if they are too many packs or damaged, starts over.
+    async fn update(&mut self, targets: Targets) -> Result<(), Error> {
+        let mut state = None;
+        if let Some(objects) = self.usable_objects() {
+            let measured = objects.clone();
+            if is_compact(&work::blocking(move || pack::sizes(&measured)).await) {
+                state = self.fill(objects, &targets).await?;
+            }
+        }
+        if state.is_none() {
+            let objects = Objects::new(&self.git, self.id, self.directory().join(random_id()));
+            state = self.fill(objects, &targets).await?;
+            self.retired.extend(self.state.iter().map(|old| Arc::downgrade(&old.objects)));
+        }
+        let state =
+            state.ok_or_else(|| Error::unreachable("the pack that it sent is incomplete; it will be tried again"))?;
+        let (directory, saved) = (self.directory(), state.clone());
+        self.state = Some(state);
+        work::blocking(move || saved::store(&directory, saved.objects.directory(), &saved.targets))
+            .await
+            .map_err(Error::storage)
+    }
+
+    /// Fetches what `objects` lacks of `targets`. Gives nothing if `objects` proves unusable.
+    async fn fill(&mut self, objects: Arc<Objects>, targets: &Targets) -> Result<Option<State>, Error> {
+        let old_commits: BTreeSet<Oid> = self.last_heads().values().flatten().map(|head| head.commit).collect();
+        let (probed, asked) = (objects.clone(), targets.clone());
+        let (haves, missing): (Vec<Oid>, Targets) = work::blocking(move || {
+            let haves = old_commits.into_iter().filter(|commit| probed.has(*commit)).collect();
+            (haves, asked.into_iter().filter(|(_, target)| !probed.has(target.id)).collect())
+        })
+        .await;
+        let (pinned, listed): (Targets, Targets) =
+            missing.into_iter().partition(|(reference, _)| reference.commit.is_some());
+
+        let wants: Vec<Oid> = listed.values().map(|target| target.id).collect::<BTreeSet<_>>().into_iter().collect();
+        if !wants.is_empty() {
+            let pack = self.download(&Fetch { wants: &wants, haves: &haves, with_history: false }).await?;
+            match self.index(pack, &objects).await {
+                // A thin pack cannot be completed from damaged objects.
+                Err(error) if !haves.is_empty() && error.kind != ErrorKind::Storage => return Ok(None),
+                indexed => indexed?,
+            }
+        }
+        for (reference, target) in &pinned {
+            self.fetch_commit(reference, target.id, &haves, &objects).await?;
+        }
+        let targets = targets.clone();
+        let state = work::blocking(move || State::read(objects, targets)).await;
+        Ok((!state.objects.is_damaged()).then_some(state))
+    }
+
+    /// Asks for one commit by itself, since a server refuses a whole request for one that it lacks.
+    async fn fetch_commit(
+        &mut self,
+        reference: &GitRef,
+        id: Oid,
+        haves: &[Oid],
+        objects: &Arc<Objects>,
+    ) -> Result<(), Error> {
+        let pack = if self.connection()?.capabilities().await?.serves_any_commit() {
+            self.download(&Fetch { wants: &[id], haves, with_history: false }).await
+        } else {
+            let branches = format!("refs/heads/{}", reference.branch.as_deref().unwrap_or("*"));
+            let tips = self.connection()?.list(&Wanted([branches].into())).await?;
+            let wants: Vec<Oid> = tips.refs.into_values().collect::<BTreeSet<_>>().into_iter().collect();
+            if wants.is_empty() {
+                return Ok(());
+            }
+            self.download(&Fetch { wants: &wants, haves: &[], with_history: true }).await
+        };
+        match pack {
+            Err(error) if error.message.contains("not our ref") => Ok(()),
+            pack => self.index(pack?, objects).await,
+        }
+    }
+
+    async fn download(&mut self, fetch: &Fetch<'_>) -> Result<(std::fs::File, u64), Error> {
+        let (directory, limit) = (self.directory(), self.git.limits.max_fetch_size);
+        self.connection()?.download(fetch, &directory, limit).await
+    }
+
+    async fn index(&mut self, (pack, length): (std::fs::File, u64), objects: &Arc<Objects>) -> Result<(), Error> {
+        let _turn = if length > SMALL_PACK { self.git.indexers.acquire().await.ok() } else { None };
+        // When the deadline drops this future, the indexer stops too.
+        let cancel = CancellationToken::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        let objects = objects.clone();
+        work::blocking(move || pack::index(pack, &objects, &cancel)).await
+    }
+
+    /// Removes the directories of objects that nothing reads, and what failed fetches left.
+    async fn tidy(&mut self) {
+        self.retired.retain(|objects| objects.strong_count() > 0);
+        let live = self.retired.iter().filter_map(Weak::upgrade).chain(self.state.iter().map(|s| s.objects.clone()));
+        let kept: Vec<PathBuf> = live.map(|objects| objects.directory().to_owned()).collect();
+        let directory = self.directory();
+        work::blocking(move || {
+            disk::sweep(&directory, Duration::ZERO, |name| {
+                name == saved::FILE_NAME || kept.contains(&directory.join(name))
+            });
+        })
+        .await;
+    }
+}
+
+/// The refs that the listing resolves, and errors for the others.
+fn resolve_all(references: &BTreeSet<GitRef>, listing: &Listing) -> (Targets, Heads) {
+    let (mut targets, mut failures) = (Targets::new(), Heads::new());
+    for reference in references {
+        match refs::resolve(reference, listing) {
+            Ok(target) => drop(targets.insert(reference.clone(), target)),
+            Err(error) => drop(failures.insert(reference.clone(), Err(error))),
+        }
+    }
+    (targets, failures)
+}
+
+/// Few packs, and together not much larger than the largest, which is about one whole tree.
+fn is_compact(pack_sizes: &[u64]) -> bool {
+    let largest = pack_sizes.iter().copied().max().unwrap_or(0);
+    pack_sizes.len() < MAX_PACKS && pack_sizes.iter().sum::<u64>() <= 2 * largest + (4 << 20)
+}

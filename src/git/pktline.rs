@@ -1,0 +1,80 @@
+//! Git's framing: four hex digits of length, then the payload.
+
+use std::pin::Pin;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::Error;
+use crate::net;
+
+#[derive(Default)]
+pub struct Request(pub Vec<u8>);
+
+impl Request {
+    pub fn line(&mut self, text: impl AsRef<str>) -> &mut Self {
+        let text = text.as_ref();
+        self.0.extend(format!("{:04x}{text}\n", text.len() + 5).bytes());
+        self
+    }
+
+    pub fn delimiter(&mut self) -> &mut Self {
+        self.0.extend(b"0001");
+        self
+    }
+
+    pub fn flush(&mut self) -> &mut Self {
+        self.0.extend(b"0000");
+        self
+    }
+}
+
+pub struct Reader {
+    from: Pin<Box<dyn AsyncRead + Send>>,
+    payload: Vec<u8>,
+}
+
+impl Reader {
+    pub fn new(from: impl AsyncRead + Send + 'static) -> Self {
+        Self { from: Box::pin(from), payload: Vec::new() }
+    }
+
+    /// The next payload, or nothing at the end of a section. An `ERR` packet is an error.
+    pub async fn next(&mut self) -> Result<Option<&[u8]>, Error> {
+        let broken = |error: std::io::Error| {
+            Error::unreachable(format!(
+                "the connection broke off ({}); it will be tried again",
+                net::root_cause(&error)
+            ))
+        };
+        let mut prefix = [0; 4];
+        self.from.read_exact(&mut prefix).await.map_err(broken)?;
+        let mut length = [0; 2];
+        hex::decode_to_slice(prefix, &mut length).map_err(|_| not_git())?;
+        let Some(length) = usize::from(u16::from_be_bytes(length)).checked_sub(4) else { return Ok(None) };
+        self.payload.resize(length, 0);
+        self.from.read_exact(&mut self.payload).await.map_err(broken)?;
+        match self.payload.strip_prefix(b"ERR ") {
+            Some(message) => Err(refusal(message)),
+            None => Ok(Some(&self.payload)),
+        }
+    }
+
+    /// The next payload as a line of text.
+    pub async fn line(&mut self) -> Result<Option<String>, Error> {
+        Ok(self.next().await?.map(|payload| String::from_utf8_lossy(payload).trim_end_matches('\n').to_owned()))
+    }
+
+    /// Reads a response to its end, which lets its connection serve the next request.
+    pub async fn finish(mut self) {
+        let _ = self.from.read(&mut [0; 16]).await;
+    }
+}
+
+pub fn not_git() -> Error {
+    Error::unreachable("the answer is not Git's smart protocol; check that the URL is the repository's clone URL")
+}
+
+pub fn refusal(message: &[u8]) -> Error {
+    let text = String::from_utf8_lossy(&message[..message.len().min(300)]);
+    Error::unreachable(format!("the server says {:?}", text.trim()))
+}

@@ -1,0 +1,75 @@
+//! What the process counts. No label takes its values from users' text.
+
+use std::sync::LazyLock;
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+type ByOneLabel<M> = Family<[(&'static str, &'static str); 1], M>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub polls: ByOneLabel<Counter>,
+    pub listings: Counter,
+    pub fetches: Counter,
+    pub fetched_bytes: Counter,
+    pub runs_compressed: Counter,
+    pub wave_duration: Histogram,
+    pub transactions: Counter,
+    pub events: Counter,
+    pub subscribers: Gauge,
+    pub downloads: ByOneLabel<Counter>,
+    pub objects: ByOneLabel<Gauge>,
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let mut registry = Registry::with_prefix("sheaf");
+        macro_rules! add {
+            ($name:literal, $help:literal, $metric:expr) => {{
+                let metric = $metric;
+                registry.register($name, $help, Clone::clone(&metric));
+                metric
+            }};
+        }
+        Self {
+            polls: add!("git_polls", "Polls of remotes, by result", ByOneLabel::<Counter>::default()),
+            listings: add!("git_listings", "Listings of a remote's refs", Counter::default()),
+            fetches: add!("git_fetches", "Packs fetched", Counter::default()),
+            fetched_bytes: add!("git_fetched_bytes", "Bytes of packs fetched", Counter::default()),
+            runs_compressed: add!("archive_runs_compressed", "Runs of files deflated", Counter::default()),
+            wave_duration: add!(
+                "wave_duration_seconds",
+                "Time from the start of a wave to its commit",
+                Histogram::new(exponential_buckets(0.001, 4.0, 9))
+            ),
+            transactions: add!(
+                "store_transactions",
+                "Transactions that changed objects or revisions",
+                Counter::default()
+            ),
+            events: add!("events", "Events stored", Counter::default()),
+            subscribers: add!("event_subscribers", "Open event streams", Gauge::default()),
+            downloads: add!("artifact_requests", "Requests for artifacts, by result", ByOneLabel::<Counter>::default()),
+            objects: add!("objects", "Stored objects, by kind", ByOneLabel::<Gauge>::default()),
+            registry,
+        }
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,195 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Conditions, Duration, GitSource, Metadata, ObjectRef, is_default, meta::is_shared};
+
+/// Composes its includes into one artifact, whose revision is a checksum of what they give.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Bundle {
+    /// `sheaf.dev/v1`.
+    pub api_version: String,
+    /// `Bundle`.
+    pub kind: String,
+    /// The Bundle's identity.
+    pub metadata: Metadata,
+    /// What to build.
+    pub spec: BundleSpec,
+    /// What was built. Set by the server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status: BundleStatus,
+}
+
+impl Bundle {
+    pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
+        is_shared(&self.metadata, &self.spec.share_with, namespace)
+    }
+}
+
+/// What a Bundle builds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BundleSpec {
+    /// How often to poll the remotes.
+    #[serde(default = "one_minute")]
+    pub interval: Duration,
+    /// Keep serving the artifact, and build nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+    /// A retained revision to serve instead of the newest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pin: String,
+    /// Other namespaces that may refer to this Bundle, or `*` for all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub share_with: Vec<String>,
+    /// The include whose commit gets commit statuses. Defaults to the first that has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+    /// The sources of the files, in order.
+    #[schemars(length(min = 1))]
+    pub includes: Vec<Include>,
+}
+
+pub(super) fn one_minute() -> Duration {
+    Duration::from_secs(60)
+}
+
+/// One source of files, and where they go. Has exactly one source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Include {
+    /// Names the include in statuses, events and errors. Unique in its Bundle.
+    pub name: String,
+    /// Take the files from a Git repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git: Option<GitSource>,
+    /// Take the files from another Bundle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<ObjectRef>,
+    /// A directory whose contents to take, or one file. Defaults to the source's root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from_path: String,
+    /// Where the files go. For one file: its new path, or a directory if it ends in `/`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub to_path: String,
+    /// Take only what these gitignore patterns match, relative to `fromPath`. Each must match.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub select: Vec<String>,
+    /// Leave out what these gitignore lines match, relative to the source's root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignore: String,
+    /// What to do when an earlier include has a different file at the same path.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_conflict: OnConflict,
+    /// A missing `fromPath` or an empty selection adds nothing, and is no error.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+}
+
+impl Include {
+    /// The source in a few words, without credentials.
+    pub(crate) fn source(&self, bundle: &Metadata) -> String {
+        match (&self.git, &self.bundle) {
+            (Some(git), _) => super::git_url::GitUrl::parse(&git.url).map(|url| url.to_string()).unwrap_or_default(),
+            (_, Some(included)) => format!("Bundle {}", included.resolve(bundle)),
+            _ => String::new(),
+        }
+    }
+}
+
+/// `Fail` refuses the build, `Overwrite` keeps the later file, and `Merge` merges YAML maps as
+/// Helm merges values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum OnConflict {
+    #[default]
+    Fail,
+    Overwrite,
+    Merge,
+}
+
+/// What a Bundle serves, and how it fares.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct BundleStatus {
+    /// The generation that this status describes.
+    pub observed_generation: i64,
+    /// Ready, Reconciling, Stalled, FetchFailed and ArtifactOutdated.
+    pub conditions: Conditions,
+    /// The artifact being served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub artifact: Option<Artifact>,
+    /// What each include gave to that artifact.
+    #[serde(skip_serializing_if = "is_default")]
+    pub includes: Vec<IncludeStatus>,
+    /// The last `reconcile.fluxcd.io/requestedAt` annotation that was acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_handled_reconcile_at: Option<String>,
+    /// The polling of each Git include. Shown on API reads only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remotes: Vec<RemoteStatus>,
+}
+
+/// A `tar.gz` that can be downloaded, described as Flux describes one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Artifact {
+    /// Identifies the content.
+    pub revision: String,
+    /// The checksum of the served bytes, as `sha256:<hex>`.
+    pub digest: String,
+    /// Where to download it.
+    pub url: String,
+    /// The URL's path below `/artifacts/`.
+    pub path: String,
+    /// The length in bytes.
+    #[serde(default)]
+    pub size: u64,
+    /// When it was built.
+    pub last_update_time: Timestamp,
+    /// Holds the origin's commit under `org.opencontainers.image.revision`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// What one include gave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct IncludeStatus {
+    /// The include's name.
+    pub name: String,
+    /// The checksum of its files, as `sha256:<hex>`.
+    pub checksum: String,
+    /// How many files it gave.
+    pub files: u64,
+    /// The commit at which this checksum was first seen, as `main@sha1:<id>`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+}
+
+/// The polling of one Git include.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RemoteStatus {
+    /// The include's name.
+    pub include: String,
+    /// The newest commit seen, whether or not it changed any selected file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest_commit: Option<String>,
+    /// When the last poll ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_poll: Option<Timestamp>,
+    /// When the next poll is due.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_poll: Option<Timestamp>,
+}

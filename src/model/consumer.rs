@@ -1,0 +1,349 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ConditionType, Conditions, Duration, Id, Key, Kind, Metadata, ObjectRef, Reason, is_default, meta::is_shared,
+};
+
+/// Applies a Bundle's artifact to a target, after the Consumers that it depends on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Consumer {
+    /// `sheaf.dev/v1`.
+    pub api_version: String,
+    /// `Consumer`.
+    pub kind: String,
+    /// The Consumer's identity.
+    pub metadata: Metadata,
+    /// What to apply, and where.
+    pub spec: ConsumerSpec,
+    /// What was applied. Set by the agent and the server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status: ConsumerStatus,
+}
+
+impl Consumer {
+    pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
+        is_shared(&self.metadata, &self.spec.share_with, namespace)
+    }
+
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub(crate) fn dependencies(&self) -> impl Iterator<Item = (Key, &Dependency)> {
+        self.spec.depends_on.iter().map(|edge| {
+            let namespace = edge.namespace.as_ref().unwrap_or(&self.metadata.namespace);
+            (Key::new(namespace, &edge.name), edge)
+        })
+    }
+
+    pub(crate) fn value_sources(&self) -> impl Iterator<Item = (Id, &ValuesFrom)> {
+        self.spec.values_from.iter().map(|source| {
+            let kind = match source.kind {
+                ValuesKind::ConfigMap => Kind::ConfigMap,
+                ValuesKind::Secret => Kind::Secret,
+            };
+            (Id::new(kind, Key::new(&self.metadata.namespace, &source.name)), source)
+        })
+    }
+
+    /// Whether a reconcile request has not yet been seen by the agent.
+    pub(crate) fn has_new_request(&self) -> bool {
+        self.metadata.requested_at().is_some_and(|at| Some(at) != self.status.last_handled_reconcile_at.as_ref())
+    }
+
+    /// Whether it is Ready at its present generation, for the inputs that `stamp` stands for.
+    pub(crate) fn is_ready_at(&self, stamp: Option<&String>) -> bool {
+        self.status.conditions.is_true(&ConditionType::READY)
+            && self.status.observed_generation == self.metadata.generation
+            && self.status.is_unchanged_at(stamp)
+    }
+}
+
+/// What a Consumer applies, where and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ConsumerSpec {
+    /// The Bundle to apply.
+    pub bundle_ref: ObjectRef,
+    /// The directory of the artifact to apply. Defaults to the root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub path: String,
+    /// The name of the agent that runs this Consumer.
+    #[serde(default = "default_agent")]
+    pub agent: String,
+    /// How often to run the target when nothing changes.
+    #[serde(default = "seconds::<600>")]
+    pub interval: Duration,
+    /// How long one attempt may take.
+    #[serde(default = "seconds::<300>")]
+    pub timeout: Duration,
+    /// The pause after a failed attempt.
+    #[serde(default = "seconds::<30>")]
+    pub retry_interval: Duration,
+    /// How often to try again after a failure before stalling; -1 is for ever.
+    #[serde(default = "for_ever")]
+    #[schemars(range(min = -1))]
+    pub retries: i32,
+    /// Raise Stalled when no success comes within this time, waiting included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress_deadline: Option<Duration>,
+    /// Run nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
+    /// What becomes of the applied content when the Consumer is deleted.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+    /// Other namespaces that may depend on this Consumer, or `*` for all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub share_with: Vec<String>,
+    /// The Consumers that must be current before this one runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub depends_on: Vec<Dependency>,
+    /// Values for the target. They win over `valuesFrom`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: BTreeMap<String, String>,
+    /// ConfigMaps and Secrets with more values. A later one wins.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values_from: Vec<ValuesFrom>,
+    /// Where the content goes.
+    pub target: TargetSpec,
+}
+
+fn default_agent() -> String {
+    "default".to_owned()
+}
+
+fn seconds<const N: u32>() -> Duration {
+    Duration::from_secs(N)
+}
+
+fn for_ever() -> i32 {
+    -1
+}
+
+/// `Delete` removes what the Consumer applied; `Orphan` leaves it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum DeletionPolicy {
+    #[default]
+    Delete,
+    Orphan,
+}
+
+/// A Consumer that must be current first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Dependency {
+    /// The Consumer's name.
+    pub name: String,
+    /// Defaults to this Consumer's namespace. Any other must list that one in `shareWith`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// How often to look again while waiting, should a wake-up be lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeue_after: Option<Duration>,
+    /// Do not wait while the dependency's input is that of its last success.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip_unchanged: bool,
+    /// Satisfied for good once the dependency has ever been Ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub once: bool,
+}
+
+/// An object in the Consumer's namespace whose keys become values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ValuesFrom {
+    /// The object's kind.
+    pub kind: ValuesKind,
+    /// The object's name.
+    pub name: String,
+    /// Go on without it when it is missing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: bool,
+}
+
+/// The kinds that can hold values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum ValuesKind {
+    ConfigMap,
+    Secret,
+}
+
+/// Exactly one target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TargetSpec {
+    /// Keep a copy of the files on the agent's disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory: Option<DirectoryTarget>,
+    /// Run a program on the files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandTarget>,
+}
+
+impl std::fmt::Display for TargetSpec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.directory, &self.command) {
+            (Some(directory), _) => write!(f, "directory {}", directory.path),
+            (_, Some(command)) => write!(f, "command {}", command.name),
+            _ => f.write_str("none"),
+        }
+    }
+}
+
+/// A symlink that always points to one whole revision.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct DirectoryTarget {
+    /// The symlink's place under the agent's `--target-root`.
+    pub path: String,
+}
+
+/// A program that the agent's operator registered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct CommandTarget {
+    /// The name given to `--command`.
+    pub name: String,
+    /// Arguments, passed as they are, without a shell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub args: Vec<String>,
+}
+
+/// What a Consumer has applied, and all that its agent needs to go on after a restart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ConsumerStatus {
+    /// The generation that this status describes.
+    pub observed_generation: i64,
+    /// Ready, Reconciling and Stalled.
+    pub conditions: Conditions,
+    /// The revision of the last success.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_applied_revision: Option<String>,
+    /// The revision of the last attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_attempted_revision: Option<String>,
+    /// Failed attempts since the last success, new input or reconcile request.
+    pub failures: u32,
+    /// The latest of those failures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<Failure>,
+    /// The end of what the target printed, with Secret values masked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub output: String,
+    /// When the Consumer was first Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_ready_at: Option<Timestamp>,
+    /// The last `reconcile.fluxcd.io/requestedAt` annotation that was seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_handled_reconcile_at: Option<String>,
+    /// When the agent looks at it next if nothing changes. Only a retry is stored; the rest is
+    /// shown on API reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_attempt: Option<NextAttempt>,
+    /// When the target last ran. Shown on API reads only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_run_at: Option<Timestamp>,
+    /// Where `progressDeadline` counts from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progressing_since: Option<Timestamp>,
+    /// An attempt has started and has not yet ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attempting: bool,
+    /// The target must run even though the input is unchanged.
+    #[serde(skip_serializing_if = "is_default")]
+    pub run_owed: bool,
+    /// Set by the server: stands for the present spec, values and artifact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
+    /// The stamp for which the agent worked out `observedInput`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_stamp: Option<String>,
+    /// A hash of the spec, the values and the content.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_input: Option<String>,
+    /// The input of the last success, until another input is attempted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_input: Option<String>,
+    /// Set by the server: what stands in the way of the next run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<Wait>,
+    /// Set by the server: the `once` dependencies that have been Ready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub satisfied_once: Vec<String>,
+}
+
+impl ConsumerStatus {
+    /// Whether the observed input is that of the last success, with no other attempted since.
+    pub(crate) fn is_unchanged(&self) -> bool {
+        self.applied_input.is_some() && self.applied_input == self.observed_input
+    }
+
+    pub(crate) fn is_unchanged_at(&self, stamp: Option<&String>) -> bool {
+        stamp.is_some() && self.observed_stamp.as_ref() == stamp && self.is_unchanged()
+    }
+}
+
+/// A failed attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Failure {
+    /// When it ended.
+    pub at: Timestamp,
+    /// What went wrong.
+    pub message: String,
+}
+
+/// When a Consumer is looked at next, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct NextAttempt {
+    /// When.
+    pub at: Timestamp,
+    /// Why.
+    pub reason: AttemptReason,
+}
+
+/// `Interval` is a routine run, `Retry` follows a failure, and `Waiting` is the safety net under
+/// a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum AttemptReason {
+    Interval,
+    Retry,
+    Waiting,
+}
+
+/// What a Consumer must wait for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Wait {
+    /// Becomes the reason of Ready.
+    pub reason: Reason,
+    /// The same, for people.
+    pub message: String,
+    /// The object waited for, as `kind/namespace/name`.
+    pub object: String,
+    /// The edge's `requeueAfter`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeue_after: Option<Duration>,
+    /// The wait is only a matter of order, so a Consumer with nothing to do stays Ready.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ordering: bool,
+}

@@ -1,0 +1,46 @@
+//! The objects that users write and the statuses and events that Sheaf answers with.
+//!
+//! Schemas derive from these types. Nothing here does I/O.
+
+mod bundle;
+mod claim;
+mod condition;
+mod consumer;
+mod data;
+mod duration;
+mod event;
+mod git;
+pub(crate) mod git_url;
+mod meta;
+mod object;
+pub(crate) mod path;
+mod revision;
+pub(crate) mod validate;
+
+pub use bundle::{Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, OnConflict, RemoteStatus};
+pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, StatusWrite};
+pub(crate) use condition::Observation;
+pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};
+pub use consumer::{
+    AttemptReason, CommandTarget, Consumer, ConsumerSpec, ConsumerStatus, DeletionPolicy, Dependency, DirectoryTarget,
+    Failure, NextAttempt, TargetSpec, ValuesFrom, ValuesKind, Wait,
+};
+pub use data::{ConfigMap, Secret, SecretBytes};
+pub use duration::Duration;
+pub use event::{Change, Event, EventData, Revised, Summary};
+pub use git::{GitRef, GitSource};
+pub use meta::{Key, Kind, LocalRef, Metadata, ObjectRef};
+pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT, now};
+pub(crate) use object::{Id, Object};
+pub use object::{List, Resource};
+pub use revision::{Provenance, Revision, RevisionInclude};
+pub(crate) use revision::{artifact_path, changes};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Says whether a PUT `created` or `configured` the object, or left it `unchanged`.
+pub(crate) const RESULT_HEADER: &str = "sheaf-result";
+/// The cursor at which an event stream starts.
+pub(crate) const CURSOR_HEADER: &str = "sheaf-cursor";

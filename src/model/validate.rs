@@ -1,0 +1,159 @@
+//! The rules that the types alone do not carry.
+
+use std::collections::BTreeSet;
+
+use super::{BundleSpec, ConsumerSpec, Duration, Include, Object, path};
+
+/// The agent keeps the revisions of directory targets here, under its `--target-root`.
+pub const RESERVED_DIRECTORY: &str = ".sheaf";
+
+/// A field that breaks a rule.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {message}")]
+pub struct Violation {
+    /// Such as `spec.includes[0].name`.
+    pub field: String,
+    pub message: String,
+}
+
+pub(super) type Checked = Result<(), Violation>;
+
+pub(super) fn check<T>(field: impl Into<String>, result: Result<T, String>) -> Checked {
+    result.map(drop).map_err(|message| Violation { field: field.into(), message })
+}
+
+pub(super) fn require(field: impl Into<String>, holds: bool, message: &str) -> Checked {
+    check(field, if holds { Ok(()) } else { Err(message.to_owned()) })
+}
+
+pub(super) fn within(parent: &str, result: Checked) -> Checked {
+    result.map_err(|violation| {
+        let field = format!("{parent}.{}", violation.field).trim_end_matches('.').to_owned();
+        Violation { field, ..violation }
+    })
+}
+
+pub fn object(object: &Object) -> Checked {
+    check("metadata.name", name(&object.metadata().name))?;
+    check("metadata.namespace", namespace(&object.metadata().namespace))?;
+    match object {
+        Object::Bundle(bundle) => bundle_spec(&bundle.spec),
+        Object::Consumer(consumer) => consumer_spec(&consumer.spec),
+        Object::ConfigMap(_) | Object::Secret(_) => Ok(()),
+    }
+}
+
+fn is_dns_label(text: &str) -> bool {
+    !text.is_empty()
+        && text.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-')
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+}
+
+pub fn name(text: &str) -> Result<(), String> {
+    if text.len() <= 253 && text.split('.').all(is_dns_label) {
+        return Ok(());
+    }
+    Err(format!(
+        "{text:?} is not a valid name; use up to 253 lower-case letters, digits, \"-\" and \".\", with a letter or digit at each end"
+    ))
+}
+
+pub fn namespace(text: &str) -> Result<(), String> {
+    if text.len() <= 63 && is_dns_label(text) {
+        return Ok(());
+    }
+    Err(format!(
+        "{text:?} is not a valid namespace; use up to 63 lower-case letters, digits and \"-\", with a letter or digit at each end"
+    ))
+}
+
+fn reference(target: &str, target_namespace: Option<&String>) -> Checked {
+    check("name", name(target))?;
+    target_namespace.map_or(Ok(()), |text| check("namespace", namespace(text)))
+}
+
+pub(super) fn positive(field: &str, duration: Option<Duration>) -> Checked {
+    let holds = duration.is_none_or(|duration| duration.get().as_millis() > 0);
+    require(field, holds, "must be at least 1ms")
+}
+
+fn share_with(entries: &[String]) -> Checked {
+    let mut named = entries.iter().enumerate().filter(|(_, entry)| *entry != "*");
+    named.try_for_each(|(index, entry)| check(format!("spec.shareWith[{index}]"), namespace(entry)))
+}
+
+pub fn bundle_spec(spec: &BundleSpec) -> Checked {
+    positive("spec.interval", Some(spec.interval))?;
+    share_with(&spec.share_with)?;
+    require("spec.includes", !spec.includes.is_empty(), "needs at least one include")?;
+    let mut names = BTreeSet::new();
+    for (index, entry) in spec.includes.iter().enumerate() {
+        let field = format!("spec.includes[{index}]");
+        within(&field, include(entry))?;
+        let repeated = format!("an earlier include is named {:?} too; rename one", entry.name);
+        require(format!("{field}.name"), names.insert(entry.name.as_str()), &repeated)?;
+    }
+    match &spec.origin {
+        Some(origin) if !names.contains(origin.as_str()) => {
+            let hint = crate::suggest::hint(origin, names);
+            require("spec.origin", false, &format!("no include is named {origin:?}{hint}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn include(include: &Include) -> Checked {
+    let allowed = |c: u8| c.is_ascii_alphanumeric() || b"-_.".contains(&c);
+    let is_name = (1..=253).contains(&include.name.len()) && include.name.bytes().all(allowed);
+    require("name", is_name, "must be 1 to 253 letters, digits, \"-\", \"_\" and \".\"")?;
+    match (&include.git, &include.bundle) {
+        (Some(git), None) => within("git", super::git::validate(git))?,
+        (None, Some(bundle)) => within("bundle", reference(&bundle.name, bundle.namespace.as_ref()))?,
+        _ => require("", false, "needs exactly one of git and bundle")?,
+    }
+    check("fromPath", path::clean(&include.from_path))?;
+    check("toPath", path::clean(&include.to_path))?;
+    include.select.iter().enumerate().try_for_each(|(index, pattern)| {
+        let is_pattern = !pattern.trim().is_empty() && !pattern.starts_with('#') && !pattern.contains('\n');
+        require(format!("select[{index}]"), is_pattern, "must be one gitignore pattern, such as \"*.yaml\"")
+    })
+}
+
+pub fn consumer_spec(spec: &ConsumerSpec) -> Checked {
+    within("spec.bundleRef", reference(&spec.bundle_ref.name, spec.bundle_ref.namespace.as_ref()))?;
+    check("spec.path", path::clean(&spec.path))?;
+    check("spec.agent", name(&spec.agent))?;
+    positive("spec.interval", Some(spec.interval))?;
+    positive("spec.timeout", Some(spec.timeout))?;
+    positive("spec.retryInterval", Some(spec.retry_interval))?;
+    positive("spec.progressDeadline", spec.progress_deadline)?;
+    require("spec.retries", spec.retries >= -1, "must be 0 or more, or -1 to retry for ever")?;
+    share_with(&spec.share_with)?;
+    for (index, edge) in spec.depends_on.iter().enumerate() {
+        let checked = reference(&edge.name, edge.namespace.as_ref()).and(positive("requeueAfter", edge.requeue_after));
+        within(&format!("spec.dependsOn[{index}]"), checked)?;
+    }
+    for (index, source) in spec.values_from.iter().enumerate() {
+        check(format!("spec.valuesFrom[{index}].name"), name(&source.name))?;
+    }
+    match (&spec.target.directory, &spec.target.command) {
+        (Some(directory), None) => check("spec.target.directory.path", directory_path(&directory.path)),
+        (None, Some(command)) => {
+            require("spec.target.command.name", !command.name.is_empty(), "must name a command of the agent")?;
+            let passable = command.args.iter().all(|argument| !argument.contains('\0'));
+            require("spec.target.command.args", passable, "cannot hold a NUL character")
+        }
+        _ => require("spec.target", false, "needs exactly one of directory and command"),
+    }
+}
+
+/// The clean form of a directory target's path.
+pub fn directory_path(text: &str) -> Result<String, String> {
+    let cleaned = path::clean(text)?;
+    match cleaned.split('/').next() {
+        None | Some("") => Err("must name a place below the agent's --target-root, such as \"shop\"".into()),
+        Some(RESERVED_DIRECTORY) => Err(format!("{RESERVED_DIRECTORY} is the agent's own; choose another path")),
+        Some(_) => Ok(cleaned),
+    }
+}

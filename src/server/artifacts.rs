@@ -1,0 +1,114 @@
+//! Downloads. There is no token, as Flux needs; knowing the digest is the permission.
+
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, HeaderName, Method, StatusCode, header},
+    response::{AppendHeaders, IntoResponse, Response},
+    routing::get,
+};
+use bytes::Bytes;
+use http_range_header::RangeUnsatisfiableError;
+
+use super::{
+    App, Shared,
+    problem::{Problem, Segments},
+};
+use crate::{hash::Digest, metrics::METRICS, model::Key, work};
+
+const CHUNK: u64 = 256 << 10;
+
+pub fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/artifacts/{namespace}/{name}/{file}", get(download))
+        .fallback(async || not_found())
+        .method_not_allowed_fallback(async || Problem::wrong_method())
+}
+
+fn not_found() -> Problem {
+    METRICS.downloads.get_or_create(&[("result", "missing")]).inc();
+    Problem::new(StatusCode::NOT_FOUND, "no such artifact; take the URL from the Bundle's status")
+}
+
+async fn download(
+    State(app): Shared,
+    Segments((namespace, name, file_name)): Segments<(String, String, String)>,
+    method: Method,
+    request: HeaderMap,
+) -> Result<Response, Problem> {
+    let key = Key::new(namespace, name);
+    let digest = format!("sha256:{}", file_name.strip_suffix(".tar.gz").ok_or_else(not_found)?);
+    // Only what is in a history is looked for on disk, so no request chooses a path.
+    if Digest::parse(&digest).is_none()
+        || !app.store.snapshot().catalog.history(&key).iter().any(|r| r.digest == digest)
+    {
+        return Err(not_found());
+    }
+    let etag = format!("\"{digest}\"");
+    let (artifacts, bundle) = (app.bundler.artifacts.clone(), key.clone());
+    let opened = work::blocking(move || artifacts.open(&bundle, &digest)).await;
+    let unreadable =
+        |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the artifact: {error}"));
+    let Some((file, length)) = opened.map_err(unreadable)? else {
+        app.bundler.report_lost(key);
+        return Err(not_found());
+    };
+    METRICS.downloads.get_or_create(&[("result", "served")]).inc();
+
+    let (status, range) = respond_with(&request, &etag, length);
+    let mut headers: Vec<(HeaderName, String)> = vec![
+        (header::ETAG, etag),
+        (header::ACCEPT_RANGES, "bytes".into()),
+        (header::CACHE_CONTROL, "private, max-age=31536000, immutable, no-transform".into()),
+    ];
+    match status {
+        StatusCode::NOT_MODIFIED => return Ok((status, AppendHeaders(headers)).into_response()),
+        StatusCode::RANGE_NOT_SATISFIABLE => {
+            let problem = Problem::new(status, format!("the artifact has {length} bytes"));
+            return Ok(([(header::CONTENT_RANGE, format!("bytes */{length}"))], problem).into_response());
+        }
+        StatusCode::PARTIAL_CONTENT => {
+            headers.push((header::CONTENT_RANGE, format!("bytes {}-{}/{length}", range.start, range.end - 1)));
+        }
+        _ => {}
+    }
+    headers.push((header::CONTENT_TYPE, "application/gzip".into()));
+    headers.push((header::CONTENT_LENGTH, (range.end - range.start).to_string()));
+    let body = if method == Method::HEAD { Body::empty() } else { stream(file, range) };
+    Ok((status, AppendHeaders(headers), body).into_response())
+}
+
+/// The status and the bytes that the request's conditions and range call for.
+fn respond_with(request: &HeaderMap, etag: &str, length: u64) -> (StatusCode, Range<u64>) {
+    let text = |name: HeaderName| request.get(name).and_then(|value| value.to_str().ok());
+    let is_ours = |tag: &str| tag.trim() == "*" || tag.trim().trim_start_matches("W/") == etag;
+    if text(header::IF_NONE_MATCH).is_some_and(|tags| tags.split(',').any(is_ours)) {
+        return (StatusCode::NOT_MODIFIED, 0..0);
+    }
+    let wanted = text(header::RANGE).filter(|_| text(header::IF_RANGE).is_none_or(|tag| tag == etag));
+    match wanted.map(|range| http_range_header::parse_range_header(range)?.validate(length)).as_ref() {
+        Some(Ok(ranges)) if let [only] = &ranges[..] => (StatusCode::PARTIAL_CONTENT, *only.start()..only.end() + 1),
+        Some(Err(RangeUnsatisfiableError::Unsatisfiable)) => (StatusCode::RANGE_NOT_SATISFIABLE, 0..0),
+        // A server may answer a malformed range, or several, with the whole.
+        _ => (StatusCode::OK, 0..length),
+    }
+}
+
+/// The open file outlives its name, so retention never cuts a download short.
+fn stream(file: File, range: Range<u64>) -> Body {
+    Body::from_stream(futures_util::stream::try_unfold((file, range), async |(file, range)| {
+        if range.is_empty() {
+            return Ok::<_, io::Error>(None);
+        }
+        work::blocking(move || {
+            let mut chunk = vec![0; (range.end - range.start).min(CHUNK) as usize];
+            file.read_exact_at(&mut chunk, range.start)?;
+            let rest = range.start + chunk.len() as u64..range.end;
+            Ok(Some((Bytes::from(chunk), (file, rest))))
+        })
+        .await
+    }))
+}

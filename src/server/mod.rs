@@ -1,0 +1,205 @@
+//! The HTTP API and the artifact listener, around the store and the bundler.
+
+mod agents;
+mod artifacts;
+mod events;
+mod listener;
+mod objects;
+pub mod openapi;
+mod problem;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+    routing::{get, post, put},
+};
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+pub use objects::admit;
+use problem::Problem;
+
+use crate::{
+    bundler::{self, Bundler, Retention},
+    disk,
+    limits::Limits,
+    metrics::METRICS,
+    model::{self, Kind, Object},
+    store::{self, Store},
+    work,
+};
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    pub artifact_listen: SocketAddr,
+    /// Without a trailing slash. Defaults to the artifact listener's address.
+    pub artifact_url: Option<String>,
+    pub allow_local: bool,
+    pub limits: Limits,
+    pub wave_timeout: Duration,
+    pub retention: Retention,
+    pub event_retention: Duration,
+    pub event_limit: u32,
+    /// How long requests in progress get to finish at shutdown.
+    pub shutdown_timeout: Duration,
+    /// Applied in one transaction before anything is served.
+    pub objects: Vec<Object>,
+}
+
+/// What the handlers share.
+struct App {
+    store: Store,
+    bundler: Bundler,
+    settings: bundler::Settings,
+    stopping: CancellationToken,
+}
+
+type Shared = State<Arc<App>>;
+
+pub struct Server {
+    pub api_url: String,
+    pub artifact_url: String,
+    stopping: CancellationToken,
+    shutdown_timeout: Duration,
+    listeners: JoinSet<()>,
+    background: JoinSet<()>,
+    _lock: std::fs::File,
+}
+
+impl Server {
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        let data_dir = std::path::absolute(&config.data_dir)?;
+        let locked = data_dir.clone();
+        let lock = work::blocking(move || {
+            disk::lock(&locked, "server.lock").and_then(|lock| private_database(&locked).map(|()| lock))
+        })
+        .await
+        .with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
+        let api = bind(config.listen, "--listen").await?;
+        let downloads = bind(config.artifact_listen, "--artifact-listen").await?;
+        let artifact_url = config.artifact_url.unwrap_or(url_of(&downloads)?);
+        let store = Store::open(&data_dir.join(DATABASE))
+            .await
+            .with_context(|| format!("cannot open the store in {}", data_dir.display()))?;
+        store
+            .write(move |catalog| {
+                let now = model::now();
+                let mut objects = config.objects.into_iter();
+                objects.try_for_each(|object| store::apply(catalog, object, now).map(drop).map_err(anyhow::Error::msg))
+            })
+            .await?;
+
+        let settings = bundler::Settings {
+            data_dir,
+            base_url: artifact_url.clone(),
+            allow_local: config.allow_local,
+            limits: config.limits,
+            wave_timeout: config.wave_timeout,
+            retention: config.retention,
+        };
+        let (bundler, bundling) = Bundler::new(store.clone(), settings.clone());
+        let stopping = CancellationToken::new();
+        let app = Arc::new(App { store: store.clone(), bundler, settings, stopping: stopping.clone() });
+        let (api_url, mut listeners, mut background) = (url_of(&api)?, JoinSet::new(), JoinSet::new());
+        background.spawn(bundling);
+        background.spawn(prune_events(store, config.event_retention, config.event_limit));
+        listeners.spawn(listener::serve(api, api_routes().with_state(app.clone()), stopping.clone()));
+        listeners.spawn(listener::serve(downloads, artifacts::routes().with_state(app), stopping.clone()));
+        Ok(Self {
+            api_url,
+            artifact_url,
+            stopping,
+            shutdown_timeout: config.shutdown_timeout,
+            listeners,
+            background,
+            _lock: lock,
+        })
+    }
+
+    /// Serves until `stop` resolves, then lets requests in progress finish.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        tokio::select! {
+            () = stop => {}
+            // Serving on without the bundler would look healthy and publish nothing.
+            _ = self.background.join_next() => anyhow::bail!("a background task stopped; please report this with the log"),
+        }
+        self.stopping.cancel();
+        self.background.shutdown().await;
+        if tokio::time::timeout(self.shutdown_timeout, self.listeners.join_all()).await.is_err() {
+            tracing::warn!("requests were still in progress at the end of --shutdown-timeout");
+        }
+        Ok(())
+    }
+}
+
+const DATABASE: &str = "sheaf.db";
+
+/// The database holds Secrets. SQLite gives its other files the mode of this one.
+fn private_database(data_dir: &std::path::Path) -> std::io::Result<()> {
+    use std::os::unix::fs::OpenOptionsExt;
+    std::fs::File::options().append(true).create(true).mode(0o600).open(data_dir.join(DATABASE)).map(drop)
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    listener::bind(address).with_context(|| format!("cannot listen on {address} (choose another address with {flag})"))
+}
+
+/// How a client on this machine reaches a listener.
+fn url_of(listener: &TcpListener) -> std::io::Result<String> {
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    Ok(format!("http://{address}"))
+}
+
+async fn prune_events(store: Store, age: Duration, count: u32) {
+    loop {
+        tokio::time::sleep(age.clamp(Duration::from_millis(100), Duration::from_secs(10))).await;
+        if let Err(error) = store.prune_events(age, count).await {
+            tracing::warn!(%error, "cannot prune events");
+        }
+    }
+}
+
+fn api_routes() -> Router<Arc<App>> {
+    const OBJECT: &str = "/v1/namespaces/{namespace}/{plural}/{name}";
+    Router::new()
+        .route("/v1/events", get(events::stream))
+        .route("/v1/{plural}", get(objects::list_all))
+        .route("/v1/namespaces/{namespace}/{plural}", get(objects::list))
+        .route(OBJECT, get(objects::get).put(objects::put).delete(objects::delete))
+        .route(&format!("{OBJECT}/reconcile"), post(objects::reconcile))
+        .route(&format!("{OBJECT}/revisions"), get(objects::revisions))
+        .route(&format!("{OBJECT}/claim"), post(agents::claim))
+        .route(&format!("{OBJECT}/status"), put(agents::write_status))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(async || axum::Json(openapi::document())))
+        .fallback(async || Problem::no_route())
+        .method_not_allowed_fallback(async || Problem::wrong_method())
+}
+
+async fn readiness(State(app): Shared) -> Result<&'static str, Problem> {
+    if app.store.is_healthy().await {
+        Ok("ok\n")
+    } else {
+        Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the store does not answer; see the server's log"))
+    }
+}
+
+async fn metrics(State(app): Shared) -> impl IntoResponse {
+    let snapshot = app.store.snapshot();
+    for kind in Kind::ALL {
+        let count = snapshot.catalog.list(kind, None).count();
+        METRICS.objects.get_or_create(&[("kind", kind.singular())]).set(count as i64);
+    }
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.render())
+}

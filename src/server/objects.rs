@@ -1,0 +1,199 @@
+//! Reading and writing objects.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde::Deserialize;
+
+use super::{
+    App, Shared,
+    problem::{self, Named, Params, Problem, Segments, read_body},
+};
+use crate::{
+    bundler::LOCAL_REFUSED,
+    catalog::Catalog,
+    gate,
+    limits::Limits,
+    manifest::{self, Document},
+    model::{self, Bundle, Id, Kind, List, Object, RESULT_HEADER, Revision, git_url::GitUrl},
+    store::{self, Applied},
+    work, yaml,
+};
+
+/// The rules that depend on how a server was started.
+pub fn admit(document: &Document, allow_local: bool, limits: &Limits) -> Result<(), yaml::Error> {
+    let Object::Bundle(bundle) = &document.object else { return Ok(()) };
+    limits.check_includes(bundle.spec.includes.len(), 0).map_err(|message| document.error("spec.includes", message))?;
+    let is_local = |include: &model::Include| {
+        include.git.as_ref().is_some_and(|git| matches!(GitUrl::parse(&git.url), Ok(GitUrl::Local(_))))
+    };
+    match bundle.spec.includes.iter().position(is_local) {
+        Some(index) if !allow_local => Err(document.error(&format!("spec.includes[{index}].git.url"), LOCAL_REFUSED)),
+        _ => Ok(()),
+    }
+}
+
+/// Objects as reads show them: with what is not stored, and without a Secret's values.
+async fn shown(app: &App, catalog: &Catalog, objects: Vec<Object>) -> Vec<Object> {
+    let bundles = objects.iter().filter_map(|object| match object {
+        Object::Bundle(bundle) => Some(bundle.clone()),
+        _ => None,
+    });
+    let bundles: Vec<Arc<Bundle>> = bundles.collect();
+    let mut remotes = if bundles.is_empty() { Vec::new() } else { app.bundler.remotes(bundles).await }.into_iter();
+    let show = |object: Object| match object {
+        Object::Bundle(mut bundle) => {
+            Arc::make_mut(&mut bundle).status.remotes = remotes.next().unwrap_or_default();
+            Object::Bundle(bundle)
+        }
+        Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer).into(),
+        Object::Secret(secret) => secret.redacted().into(),
+        Object::ConfigMap(_) => object,
+    };
+    objects.into_iter().map(show).collect()
+}
+
+async fn show(app: &App, catalog: &Catalog, id: &Id) -> Result<Json<Object>, Problem> {
+    let object = Vec::from_iter(catalog.get(id).cloned());
+    shown(app, catalog, object).await.pop().map(Json).ok_or_else(|| Problem::not_found(id))
+}
+
+pub async fn get(State(app): Shared, Named(id): Named) -> Result<Json<Object>, Problem> {
+    show(&app, &app.store.snapshot().catalog, &id).await
+}
+
+pub async fn list_all(State(app): Shared, Segments(plural): Segments<String>) -> Result<Response, Problem> {
+    list_in(&app, &plural, None).await
+}
+
+pub async fn list(
+    State(app): Shared,
+    Segments((namespace, plural)): Segments<(String, String)>,
+) -> Result<Response, Problem> {
+    list_in(&app, &plural, Some(&namespace)).await
+}
+
+async fn list_in(app: &App, plural: &str, namespace: Option<&str>) -> Result<Response, Problem> {
+    let snapshot = app.store.snapshot();
+    let objects = snapshot.catalog.list(problem::kind(plural)?, namespace).cloned().collect();
+    let list = List { items: shown(app, &snapshot.catalog, objects).await, cursor: snapshot.cursor.to_string() };
+    Ok(work::blocking(move || Json(list).into_response()).await)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PutOptions {
+    #[serde(default)]
+    dry_run: bool,
+    if_generation: Option<i64>,
+}
+
+pub async fn put(
+    State(app): Shared,
+    Named(id): Named,
+    Params(options): Params<PutOptions>,
+    body: Body,
+) -> Result<Response, Problem> {
+    let (limits, allow_local, named) = (app.settings.limits, app.settings.allow_local, id.clone());
+    let bytes = read_body(body, limits.max_object_size).await?;
+    let parsed = work::blocking(move || {
+        let document = manifest::single(&bytes, named.kind, &named.key)?;
+        admit(&document, allow_local, &limits)?;
+        let size = serde_json::to_vec(&document.object).map_or(0, |json| json.len() as u64);
+        // Aliases let a small body stand for a large object.
+        if size > 2 * limits.max_object_size {
+            return Err(
+                document.error("", "the object is too large once its aliases are expanded; see --max-object-size")
+            );
+        }
+        Ok(document.object)
+    });
+    let object = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    let edit = move |catalog: &mut Catalog| {
+        let generation = catalog.get(&object.id()).map_or(0, |old| old.metadata().generation);
+        if options.if_generation.is_some_and(|expected| expected != generation) {
+            let detail = format!("{} is at generation {generation}; read it again", object.id());
+            return Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
+        }
+        let applied =
+            store::apply(catalog, object, model::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))?;
+        Ok((applied, catalog.clone()))
+    };
+    let (applied, catalog) =
+        if options.dry_run { edit(&mut app.store.snapshot().catalog.clone())? } else { app.store.write(edit).await? };
+    let (status, result) = match applied {
+        Applied::Created => (StatusCode::CREATED, "created"),
+        Applied::Configured => (StatusCode::OK, "configured"),
+        Applied::Unchanged => (StatusCode::OK, "unchanged"),
+    };
+    Ok((status, [(RESULT_HEADER, result)], show(&app, &catalog, &id).await?).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteOptions {
+    #[serde(default)]
+    force: bool,
+}
+
+pub async fn delete(
+    State(app): Shared,
+    Named(id): Named,
+    Params(options): Params<DeleteOptions>,
+) -> Result<Response, Problem> {
+    let deleted = app.store.write(move |catalog| {
+        let object = store::delete(catalog, &id, options.force, model::now()).ok_or_else(|| Problem::not_found(&id))?;
+        Ok::<_, Problem>((if catalog.get(&id).is_some() { StatusCode::ACCEPTED } else { StatusCode::OK }, object))
+    });
+    let (status, object) = deleted.await?;
+    Ok((status, Json(shown(&app, &Catalog::default(), vec![object]).await.pop())).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReconcileOptions {
+    #[serde(default)]
+    wait: bool,
+}
+
+pub async fn reconcile(
+    State(app): Shared,
+    named: Named,
+    Params(options): Params<ReconcileOptions>,
+) -> Result<Response, Problem> {
+    let id = named.of(&[Kind::Bundle, Kind::Consumer])?;
+    app.store.snapshot().catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
+    let mut status = StatusCode::ACCEPTED;
+    if id.kind == Kind::Bundle {
+        app.bundler.reconcile(id.key.clone(), options.wait).await;
+        if app.stopping.is_cancelled() {
+            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping; ask again"));
+        }
+        if options.wait {
+            status = StatusCode::OK;
+        }
+    } else {
+        let (id, token) = (id.clone(), jiff::Timestamp::now().to_string());
+        app.store
+            .write(move |catalog| store::request_run(catalog, &id, token).ok_or_else(|| Problem::not_found(&id)))
+            .await?;
+    }
+    Ok((status, show(&app, &app.store.snapshot().catalog, &id).await?).into_response())
+}
+
+pub async fn revisions(State(app): Shared, named: Named) -> Result<Json<List<Revision>>, Problem> {
+    let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.store.snapshot());
+    snapshot.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
+    let with_url = |record: &Arc<Revision>| Revision {
+        url: record.url(&id.key, &app.settings.base_url),
+        ..Revision::clone(record)
+    };
+    let items = snapshot.catalog.history(&id.key).iter().map(with_url).collect();
+    Ok(Json(List { items, cursor: snapshot.cursor.to_string() }))
+}

@@ -1,0 +1,177 @@
+//! The API's description, generated from the types.
+
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Map, Value, json};
+
+use super::problem::Problem;
+use crate::model::{
+    Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, Kind, List, Resource, Revision, Secret, StatusWrite,
+};
+
+const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+
+struct Api {
+    schemas: SchemaGenerator,
+    paths: Map<String, Value>,
+}
+
+pub fn document() -> Value {
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
+    let mut api = Api { schemas: settings.into_generator(), paths: Map::new() };
+    api.resource::<Bundle>();
+    api.resource::<Consumer>();
+    api.resource::<ConfigMap>();
+    api.resource::<Secret>();
+    api.bundle_routes();
+    api.consumer_routes();
+    api.other_routes();
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "Sheaf", "version": "v1", "description": env!("CARGO_PKG_DESCRIPTION")},
+        "paths": api.paths,
+        "components": {"schemas": api.schemas.take_definitions(true)},
+    })
+}
+
+fn query(name: &str, kind: &str, description: &str) -> Value {
+    json!({"name": name, "in": "query", "description": description, "schema": {"type": kind}})
+}
+
+fn object_route(kind: Kind, suffix: &str) -> String {
+    format!("/v1/namespaces/{{namespace}}/{}/{{name}}{suffix}", kind.plural())
+}
+
+impl Api {
+    fn json<T: JsonSchema>(&mut self, description: &str) -> Value {
+        json!({"description": description, "content": {"application/json": {"schema": self.schemas.subschema_for::<T>()}}})
+    }
+
+    fn add(&mut self, method: &str, path: &str, id: &str, summary: &str, mut operation: Value) {
+        let problem = json!({"application/problem+json": {"schema": self.schemas.subschema_for::<Problem>()}});
+        operation["operationId"] = id.into();
+        operation["summary"] = summary.into();
+        operation["responses"]["default"] = json!({"description": "The cause, and the fix.", "content": problem});
+        let in_path = [("namespace", NAMESPACE, 63), ("name", NAME, 253)].into_iter();
+        let parameters = in_path.filter(|(name, ..)| path.contains(&format!("{{{name}}}"))).map(|(name, pattern, length)| {
+            json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "pattern": pattern, "maxLength": length}})
+        });
+        let item = self.paths.entry(path).or_insert_with(|| json!({"parameters": parameters.collect::<Value>()}));
+        item[method] = operation;
+    }
+
+    fn resource<T: Resource + JsonSchema>(&mut self) {
+        let (kind, plural, route) = (T::KIND, T::KIND.plural(), object_route(T::KIND, ""));
+        let list = json!({"responses": {"200": self.json::<List<T>>("One consistent snapshot.")}});
+        self.add(
+            "get",
+            &format!("/v1/{plural}"),
+            &format!("listAll{kind}s"),
+            &format!("List {kind}s in all namespaces"),
+            list.clone(),
+        );
+        self.add(
+            "get",
+            &format!("/v1/namespaces/{{namespace}}/{plural}"),
+            &format!("list{kind}s"),
+            &format!("List {kind}s"),
+            list,
+        );
+
+        let read = json!({"responses": {"200": self.json::<T>("The object.")}});
+        self.add("get", &route, &format!("get{kind}"), &format!("Read a {kind}"), read);
+
+        let schema = json!({"schema": self.schemas.subschema_for::<T>()});
+        let put = json!({
+            "parameters": [
+                query("dryRun", "boolean", "Check the object and store nothing."),
+                query("ifGeneration", "integer", "Fail with 412 unless the object is at this generation; 0 if it must not exist."),
+            ],
+            "requestBody": {"required": true, "content": {"application/json": schema, "application/yaml": schema}},
+            "responses": {
+                "200": self.json::<T>("Replaced or unchanged; the Sheaf-Result header says which."),
+                "201": self.json::<T>("Created."),
+            },
+        });
+        self.add("put", &route, &format!("put{kind}"), &format!("Create or replace a {kind}"), put);
+
+        let mut delete = json!({"responses": {"200": self.json::<T>("Deleted.")}});
+        if kind == Kind::Consumer {
+            delete["parameters"] = json!([query("force", "boolean", "Delete at once, and leave what it applied.")]);
+            delete["responses"]["202"] = self.json::<T>("Marked; its agent cleans up and then releases it.");
+        }
+        self.add("delete", &route, &format!("delete{kind}"), &format!("Delete a {kind}"), delete);
+    }
+
+    fn bundle_routes(&mut self) {
+        let reconcile = json!({
+            "parameters": [query("wait", "boolean", "Answer only when the outcome is published.")],
+            "responses": {"200": self.json::<Bundle>("The outcome, with `wait`."), "202": self.json::<Bundle>("Accepted.")},
+        });
+        self.add(
+            "post",
+            &object_route(Kind::Bundle, "/reconcile"),
+            "reconcileBundle",
+            "Poll every remote under a Bundle",
+            reconcile,
+        );
+        let revisions = json!({"responses": {"200": self.json::<List<Revision>>("Newest first.")}});
+        self.add(
+            "get",
+            &object_route(Kind::Bundle, "/revisions"),
+            "listRevisions",
+            "List the retained revisions",
+            revisions,
+        );
+    }
+
+    fn consumer_routes(&mut self) {
+        let route = |suffix| object_route(Kind::Consumer, suffix);
+        let reconcile = json!({"responses": {"202": self.json::<Consumer>("Accepted.")}});
+        self.add("post", &route("/reconcile"), "reconcileConsumer", "Run a Consumer's target", reconcile);
+        let mut claim = json!({
+            "requestBody": self.json::<ClaimRequest>("Refused with 423 while another holder has the lease."),
+            "responses": {"200": self.json::<Claim>("The lease, and what to run on.")},
+        });
+        claim["requestBody"]["required"] = true.into();
+        self.add("post", &route("/claim"), "claimConsumer", "Take a Consumer's lease (for agents)", claim);
+        let mut status = json!({
+            "requestBody": self.json::<StatusWrite>("Refused with 409 without the lease, and with 412 for an old generation."),
+            "responses": {"204": {"description": "Stored."}},
+        });
+        status["requestBody"]["required"] = true.into();
+        self.add("put", &route("/status"), "writeConsumerStatus", "Write a Consumer's status (for agents)", status);
+    }
+
+    fn other_routes(&mut self) {
+        let events = json!({
+            "parameters": [
+                query("after", "string", "A cursor; `0` for the first event ever. Default: from now. 410 if it is no longer known."),
+                query("namespace", "string", "Only objects in this namespace."),
+                query("name", "string", "Only objects of this name."),
+                query("type", "string", "Only these types, separated by commas. A trailing `*` matches any ending."),
+                {"name": "Last-Event-ID", "in": "header", "description": "Wins over `after`.", "schema": {"type": "string"}},
+            ],
+            "responses": {"200": {
+                "description": "Server-Sent Events. The data of each is one Event.",
+                "content": {"text/event-stream": {"schema": {"type": "string"}, "x-data": self.schemas.subschema_for::<Event>()}},
+            }},
+        });
+        self.add("get", "/v1/events", "followEvents", "Follow changes", events);
+        for (path, id, summary, media_type) in [
+            ("/healthz", "health", "The process is alive", "text/plain"),
+            ("/readyz", "readiness", "The store answers", "text/plain"),
+            ("/metrics", "metrics", "Metrics for Prometheus", "application/openmetrics-text"),
+            ("/openapi.json", "openapi", "This document", "application/json"),
+        ] {
+            self.add(
+                "get",
+                path,
+                id,
+                summary,
+                json!({"responses": {"200": {"description": summary, "content": {media_type: {}}}}}),
+            );
+        }
+    }
+}

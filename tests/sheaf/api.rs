@@ -1,0 +1,197 @@
+//! The HTTP contract, and the Rust client.
+
+use std::fs;
+
+use serde_json::json;
+use sheaf::{
+    client::{Client, Update},
+    model::{Bundle, ConfigMap, Key},
+};
+
+use crate::support::{git::*, server::*, *};
+
+fn map(name: &str, value: &str) -> serde_json::Value {
+    object("ConfigMap", name, json!({"data": {"k": value}}))
+}
+
+#[test]
+fn each_stored_change_has_one_event_and_an_unchanged_state_has_none() {
+    let server = Server::start(&[]);
+    let cursor = server.cursor();
+    let yaml = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {k: 1.10}\n";
+    let put = |body: &str| server.send("PUT", &route("configmap", "a"), body);
+    assert_eq!((put(yaml).status, put(yaml).status), (201, 200));
+    assert_eq!(server.get("configmap", "a")["data"]["k"], "1.10");
+    assert_eq!(put(&server.get("configmap", "a").to_string()).header("sheaf-result"), "unchanged");
+    assert_eq!(server.put(map("a", "2"))["metadata"]["generation"], 2);
+    server.put(map("other/a", "1"));
+    assert_eq!(server.send("DELETE", &route("configmap", "a"), "").status, 200);
+
+    let events = server.events_since(&cursor);
+    assert_eq!(
+        headlines(&events),
+        [
+            "configmap.created default/a",
+            "configmap.updated default/a",
+            "configmap.created other/a",
+            "configmap.deleted default/a"
+        ]
+    );
+    assert_eq!(events[0]["specversion"], "1.0");
+    let first =
+        |query: &str| follow(&format!("{}/v1/events?after={cursor}&{query}", server.url), &[]).unwrap().next().unwrap();
+    assert_eq!(first("namespace=other"), events[2]);
+    assert_eq!(first("name=a&type=dev.sheaf.configmap.deleted"), events[3]);
+}
+
+#[test]
+fn errors_are_problems_that_name_the_cause() {
+    let server = Server::start(&["--max-object-size", "1KiB"]);
+    let object = route("configmap", "a");
+    for (method, route, body, status, detail) in [
+        ("GET", &*object, String::new(), 404, "ConfigMap default/a does not exist"),
+        ("GET", "/v1/things", String::new(), 404, "no such route"),
+        ("GET", "/v1/namespaces/default/bundles/..%2Fx", String::new(), 400, "not a valid name"),
+        ("GET", "/v1/events?afterr=1", String::new(), 400, "afterr"),
+        ("POST", &object, String::new(), 405, "method"),
+        ("PUT", &object, map("b", "").to_string(), 422, "metadata.name: must be"),
+        ("PUT", &object, "a: [".into(), 422, "not valid YAML"),
+        ("PUT", &object, map("a", &"x".repeat(2000)).to_string(), 413, "--max-object-size"),
+        ("PUT", &format!("{object}?ifGeneration=3"), map("a", "").to_string(), 412, "generation 0"),
+    ] {
+        let answer = server.send(method, route, &body);
+        assert_eq!((answer.status, answer.header("content-type")), (status, "application/problem+json"), "{route}");
+        assert_contains(&answer.json()["detail"], detail);
+    }
+    assert_eq!(
+        server.send("GET", "/openapi.json", "").json(),
+        serde_json::from_str::<serde_json::Value>(include_str!("../../api/openapi.json")).unwrap()
+    );
+}
+
+#[test]
+fn a_cursor_that_is_pruned_foreign_or_from_after_a_backup_is_gone() {
+    let status = |server: &Server, cursor: &str| {
+        http::open("GET", &format!("{}/v1/events?after={cursor}", server.url), &[], b"").unwrap().status()
+    };
+    let mut server = Server::start(&[]);
+    server.put(map("a", "1"));
+    let before_backup = server.cursor();
+    assert!(server.process.terminate().success());
+    process::run(process::isolated("cp").current_dir(&server.dir).args(["-r", "data", "backup"])).ok();
+    server.restart();
+    server.put(map("a", "2"));
+    let after_backup = server.cursor();
+    server.process.kill();
+    fs::remove_dir_all(server.data("")).unwrap();
+    fs::rename(server.dir.path().join("backup"), server.data("")).unwrap();
+    server.restart();
+    (3..6).for_each(|n| drop(server.put(map("a", &n.to_string()))));
+    assert_eq!((status(&server, &before_backup).as_u16(), status(&server, &after_backup).as_u16()), (200, 410));
+
+    let brief = Server::start(&["--event-retention", "100ms"]);
+    let start = brief.cursor();
+    brief.put(map("a", "1"));
+    assert_eq!(status(&brief, &before_backup), 410);
+    eventually_eq(|| status(&brief, &start), 410);
+    assert_eq!(status(&brief, &brief.cursor()), 200);
+}
+
+#[test]
+fn a_reader_that_falls_far_behind_misses_nothing_and_holds_up_nobody() {
+    let server = Server::start(&[]);
+    let slow = follow(&format!("{}/v1/events", server.url), &[]).unwrap();
+    let cursor = server.cursor();
+    let manifests: Vec<String> = (0..1500).map(|n| map(&format!("m{n}"), "").to_string()).collect();
+    std::thread::scope(|scope| {
+        for chunk in manifests.chunks(100) {
+            scope.spawn(|| chunk.iter().for_each(|manifest| drop(server.put(serde_json::from_str(manifest).unwrap()))));
+        }
+    });
+    assert_eq!(slow.take(1500).collect::<Vec<_>>(), server.events_since(&cursor));
+}
+
+#[test]
+fn artifacts_answer_head_etag_and_range_and_cannot_be_listed() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let built = server.build(bundle("b", json!([git.repo("r", &[("f", "1")]).include("i", json!({}))])));
+    let url = text(&built["status"]["artifact"]["url"]);
+    let (whole, ask) = (http::get(&url), |headers: &[(&str, &str)]| http::send("GET", &url, headers, b"").unwrap());
+    let (etag, length) = (whole.header("etag"), whole.body.len());
+
+    let head = http::send("HEAD", &url, &[], b"").unwrap();
+    assert_eq!((head.header("content-length"), head.header("etag"), head.body.len()), (&*length.to_string(), etag, 0));
+    assert_eq!(ask(&[("If-None-Match", etag)]).status, 304);
+    let part = ask(&[("Range", "bytes=5-9")]);
+    assert_eq!(
+        (part.status, part.header("content-range"), &part.body[..]),
+        (206, &*format!("bytes 5-9/{length}"), &whole.body[5..10])
+    );
+    assert_eq!(ask(&[("Range", "bytes=-4")]).body, whole.body[length - 4..]);
+    assert_eq!(ask(&[("Range", "bytes=5-99999")]).body, whole.body[5..]);
+    assert_eq!(ask(&[("Range", "bytes=99999-")]).status, 416);
+    assert_eq!(ask(&[("Range", "bytes=5-9"), ("If-Range", "\"other\"")]).status, 200);
+    for path in [
+        "/",
+        "/artifacts/default/b/",
+        "/artifacts/default/b/latest.tar.gz",
+        "/artifacts/%2E%2E/%2E/sheaf.db",
+        "/v1/bundles",
+    ] {
+        assert_eq!(http::get(&format!("{}{path}", server.artifact_url)).status, 404, "{path}");
+    }
+}
+
+#[test]
+fn logs_can_be_json() {
+    let server = Server::start(&["--log-format", "json"]);
+    let first: serde_json::Value = eventually(|| {
+        serde_json::from_str(server.process.log().lines().next().unwrap_or("")).map_err(|e| e.to_string())
+    });
+    assert_eq!((text(&first["message"]), text(&first["api"])), ("listening".into(), server.url.clone()));
+}
+
+#[tokio::test]
+async fn a_subscription_lists_follows_reconnects_and_lists_again() {
+    let mut server = Server::start(&[]);
+    server.put(map("a", "1"));
+    let mut subscription = Client::new(&server.url).unwrap().subscribe::<ConfigMap>(Some("default"));
+    let mut next = async || loop {
+        match tokio::time::timeout(PATIENCE, subscription.next()).await.unwrap() {
+            Ok(Update::Listed(maps)) => break format!("listed {}", maps.len()),
+            Ok(Update::Changed(event)) => break event.subject,
+            _ => {}
+        }
+    };
+    assert_eq!(next().await, "listed 1");
+    server.put(map("other/ignored", "1"));
+    server.put(map("b", "1"));
+    assert_eq!(next().await, "default/b");
+    server.restart();
+    server.put(map("c", "1"));
+    assert_eq!(next().await, "default/c");
+    server.process.kill();
+    fs::remove_dir_all(server.data("")).unwrap();
+    server.restart();
+    assert_eq!(next().await, "listed 0");
+}
+
+#[tokio::test]
+async fn the_client_writes_reads_and_downloads() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let (client, key) = (Client::new(&server.url).unwrap(), Key::new("default", "b"));
+    let manifest: Bundle =
+        serde_json::from_value(bundle("b", json!([git.repo("r", &[("f", "1")]).include("i", json!({}))]))).unwrap();
+    assert_eq!(client.put(&manifest).await.unwrap().metadata.generation, 1);
+    server.reason("bundle", "b", "Succeeded");
+    let mut artifact = client.get::<Bundle>(&key).await.unwrap().status.artifact.unwrap();
+    assert_eq!(client.revisions(&key).await.unwrap()[0].url, artifact.url);
+
+    let mut bytes = Vec::new();
+    client.download(&artifact, &mut bytes).await.unwrap();
+    assert_eq!(untar(&bytes)["f"], "1");
+    artifact.digest = digest(b"other");
+    assert_contains(client.download(&artifact, Vec::new()).await.unwrap_err(), "does not match its digest");
+    client.delete::<Bundle>(&key).await.unwrap();
+    assert_eq!(client.get::<Bundle>(&key).await.unwrap_err().status(), Some(404));
+}

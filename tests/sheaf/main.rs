@@ -1,0 +1,17 @@
+//! The binary against a real Git server. Needs only git, GNU tar and a shell.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod api;
+mod build;
+mod commands;
+mod crashes;
+mod includes;
+mod ordering;
+mod placement;
+mod remotes;
+mod retention;
+mod retries;
+mod rig;
+mod targets;

@@ -1,0 +1,178 @@
+//! Refs, credentials, and remotes on a bad day.
+
+use std::{fs, io::Read};
+
+use serde_json::json;
+
+use crate::support::{git::*, server::*, *};
+
+#[test]
+fn every_kind_of_ref_resolves_in_both_protocol_versions() {
+    for only_old_protocol in [false, true] {
+        let (git, server) = (GitServer::start(), Server::start(&[]));
+        git.behaviour().only_old_protocol = only_old_protocol;
+        let repo = git.repo("r", &[("f", "first")]);
+        let first = repo.head();
+        let tagged = repo.commit(&[("f", "tagged")]);
+        repo.git(&["tag", "-a", "-m", "release", "1.10"]);
+        repo.git(&["update-ref", "refs/pull/7/head", &repo.commit(&[("f", "pull")])]);
+        repo.commit(&[("f", "main")]);
+        repo.git(&["checkout", "-q", "-b", "trunk"]);
+        let trunk = repo.commit(&[("f", "trunk")]);
+
+        let at = |name: &str, reference| repo.include(name, json!({"toPath": name, "git": {"ref": reference}}));
+        let built = server.build(bundle(
+            "b",
+            json!([
+                at("default", json!({})),
+                at("tag", json!({"tag": "1.10"})),
+                at("commit", json!({"commit": first})),
+                at("branch", json!({"branch": "main"})),
+                at("name", json!({"name": "refs/pull/7/head"})),
+            ]),
+        ));
+        assert_eq!(files(&built).into_values().collect::<Vec<_>>(), ["main", "first", "trunk", "pull", "tagged"]);
+        let commits: Vec<_> = (0..3).map(|n| text(&built["status"]["includes"][n]["commit"])).collect();
+        assert_eq!(commits, [format!("trunk@sha1:{trunk}"), format!("1.10@sha1:{tagged}"), format!("sha1:{first}")]);
+
+        for (name, reference) in [("branch", json!({"branch": "gone"})), ("commit", json!({"commit": "1".repeat(40)}))]
+        {
+            server.put(bundle(name, json!([at("i", reference)])));
+            assert_contains(ready_message(&server.reason("bundle", name, "RefNotFound")), &format!("it has no {name}"));
+        }
+        repo.git(&["reset", "-q", "--hard", &first]);
+        repo.commit(&[("f", "rewritten")]);
+        assert_eq!(files(&server.reconcile("b"))["default/f"], "rewritten");
+    }
+}
+
+#[test]
+fn a_wrong_password_is_never_served_from_the_mirror_of_a_right_one() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    git.behaviour().accepted = vec!["Basic bWU6cmlnaHQtcGFzc3dvcmQ=".into(), "Bearer right-token".into()];
+    let repo = git.repo("private", &[("f", "private")]);
+    let cursor = server.cursor();
+    let tenant = |namespace: &str, data, reference| {
+        server.put(object("Secret", &format!("{namespace}/git"), json!({"stringData": data})));
+        server.put(bundle(
+            &format!("{namespace}/b"),
+            json!([repo.include("i", json!({"git": {"secretRef": {"name": "git"}, "ref": reference}}))]),
+        ));
+    };
+    tenant("basic", json!({"username": "me", "password": "right-password"}), json!({}));
+    tenant("bearer", json!({"bearerToken": "right-token\n"}), json!({}));
+    server.reason("bundle", "basic/b", "Succeeded");
+    server.reason("bundle", "bearer/b", "Succeeded");
+
+    tenant("wrong", json!({"username": "me", "password": "wrong-password"}), json!({"commit": repo.head()}));
+    server.put(bundle("none/b", json!([repo.include("i", json!({}))])));
+    for name in ["wrong/b", "none/b"] {
+        let refused = server.reason("bundle", name, "AuthenticationFailed");
+        assert!(is_true(&refused, "FetchFailed") && refused["status"]["artifact"].is_null());
+    }
+    server.put(object("Secret", "wrong/git", json!({"stringData": {"bearerToken": "right-token"}})));
+    server.reason("bundle", "wrong/b", "Succeeded");
+
+    let listed = ["bundles", "secrets"].map(|plural| server.send("GET", &format!("/v1/{plural}"), "").text()).concat();
+    let visible = format!("{listed}{:?}{}", server.events_since(&cursor), server.process.log());
+    for secret in ["right-password", "wrong-password", "right-token", "bWU6", "cmlnaHQt"] {
+        assert!(!visible.contains(secret), "{secret}");
+    }
+}
+
+#[test]
+fn a_silent_server_fails_at_its_timeout_and_delays_no_other() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let silent = http::serve_connections(|mut stream| drop(stream.read_to_end(&mut Vec::new())));
+    let stuck = |name: &str, timeout: &str| {
+        bundle(name, json!([{"name": "i", "git": {"url": format!("{silent}/{name}"), "timeout": timeout}}]))
+    };
+    server.put(stuck("short", "300ms"));
+    let failed = server.reason("bundle", "short", "FetchFailed");
+    assert_contains(ready_message(&failed), &format!("include \"i\": {silent}/short: timed out after 300ms"));
+
+    for n in 0..40 {
+        server.put(stuck(&format!("long{n}"), "1h"));
+    }
+    server.build(bundle("healthy", json!([git.repo("r", &[("f", "1")]).include("i", json!({}))])));
+    assert_eq!(condition(&server.get("bundle", "long0"), "Ready")["reason"], "Progressing");
+}
+
+#[test]
+fn a_remote_that_is_down_keeps_its_last_commit_across_a_restart_while_others_move() {
+    let (flaky, steady, mut server) = (GitServer::start(), GitServer::start(), Server::start(&[]));
+    let (a, b) = (flaky.repo("a", &[("a", "1")]), steady.repo("b", &[("b", "1")]));
+    server.build(bundle("x", json!([a.include("a", json!({})), b.include("b", json!({}))])));
+    flaky.behaviour().is_down = true;
+    for content in ["2", "3"] {
+        b.commit(&[("b", content)]);
+        let built = server.reconcile("x");
+        assert!(is_true(&built, "FetchFailed") && !is_true(&built, "Ready") && !is_true(&built, "ArtifactOutdated"));
+        assert_eq!(files(&built)["b"], content);
+        server.restart();
+    }
+    flaky.behaviour().is_down = false;
+    server.reason("bundle", "x", "Succeeded");
+}
+
+#[test]
+fn credentials_follow_a_redirect_only_within_their_origin() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    git.behaviour().accepted = vec!["Bearer token".into()];
+    git.repo("new", &[("f", "1")]);
+    let (root, elsewhere) = (git.root.path().to_owned(), git.url.clone());
+    let front = http::serve(move |request| match request.target.split('/').nth(1) {
+        Some("old") => {
+            http::response("301 Moved", &format!("Location: {}\r\n", request.target.replace("/old", "/new")), b"")
+        }
+        Some("away") => http::response(
+            "301 Moved",
+            &format!("Location: {elsewhere}{}\r\n", request.target.replace("/away", "/new")),
+            b"",
+        ),
+        _ if request.header("authorization") == "Bearer token" => backend(&root, &request),
+        _ => http::response("401 Unauthorized", "", b""),
+    });
+    server.put(object("Secret", "git", json!({"stringData": {"bearerToken": "token"}})));
+    for (name, reason) in [("old", "Succeeded"), ("away", "AuthenticationFailed")] {
+        server.put(bundle(
+            name,
+            json!([{"name": "i", "git": {"url": format!("{front}/{name}"), "secretRef": {"name": "git"}}}]),
+        ));
+        server.reason("bundle", name, reason);
+    }
+}
+
+#[test]
+fn a_damaged_mirror_is_fetched_afresh() {
+    let (git, mut server) = (GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[]);
+    repo.write("noise", noise(1, 100_000));
+    repo.commit(&[]);
+    server.build(bundle("b", json!([repo.include("i", json!({}))])));
+    server.process.kill();
+    let packs = process::run(process::isolated("find").arg(server.data("mirrors")).args(["-name", "*.pack"])).ok();
+    let mut bytes = fs::read(packs.trim()).unwrap();
+    bytes[50_000] ^= 0xff;
+    fs::remove_file(packs.trim()).unwrap();
+    fs::write(packs.trim(), bytes).unwrap();
+    repo.commit(&[("f", "1")]);
+    server.restart();
+    assert_eq!(paths(&server.reconcile("b")), ["f", "noise"]);
+}
+
+#[test]
+fn local_paths_need_allow_local() {
+    let git = GitServer::start();
+    let repo = git.repo("r", &[("f", "1")]);
+    for url in [repo.dir.display().to_string(), format!("file://{}", repo.dir.display())] {
+        let local = bundle("b", json!([{"name": "i", "git": {"url": url}}]));
+        let refused = Server::start(&[]).send("PUT", &route_of(&local), &local.to_string());
+        assert_eq!(refused.status, 422);
+        assert_contains(refused.text(), "--allow-local");
+        let server = Server::start(&["--allow-local"]);
+        server.build(local);
+        repo.commit(&[("f", &url)]);
+        assert_eq!(files(&server.reconcile("b"))["f"], url);
+    }
+}

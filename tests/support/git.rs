@@ -1,0 +1,157 @@
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{
+    http::{self, Request},
+    process::{isolated, run},
+    with,
+};
+
+#[derive(Default)]
+pub struct Behaviour {
+    /// The `Authorization` headers that are let in; anything, if there are none.
+    pub accepted: Vec<String>,
+    pub only_old_protocol: bool,
+    pub is_down: bool,
+    pub listings: usize,
+    pub fetches: usize,
+}
+
+/// `git http-backend` on loopback.
+pub struct GitServer {
+    pub url: String,
+    pub root: TempDir,
+    behaviour: Arc<Mutex<Behaviour>>,
+}
+
+impl GitServer {
+    pub fn start() -> Self {
+        let (root, behaviour) = (tempfile::tempdir().unwrap(), Arc::<Mutex<Behaviour>>::default());
+        let (directory, shared) = (root.path().to_owned(), behaviour.clone());
+        let url = http::serve(move |mut request| {
+            let mut behaviour = shared.lock().unwrap();
+            if behaviour.is_down {
+                return http::response("503 Service Unavailable", "", b"");
+            }
+            if !behaviour.accepted.is_empty()
+                && !behaviour.accepted.iter().any(|header| header == request.header("authorization"))
+            {
+                return http::response("401 Unauthorized", "WWW-Authenticate: Basic\r\n", b"");
+            }
+            if behaviour.only_old_protocol {
+                request.headers.remove("git-protocol");
+            }
+            let body = String::from_utf8_lossy(&request.body);
+            behaviour.fetches += usize::from(body.contains("want "));
+            behaviour.listings +=
+                usize::from(body.contains("ls-refs") || (behaviour.only_old_protocol && request.method == "GET"));
+            drop(behaviour);
+            backend(&directory, &request)
+        });
+        Self { url, root, behaviour }
+    }
+
+    pub fn behaviour(&self) -> MutexGuard<'_, Behaviour> {
+        self.behaviour.lock().unwrap()
+    }
+
+    /// A repository with one commit on `main`.
+    pub fn repo(&self, name: &str, files: &[(&str, &str)]) -> Repo {
+        let repo = Repo::init(&self.root.path().join(name), format!("{}/{name}", self.url));
+        repo.commit(files);
+        repo
+    }
+}
+
+/// Runs `git http-backend` for the repositories under `root`, and returns its HTTP response.
+pub fn backend(root: &Path, request: &Request) -> Vec<u8> {
+    let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
+    let mut command = isolated("git");
+    command.arg("http-backend").env("GIT_PROJECT_ROOT", root).envs([
+        ("GIT_HTTP_EXPORT_ALL", "1"),
+        ("REQUEST_METHOD", &request.method),
+        ("PATH_INFO", path),
+        ("QUERY_STRING", query),
+        ("CONTENT_TYPE", request.header("content-type")),
+        ("CONTENT_LENGTH", &request.body.len().to_string()),
+        ("HTTP_CONTENT_ENCODING", request.header("content-encoding")),
+        ("GIT_PROTOCOL", request.header("git-protocol")),
+    ]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let _ = child.stdin.take().unwrap().write_all(&request.body);
+    let output = child.wait_with_output().unwrap().stdout;
+    let split = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
+    let headers = String::from_utf8_lossy(&output[..split + 2]);
+    let status = headers.lines().find_map(|line| line.strip_prefix("Status: ")).unwrap_or("200 OK");
+    http::response(status, &headers, &output[split + 4..])
+}
+
+/// A working tree that is served as it is, so that a commit is a push.
+pub struct Repo {
+    pub dir: PathBuf,
+    pub url: String,
+}
+
+impl Repo {
+    pub fn init(dir: &Path, url: String) -> Self {
+        fs::create_dir_all(dir).unwrap();
+        let repo = Self { dir: dir.to_owned(), url };
+        repo.git(&["init", "-q", "--template=", "-b", "main"]);
+        repo
+    }
+
+    #[track_caller]
+    pub fn git(&self, args: &[&str]) -> String {
+        let identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "gc.auto=0"];
+        run(isolated("git").current_dir(&self.dir).args(identity).args(args)).ok().trim().to_owned()
+    }
+
+    pub fn write(&self, path: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.dir.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    pub fn link(&self, path: &str, target: &str) {
+        fs::create_dir_all(self.dir.join(path).parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(target, self.dir.join(path)).unwrap();
+    }
+
+    /// Commits these files, and whatever else has changed. Returns the commit's id.
+    pub fn commit(&self, files: &[(&str, &str)]) -> String {
+        for (path, text) in files {
+            self.write(path, text);
+        }
+        self.git(&["add", "-A", "-f"]);
+        self.git(&[
+            "commit",
+            "-q",
+            "--allow-empty",
+            "-m",
+            &format!("change {}", files.first().map_or("", |file| file.0)),
+        ]);
+        self.head()
+    }
+
+    pub fn head(&self) -> String {
+        self.git(&["rev-parse", "HEAD"])
+    }
+
+    pub fn remove(&self, path: &str) -> String {
+        self.git(&["rm", "-rq", path]);
+        self.commit(&[])
+    }
+
+    /// An include of this repository, with `fields` laid over it.
+    pub fn include(&self, name: &str, fields: Value) -> Value {
+        with(json!({"name": name, "git": {"url": self.url}}), fields)
+    }
+}
