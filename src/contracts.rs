@@ -44,3 +44,12 @@ fn json_schemas_are_current() {
     assert_current("schemas/consumer.json", manifest_schema::<Consumer>());
     assert_current("schemas/event.json", format!("{:#}\n", schemars::schema_for!(Event).to_value()));
 }
+
+#[test]
+fn crds_are_current() {
+    use crate::kubernetes::crd;
+    for (name, definition) in [("bundles", crd::bundle()), ("consumers", crd::consumer())] {
+        let yaml = serde_saphyr::to_string(&definition).unwrap();
+        assert_current(&format!("crds/{name}.yaml"), format!("# Generated from src/model; do not edit.\n{yaml}"));
+    }
+}

@@ -25,6 +25,8 @@ mod gate;
 mod git;
 mod graph;
 mod hash;
+mod import;
+mod kubernetes;
 mod limits;
 mod manifest;
 mod metrics;

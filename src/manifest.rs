@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// kubectl copies the whole manifest here, a Secret's values included.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// An object with the tree that it came from, for errors found later.
 pub struct Document {
@@ -55,6 +55,14 @@ pub fn document(node: Node, namespace: &str) -> Result<Document, Error> {
         )),
         (Ok(()), _) => Ok(document),
     }
+}
+
+/// Whether it is plainly another project's object, and not one of Sheaf's with a typo.
+pub fn is_foreign(node: &Node) -> bool {
+    let field = |name| node.get(name).and_then(Node::text);
+    let (Some(api_version), Some(kind)) = (field("apiVersion"), field("kind")) else { return false };
+    let is_near = |known: Kind| strsim::osa_distance(&kind.to_lowercase(), known.singular()) <= 1;
+    !api_version.starts_with("sheaf") && !Kind::ALL.into_iter().any(is_near)
 }
 
 fn kind(node: &Node) -> Result<Kind, Error> {

@@ -57,8 +57,9 @@ impl Lease {
         self.write(true, then).await
     }
 
-    pub async fn release(&self) -> Result<(), Error> {
-        self.write(false, AfterWrite::Release).await
+    /// Gives the lease up without a status, whatever the generation is by now.
+    pub async fn end(&self, then: AfterWrite) -> Result<(), Error> {
+        self.write(false, then).await
     }
 
     /// Tries for as long as the lease lasts, which carries a result over a restart of the server.

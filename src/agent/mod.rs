@@ -15,6 +15,7 @@ mod target;
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 pub use run::Run;
+pub(crate) use target::KubernetesOptions;
 pub use target::{Target, TargetError};
 
 use crate::{client::Client, limits::Limits};
@@ -32,6 +33,7 @@ pub struct Agent {
     requeue_dependency: Duration,
     lease_duration: Duration,
     limits: Limits,
+    kubernetes: KubernetesOptions,
 }
 
 impl Agent {
@@ -48,6 +50,7 @@ impl Agent {
             requeue_dependency: Duration::from_secs(5),
             lease_duration: Duration::from_secs(30),
             limits: Limits::default(),
+            kubernetes: KubernetesOptions::default(),
         }
     }
 
@@ -94,6 +97,10 @@ impl Agent {
 
     pub(crate) fn lease_duration(self, lease_duration: Duration) -> Self {
         Self { lease_duration, ..self }
+    }
+
+    pub(crate) fn kubernetes(self, kubernetes: KubernetesOptions) -> Self {
+        Self { kubernetes, ..self }
     }
 
     pub(crate) fn limits(self, limits: Limits) -> Self {

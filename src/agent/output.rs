@@ -25,6 +25,10 @@ impl Output {
                 STANDARD_NO_PAD.encode(value).into_bytes(),
             ]);
             secrets.extend(value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE).map(Vec::from));
+            // `base64` and `openssl` wrap their lines, and `echo` adds a byte that changes the last digits.
+            let encoded = STANDARD_NO_PAD.encode(&value.as_bytes()[..value.len() / 3 * 3]);
+            let lines = [76, 64].into_iter().flat_map(|width| encoded.as_bytes().chunks(width));
+            secrets.extend(lines.filter(|line| line.len() > MIN_LINE).map(Vec::from));
         }
         secrets.sort();
         secrets.dedup();
@@ -77,6 +81,18 @@ mod tests {
             output.push(&vec![b'.'; padding]);
             assert!(output.tail().chars().all(|c| "-*.".contains(c)), "{padding}");
         }
+    }
+
+    #[test]
+    fn base64_is_masked_when_it_is_wrapped() {
+        let secret = "0123456789".repeat(9);
+        let mut output = Output::new([&secret].into_iter());
+        STANDARD_NO_PAD
+            .encode(format!("{secret}\n"))
+            .as_bytes()
+            .chunks(76)
+            .for_each(|line| output.push(&[line, b"\n"].concat()));
+        assert_eq!(output.tail(), "***\n***Cg");
     }
 
     #[test]

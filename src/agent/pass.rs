@@ -53,12 +53,20 @@ pub async fn run(
     news: &Notify,
 ) -> Option<Duration> {
     let mut worker = None;
+    // A result that was refused because the Consumer was edited meanwhile, and the settings it was for.
+    let mut refused: Option<(Option<String>, model::ConsumerStatus)> = None;
     loop {
         let asked_at = Instant::now();
-        let claim = match context.client.claim(key, &context.claim).await {
+        let mut claim = match context.client.claim(key, &context.claim).await {
             Ok(claim) => claim,
             Err(error) => return pause_after(key, &error),
         };
+        // Suspending is an edit that changes no setting, and must not undo a finished run.
+        if let Some((_, status)) =
+            refused.take().filter(|(settings, _)| settings.is_some() && *settings == claim.settings)
+        {
+            claim.consumer.status = model::ConsumerStatus { stamp: claim.stamp.clone(), ..status };
+        }
         let duration = context.claim.lease_duration.get();
         let lease = Arc::new(Lease::new(context.client.clone(), claim, asked_at, duration, context.requeue_dependency));
         let mut pass = Pass { context, lease: lease.clone(), news, slot: slot.take(), worker: worker.take() };
@@ -67,17 +75,16 @@ pub async fn run(
             lost = lease.keep() => Err(lost),
         };
         pass.worker = None;
+        let has_outcome = matches!(end, Ok(End::Report(_)));
         let written = match end {
             Ok(End::Report(outcome)) => {
                 lease.record(outcome);
                 lease.write_status(AfterWrite::Release).await
             }
-            Ok(End::Finalize) => {
-                return lease.write_status(AfterWrite::Finalize).await.err().and_then(|e| pause_after(key, &e));
-            }
+            Ok(End::Finalize) => return lease.end(AfterWrite::Finalize).await.err().and_then(|e| pause_after(key, &e)),
             // What was claimed may be out of date by the time that a worker is free, so claim again.
             Ok(End::NeedsWorker) => {
-                let _ = lease.release().await;
+                let _ = lease.end(AfterWrite::Release).await;
                 drop(pass);
                 worker =
                     Some(context.stopping.run_until_cancelled(context.workers.clone().acquire_owned()).await?.ok()?);
@@ -87,7 +94,8 @@ pub async fn run(
         };
         if let Err(error) = written {
             if error.status() == Some(412) {
-                let _ = lease.release().await;
+                refused = has_outcome.then(|| (lease.claim.settings.clone(), lease.status()));
+                continue;
             }
             return pause_after(key, &error).or(Some(PAUSE_AFTER_ERROR));
         }
@@ -103,7 +111,6 @@ fn pause_after(key: &Key, error: &Error) -> Option<Duration> {
     match error.status() {
         // Gone, or given to another agent.
         Some(404 | 409) => None,
-        Some(412) => Some(Duration::ZERO),
         Some(423) => Some(PAUSE_AFTER_ERROR),
         _ => {
             tracing::warn!(consumer = %key, %error, "cannot reach a verdict; trying again");
@@ -131,15 +138,15 @@ impl Pass<'_> {
         if consumer.is_deleting() {
             return Ok(self.clean_up().await);
         }
-        if consumer.spec.suspend {
-            return Ok(End::Report(Outcome::Suspended));
-        }
         if let Err(violation) = validate::consumer_spec(&consumer.spec) {
             return Ok(End::Report(Outcome::Invalid(violation.to_string())));
         }
 
+        if policy::is_routine(&lease.status()) && self.context.targets.is_missing(consumer).await {
+            lease.edit(|status| status.run_owed = true);
+        }
         let (mut wait, mut prepared) = (claim.wait.clone(), None);
-        let is_due = || policy::is_due(consumer, &lease.status(), model::now());
+        let is_due = || !consumer.spec.suspend && policy::is_due(consumer, &lease.status(), model::now());
         if let (Some(artifact), Some(stamp), Some(settings)) = (&claim.artifact, &claim.stamp, &claim.settings) {
             self.context.artifacts.mark_used(consumer.metadata.key(), artifact);
             if lease.status().observed_stamp.as_ref() != Some(stamp) || (wait.is_none() && is_due()) {
@@ -158,6 +165,8 @@ impl Pass<'_> {
             |wait: &Wait| policy::must_wait(consumer, &lease.status(), wait, claim.stamp.as_ref(), model::now());
         let revision = claim.artifact.as_ref().map(|artifact| artifact.revision.clone()).unwrap_or_default();
         match (wait, prepared) {
+            // Its input is worked out all the same, since its dependents may go on if that is unchanged.
+            _ if consumer.spec.suspend => Ok(End::Report(Outcome::Suspended)),
             (Some(wait), _) if must_wait(&wait) => Ok(End::Report(Outcome::Waiting(wait))),
             (None, Some(prepared)) if is_due() => self.attempt(prepared, revision).await,
             _ => Ok(End::Report(Outcome::NotDue { revision })),
@@ -291,6 +300,9 @@ impl Pass<'_> {
         }
         if let Some(wait) = &lease.claim.wait {
             return End::Report(Outcome::Waiting(wait.clone()));
+        }
+        if let Some(pause) = policy::deletion_pause(consumer, model::now()) {
+            return End::Report(Outcome::Waiting(pause));
         }
         let status = lease.status();
         let has_failed = status

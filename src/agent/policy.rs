@@ -43,7 +43,8 @@ pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
         fail(&mut status, "the agent stopped during the attempt".into(), now);
         status.run_owed = true;
     }
-    if status.observed_generation != consumer.metadata.generation {
+    // Otherwise `observe` tells whether the edit changed the input, which suspending does not.
+    if status.observed_generation != consumer.metadata.generation && (status.failures == 0 || status.stamp.is_none()) {
         start_afresh(&mut status);
     }
     if consumer.has_new_request() {
@@ -115,7 +116,24 @@ pub fn must_wait(
     now: Timestamp,
 ) -> bool {
     let has_work = is_due(consumer, status, now) || (status.failures == 0 && !consumer.is_ready_at(stamp));
-    wait.reason == Reason::DEPENDENCY_CYCLE || (!is_exhausted(consumer, status) && (has_work || !wait.ordering))
+    // An input that could not be looked at yet may be a new one.
+    let has_given_up = is_exhausted(consumer, status) && (stamp.is_none() || status.observed_stamp.as_ref() == stamp);
+    wait.reason == Reason::DEPENDENCY_CYCLE || (!has_given_up && (has_work || !wait.ordering))
+}
+
+/// `kubectl delete -f` deletes in the order of the file, where dependents come last. This gives their
+/// deletions a moment to arrive, so that they can be pruned first.
+pub fn deletion_pause(consumer: &Consumer, now: Timestamp) -> Option<Wait> {
+    const PAUSE: Duration = Duration::from_secs(2);
+    let deleted_at = consumer.metadata.deletion_timestamp.filter(|_| !consumer.status.inventory.is_empty())?;
+    let left = std::time::Duration::try_from(PAUSE.after(deleted_at).duration_since(now)).ok()?;
+    Some(Wait {
+        reason: Reason::DEPENDENTS_REMAIN,
+        message: "those that depend on it may be about to be deleted too".into(),
+        object: format!("consumer/{}", consumer.metadata.key()),
+        requeue_after: Some(PAUSE.min(left.into())),
+        ordering: false,
+    })
 }
 
 /// The status after `outcome`, with the next attempt in it.

@@ -26,6 +26,8 @@ pub struct Run {
     pub(super) lease: Arc<Lease>,
     /// The whole artifact.
     pub(super) artifact: Listing,
+    /// What a `kubernetes` target rendered for the input, and goes on to apply.
+    pub(super) rendered: OnceCell<Vec<serde_json::Value>>,
     work_dir: PathBuf,
     copy: OnceCell<Scratch>,
     output: Mutex<Output>,
@@ -42,6 +44,7 @@ impl Run {
             artifact,
             work_dir,
             copy: OnceCell::new(),
+            rendered: OnceCell::new(),
             output,
             worker: Mutex::new(None),
             waiting: CancellationToken::new(),

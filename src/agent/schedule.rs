@@ -53,7 +53,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
     let context = Arc::new(Context {
         claim: ClaimRequest { agent: agent.name, holder, lease_duration: agent.lease_duration.into() },
         artifacts: ArtifactCache::new(agent.client.clone(), &data_dir, agent.limits),
-        targets: Targets::new(agent.commands, target_root, agent.client.clone()),
+        targets: Targets::new(agent.commands, target_root, agent.client.clone(), agent.kubernetes),
         client: agent.client,
         work_dir: data_dir.join("work"),
         requeue_dependency: agent.requeue_dependency.into(),

@@ -21,7 +21,7 @@ use crate::{
     hash::Digest,
     limits::Limits,
     model::{self, Bundle, Key, Reason, Revision},
-    source::{self, Taken},
+    source::{self, Source, Taken},
     store::Artifacts,
     work,
 };
@@ -63,6 +63,8 @@ struct Memo {
     archived: Option<(String, Written)>,
     /// The files of an artifact that the sources no longer give, by digest.
     unpacked: Option<(String, Listing)>,
+    /// The spec and the sources that could not be built, and never will be.
+    failed: Option<(Arc<Bundle>, Vec<Source>, Problem)>,
 }
 
 #[derive(Clone)]
@@ -129,7 +131,18 @@ impl Builder {
         // A suspended Bundle builds only to bring back the very revision whose file it has lost.
         if !spec.suspend || held.as_ref().is_some_and(is_lost) {
             let only = held.as_ref().filter(|_| spec.suspend).map(|held| &*held.revision);
-            if let Err(problem) = self.build(job, key, memo, only, &mut outcome) {
+            let sources = job.inputs.iter().flatten().map(|input| Some(input.as_ref().ok()?.source.clone()));
+            let sources: Option<Vec<Source>> = sources.collect::<Option<_>>().filter(|_| job.inputs.is_ok());
+            let failed = memo.failed.take().filter(|(bundle, tried, _)| {
+                bundle.spec == *spec
+                    && sources.as_ref().is_some_and(|now| now.iter().zip(tried).all(|(a, b)| a.is_same(b)))
+            });
+            let built =
+                failed.map_or_else(|| self.build(job, key, memo, only, &mut outcome), |(.., problem)| Err(problem));
+            if let Err(problem) = built {
+                let is_final = problem.severity == Severity::Build && problem.reason != Reason::STORAGE_FAILED;
+                memo.failed =
+                    sources.filter(|_| is_final).map(|sources| (job.bundle.clone(), sources, problem.clone()));
                 outcome.problem = Some(problem);
             }
         }

@@ -1,6 +1,7 @@
 //! The producing loop: poll, compose, publish.
 
 mod build;
+mod externals;
 mod input;
 mod once;
 mod publish;
@@ -14,12 +15,13 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 
+pub use externals::{External, Externals};
 pub use once::build_once;
 pub use status::Retention;
 
 use crate::{
     limits::Limits,
-    model::{Bundle, Key, RemoteStatus},
+    model::{Bundle, FluxId, Key, RemoteStatus},
     store::{Artifacts, Store},
 };
 
@@ -32,6 +34,8 @@ pub struct Settings {
     /// What artifact URLs start with, without a trailing slash.
     pub base_url: String,
     pub allow_local: bool,
+    /// Something offers the artifacts of Flux sources.
+    pub has_flux_sources: bool,
     pub limits: Limits,
     pub wave_timeout: Duration,
     pub retention: Retention,
@@ -42,6 +46,7 @@ enum Command {
     Reconcile(Key, Option<oneshot::Sender<()>>),
     /// Look at a Bundle again without polling.
     Check(Key),
+    Offer(FluxId, Option<External>),
     Describe(Vec<Arc<Bundle>>, oneshot::Sender<Vec<Vec<RemoteStatus>>>),
 }
 
@@ -67,6 +72,16 @@ impl Bundler {
         if wait {
             let _ = published.await;
         }
+    }
+
+    /// Like `reconcile`, for a caller that cannot wait even for room in the queue.
+    pub fn request_poll(&self, key: Key) {
+        let _ = self.commands.try_send(Command::Reconcile(key, None));
+    }
+
+    /// Tells what a Flux source now gives, or that no Bundle names it any more.
+    pub async fn offer(&self, source: FluxId, external: Option<External>) {
+        let _ = self.commands.send(Command::Offer(source, external)).await;
     }
 
     /// Reports that a Bundle's file could not be served. If the loop is busy, its sweep will see it.

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use super::{build::Builder, remotes::Remotes, status::next_status, wave::Wave};
+use super::{Externals, build::Builder, remotes::Remotes, status::next_status, wave::Wave};
 use crate::{
     catalog::Catalog,
     git::Git,
@@ -17,12 +17,14 @@ pub struct BuiltOnce {
     pub bundle: Bundle,
     /// What each include took, if the build succeeded.
     pub taken: Vec<Arc<Taken>>,
+    pub files: Option<crate::compose::Listing>,
 }
 
 /// Fetches and builds `key` and the Bundles that it includes, in `work_dir`.
 pub async fn build_once(
     catalog: &Catalog,
     key: &Key,
+    externals: &Externals,
     work_dir: &Path,
     limits: Limits,
     explain: bool,
@@ -48,11 +50,11 @@ pub async fn build_once(
     while !tickets.iter().all(|ticket| remotes.has_served(ticket)) {
         remotes.next_polled().await;
     }
-    let wave = Wave::new(trimmed, [key.clone()], &remotes);
+    let wave = Wave::new(trimmed, [key.clone()], &remotes, externals);
     let outcome = wave.run(Builder::new(work_dir, limits, explain), None).await.outcomes.remove(key)?;
     let mut bundle = Bundle::clone(catalog.bundle(key)?);
     let mut unheld = bundle.clone();
     (unheld.spec.suspend, unheld.spec.pin) = (false, String::new());
     bundle.status = next_status(&unheld, &outcome, "", model::now());
-    Some(BuiltOnce { bundle, taken: outcome.taken })
+    Some(BuiltOnce { bundle, taken: outcome.taken, files: outcome.files })
 }

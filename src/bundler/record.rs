@@ -33,13 +33,21 @@ pub fn record(
             previous.and_then(|previous| previous.includes.iter().find(|earlier| earlier.name == include.name));
         let kept = earlier.filter(|earlier| earlier.checksum == checksum && same_source(&earlier.from, &input.from));
         fresh.push(kept.is_none());
-        includes.push(kept.cloned().unwrap_or_else(|| RevisionInclude {
+        let mut recorded = kept.cloned().unwrap_or_else(|| RevisionInclude {
             name: include.name.clone(),
             checksum,
             files: placed.files.len() as u64,
             from: input.from.clone(),
-            leaves: input.revision.as_deref().map(leaves).unwrap_or_default(),
-        }));
+            leaves: Vec::new(),
+        });
+        // These two are also missing from a record that was recovered from a status.
+        if recorded.leaves.is_empty() {
+            recorded.leaves = input.revision.as_deref().map(leaves).unwrap_or_default();
+        }
+        if let (Some(recorded), Some(present)) = (&mut recorded.from, &input.from) {
+            recorded.source.clone_from(&present.source);
+        }
+        includes.push(recorded);
     }
     let origin = origin(spec, &includes, &fresh, previous);
     let (digest, size) = (written.digest.to_string(), written.size);

@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use super::{
-    Command, Settings,
+    Command, Externals, Settings,
     build::{Builder, Outcome},
     input::{Problem, Severity},
     publish::{publish, sweep},
@@ -57,6 +57,7 @@ pub struct Loop {
     git: Arc<Git>,
     builder: Arc<Builder>,
     remotes: Remotes,
+    externals: Externals,
     /// The specs that `remotes` reflects.
     catalog: Catalog,
     dirty: BTreeSet<Key>,
@@ -66,7 +67,7 @@ pub struct Loop {
     overrun: BTreeSet<Key>,
     /// Waits for one wave's overrunning builds each.
     late_builds: JoinSet<(Builds, Option<(Key, Outcome)>)>,
-    /// Failures that took longer than a wave, and would again.
+    /// Failures of the disk that took longer than a wave. The builder remembers all others.
     late_failures: BTreeMap<Key, Problem>,
 }
 
@@ -77,6 +78,7 @@ impl Loop {
             store,
             builder: Builder::new(&settings.data_dir, settings.limits, false),
             remotes: Remotes::new(git.clone(), settings.allow_local),
+            externals: Externals::new(settings.has_flux_sources),
             git,
             settings: Arc::new(settings),
             catalog: Catalog::default(),
@@ -172,6 +174,12 @@ impl Loop {
         match command {
             Command::Reconcile(key, caller) => self.reconcile(key, caller.map(Asker::Caller)),
             Command::Check(key) => drop(self.dirty.insert(key)),
+            Command::Offer(source, external) => {
+                let in_namespace = self.catalog.list(Kind::Bundle, Some(&source.key.namespace));
+                let users = in_namespace.filter(|object| matches!(object, Object::Bundle(bundle) if bundle.flux_sources().any(|used| used == source)));
+                self.dirty.extend(users.map(|user| user.metadata().key()));
+                self.externals.set(source, external);
+            }
             Command::Describe(bundles, reply) => {
                 drop(reply.send(bundles.iter().map(|bundle| self.remotes.statuses(bundle)).collect()));
             }
@@ -194,7 +202,7 @@ impl Loop {
         let requests: Vec<Request> = self.requests.extract_if(.., is_answerable).collect();
         let dirty =
             std::mem::take(&mut self.dirty).into_iter().chain(requests.iter().map(|request| request.key.clone()));
-        let mut wave = Wave::new(self.catalog.clone(), dirty, &self.remotes);
+        let mut wave = Wave::new(self.catalog.clone(), dirty, &self.remotes, &self.externals);
         wave.withheld.extend(self.overrun.iter().map(|key| (key.clone(), wave::overran())));
         wave.withheld.append(&mut self.late_failures);
         let started = Instant::now();
@@ -286,7 +294,7 @@ impl Loop {
     fn after_late_build(&mut self, rest: Builds, (key, outcome): (Key, Outcome)) {
         self.await_late_build(rest);
         self.overrun.remove(&key);
-        if let Some(problem) = outcome.problem.filter(|problem| problem.severity == Severity::Build) {
+        if let Some(problem) = outcome.problem.filter(|problem| problem.reason == Reason::STORAGE_FAILED) {
             self.late_failures.insert(key.clone(), problem);
         }
         self.dirty.insert(key);

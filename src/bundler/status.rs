@@ -45,9 +45,17 @@ fn observe(bundle: &Bundle, outcome: &Outcome, has_artifact: bool) -> Option<Vec
                 format!("the pinned revision {:?} is not retained; pin one that is, or remove spec.pin", spec.pin);
             failed(&Problem::new(Severity::Stalled, Reason::PIN_NOT_FOUND, message), false)
         }
-        (_, Some(revision)) if is_held && has_artifact => {
-            ready(format!("{}; serving {revision}", if spec.pin.is_empty() { "suspended" } else { "pinned" }))
-        }
+        (_, Some(revision)) if spec.suspend && has_artifact => ready(format!("suspended; serving {revision}")),
+        (problem, Some(revision)) if is_held && has_artifact => match problem {
+            Some(problem) if problem.severity == Severity::Fetch => {
+                [ready(format!("pinned; serving {revision}")), vec![holds(ConditionType::FETCH_FAILED, problem)]]
+                    .concat()
+            }
+            Some(problem) if !is_pending => {
+                ready(format!("pinned; serving {revision}; the newest cannot be built: {}", problem.message))
+            }
+            _ => ready(format!("pinned; serving {revision}")),
+        },
         (_, Some(revision)) if is_held && !is_pending => {
             let message =
                 format!("the file of {revision} is lost, and the sources have moved on; resume or unpin the Bundle");

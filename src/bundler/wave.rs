@@ -9,6 +9,7 @@ use tokio::{task::JoinSet, time::Instant};
 
 use super::{
     build::{Builder, Job, Outcome},
+    externals::Externals,
     input::{Input, Problem, Severity},
     remotes::Remotes,
 };
@@ -27,7 +28,7 @@ pub struct Wave {
     catalog: Catalog,
     order: Vec<Key>,
     cycles: BTreeMap<Key, Vec<Key>>,
-    git_inputs: BTreeMap<Key, BTreeMap<usize, Input>>,
+    fetched: BTreeMap<Key, BTreeMap<usize, Input>>,
     /// Bundles that are not to be built in this wave, and why.
     pub withheld: BTreeMap<Key, Problem>,
 }
@@ -50,14 +51,19 @@ pub fn overran() -> Problem {
 
 impl Wave {
     /// The wave of `dirty`, all that include them, and all that those include.
-    pub fn new(catalog: Catalog, dirty: impl IntoIterator<Item = Key>, remotes: &Remotes) -> Self {
+    pub fn new(
+        catalog: Catalog,
+        dirty: impl IntoIterator<Item = Key>,
+        remotes: &Remotes,
+        externals: &Externals,
+    ) -> Self {
         let affected =
             graph::reachable(dirty, |key: &Key| catalog.referrers(&Id::new(Kind::Bundle, key.clone()), Kind::Bundle));
         let existing = affected.into_iter().filter(|key| catalog.bundle(key).is_some());
         let graph::Analysis { order, cycles } = graph::analyze(existing, |key| catalog.included_by(key));
-        let git_inputs =
-            order.iter().filter_map(|key| Some((key.clone(), remotes.inputs(catalog.bundle(key)?)))).collect();
-        Self { catalog, order, cycles, git_inputs, withheld: BTreeMap::new() }
+        let inputs = |bundle: &Bundle| remotes.inputs(bundle).into_iter().chain(externals.inputs(bundle)).collect();
+        let fetched = order.iter().filter_map(|key| Some((key.clone(), inputs(catalog.bundle(key)?)))).collect();
+        Self { catalog, order, cycles, fetched, withheld: BTreeMap::new() }
     }
 
     pub async fn run(mut self, builder: Arc<Builder>, deadline: Option<Instant>) -> Finished {
@@ -130,11 +136,11 @@ impl Wave {
 
     fn job(&mut self, key: &Key, outcomes: &BTreeMap<Key, Outcome>, depth: usize, builder: &Builder) -> Option<Job> {
         let bundle = self.catalog.bundle(key)?.clone();
-        let mut git_inputs = self.git_inputs.remove(key).unwrap_or_default();
+        let mut fetched = self.fetched.remove(key).unwrap_or_default();
         let inputs = self.check(&bundle, depth, builder).map(|()| {
             let input = |(index, include): (usize, &crate::model::Include)| match &include.bundle {
                 Some(reference) => self.included(&reference.resolve(&bundle.metadata), &key.namespace, outcomes),
-                None => git_inputs.remove(&index).unwrap_or_else(|| Err(Problem::pending("fetching"))),
+                None => fetched.remove(&index).unwrap_or_else(|| Err(Problem::pending("fetching"))),
             };
             bundle.spec.includes.iter().enumerate().map(input).collect()
         });

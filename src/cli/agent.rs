@@ -2,9 +2,14 @@ use std::{path::PathBuf, time::Duration};
 
 use super::{
     daemon,
-    options::{parse_namespace, parse_positive},
+    options::{parse_named_path, parse_namespace, parse_positive},
 };
-use crate::{agent::Agent, client::Client, limits::Limits, model::validate};
+use crate::{
+    agent::{Agent, KubernetesOptions},
+    client::Client,
+    limits::Limits,
+    model::validate,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +25,7 @@ pub struct Args {
 }
 
 /// The options below, for `serve` to tie to `--agent`.
-pub const OPTION_IDS: [&str; 8] = [
+pub const OPTION_IDS: [&str; 10] = [
     "name",
     "namespaces",
     "all_namespaces",
@@ -29,6 +34,8 @@ pub const OPTION_IDS: [&str; 8] = [
     "concurrency",
     "requeue_dependency",
     "lease_duration",
+    "kustomize",
+    "default_service_account",
 ];
 
 #[derive(clap::Args)]
@@ -47,7 +54,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     target_root: Option<PathBuf>,
     /// Let command targets run PROGRAM under NAME; may be repeated
-    #[arg(long = "command", value_name = "NAME=PROGRAM", value_parser = parse_command)]
+    #[arg(long = "command", value_name = "NAME=PROGRAM", value_parser = parse_named_path)]
     commands: Vec<(String, PathBuf)>,
     /// How many targets run at once
     #[arg(long, default_value_t = 4, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
@@ -58,6 +65,12 @@ pub struct Options {
     /// How long a run goes on without the server, and how long another agent waits for one that died
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_lease)]
     lease_duration: Duration,
+    /// The kustomize that renders kubernetes targets
+    #[arg(long, default_value = "kustomize", value_name = "PROGRAM")]
+    kustomize: PathBuf,
+    /// The ServiceAccount, in the Consumer's namespace, for a kubernetes target that names none
+    #[arg(long, default_value = "default", value_name = "NAME", value_parser = parse_name)]
+    default_service_account: String,
 }
 
 fn parse_name(text: &str) -> Result<String, String> {
@@ -69,21 +82,20 @@ fn parse_lease(text: &str) -> Result<Duration, String> {
     if (1..=3600).contains(&duration.as_secs()) { Ok(duration) } else { Err("must be between 1s and 1h".into()) }
 }
 
-fn parse_command(text: &str) -> Result<(String, PathBuf), String> {
-    match text.split_once('=') {
-        Some((name, program)) if !name.is_empty() && !program.is_empty() => Ok((name.to_owned(), program.into())),
-        _ => Err("write NAME=PROGRAM, such as deploy=/usr/local/bin/deploy".into()),
-    }
-}
-
 impl Options {
-    pub fn agent(self, client: Client, data_dir: PathBuf, limits: Limits) -> Agent {
+    pub fn agent(self, client: Client, data_dir: PathBuf, limits: Limits, wants_cluster: bool) -> Agent {
+        let kubernetes = KubernetesOptions {
+            kustomize: self.kustomize,
+            default_service_account: self.default_service_account,
+            wants_cluster,
+        };
         let mut agent = Agent::new(client, data_dir)
             .name(self.name)
             .namespaces(self.namespaces)
             .concurrency(self.concurrency.into())
             .requeue_dependency(self.requeue_dependency)
             .lease_duration(self.lease_duration)
+            .kubernetes(kubernetes)
             .limits(limits);
         if self.all_namespaces {
             agent = agent.all_namespaces();
@@ -97,5 +109,5 @@ impl Options {
 
 pub async fn run(client: Client, args: Args) -> anyhow::Result<()> {
     let stop = daemon::start(&args.logs)?;
-    Ok(args.options.agent(client, args.data_dir, args.limits).run(stop).await?)
+    Ok(args.options.agent(client, args.data_dir, args.limits, false).run(stop).await?)
 }

@@ -10,12 +10,12 @@ use super::{
     terminal,
 };
 use crate::{
-    bundler::build_once,
+    bundler::{External, Externals, build_once},
     catalog::Catalog,
     limits::{Limits, format_size},
     metrics::METRICS,
-    model::{Bundle, Key, OnConflict, Reason},
-    source::Taken,
+    model::{Bundle, FluxKind, FluxRef, Include, Key, OnConflict, Reason},
+    source::{Source, Taken},
     suggest,
 };
 
@@ -30,6 +30,9 @@ pub struct Args {
     /// Write the artifact here
     #[arg(long, value_name = "FILE.tar.gz")]
     out: Option<PathBuf>,
+    /// Take the files of the include, Flux source or Bundle NAME from a directory; may be repeated
+    #[arg(long = "source", value_name = "NAME=DIR", value_parser = super::options::parse_named_path)]
+    sources: Vec<(String, PathBuf)>,
     /// Say which include gave each file, and which rule dropped each other one
     #[arg(long)]
     explain: bool,
@@ -42,17 +45,19 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     // `-n` picks the Bundle here, and its includes may be in other namespaces.
-    let catalog = files::catalog(&args.files.load_with_default(args.namespace.get())?);
+    let mut catalog = files::catalog(&args.files.load_own(args.namespace.get())?);
     let key = choose(&catalog, args.name.as_deref(), args.namespace.given.as_deref())?;
+    let spec = catalog.bundle(&key).context("the Bundle is gone")?.spec.clone();
+    let externals = stand_in(&mut catalog, &args.sources)?;
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-build-").tempdir().context("cannot create a temporary directory")?;
     let built = tokio::select! {
-        built = build_once(&catalog, &key, work_dir.path(), args.limits, args.explain) => built.context("the build did not run")?,
+        built = build_once(&catalog, &key, &externals, work_dir.path(), args.limits, args.explain) => built.context("the build did not run")?,
         never = show_progress(&key) => match never {},
         () = daemon::stop_signal()? => bail!("interrupted"),
     };
 
-    let mut bundle = built.bundle;
+    let mut bundle = Bundle { spec, ..built.bundle };
     if let Some(artifact) = &mut bundle.status.artifact {
         artifact.url.clear();
         if let Some(out) = &args.out {
@@ -105,6 +110,33 @@ fn choose(catalog: &Catalog, name: Option<&str>, namespace: Option<&str>) -> any
         }
         _ => Err(bad_input(format!("name the Bundle to build: one of {listed}"))),
     }
+}
+
+/// Points each include that `sources` names at its directory.
+fn stand_in(catalog: &mut Catalog, sources: &[(String, PathBuf)]) -> anyhow::Result<Externals> {
+    let mut externals = Externals::new(false);
+    for (number, (name, directory)) in sources.iter().enumerate() {
+        let source = Source::directory(directory)
+            .map_err(|error| bad_input(format!("cannot read {}: {error}", directory.display())))?;
+        let is_meant = |include: &&mut Include| {
+            let source_name =
+                include.flux.as_ref().map(|flux| &flux.name).or(include.bundle.as_ref().map(|bundle| &bundle.name));
+            include.name == *name || source_name == Some(name)
+        };
+        let mut is_used = false;
+        for mut bundle in catalog.clone().bundles().map(|bundle| Bundle::clone(bundle)) {
+            for include in bundle.spec.includes.iter_mut().filter(is_meant) {
+                let local = FluxRef { kind: FluxKind::ExternalArtifact, name: format!("local-directory-{number}") };
+                externals.set(local.resolve(&bundle.metadata), Some(External::Files(source.clone(), None)));
+                (include.git, include.bundle, include.flux, is_used) = (None, None, Some(local), true);
+            }
+            catalog.put(bundle);
+        }
+        if !is_used {
+            return Err(bad_input(format!("--source {name}: no include has that name, or a source of that name")));
+        }
+    }
+    Ok(externals)
 }
 
 async fn show_progress(key: &Key) -> std::convert::Infallible {

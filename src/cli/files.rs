@@ -82,7 +82,7 @@ impl Files {
 
     /// Every object in the files. As in kubectl, each must be in the namespace that `-n` names.
     pub fn load(&self, namespace: &Namespace) -> anyhow::Result<Vec<Manifest>> {
-        let manifests = self.load_with_default(namespace.get())?;
+        let manifests = self.load_where(namespace.get(), |_| true)?;
         let is_elsewhere = |manifest: &&Manifest| {
             namespace.given.as_ref().is_some_and(|given| *given != manifest.document.object.metadata().namespace)
         };
@@ -95,13 +95,20 @@ impl Files {
         }
     }
 
-    /// Every object in the files, or an error for each bad document.
-    pub fn load_with_default(&self, namespace: &str) -> anyhow::Result<Vec<Manifest>> {
+    /// Sheaf's objects, from files that may also hold other Kubernetes objects.
+    pub fn load_own(&self, namespace: &str) -> anyhow::Result<Vec<Manifest>> {
+        self.load_where(namespace, |node| !manifest::is_foreign(node))
+    }
+
+    /// The wanted objects in the files, or an error for each bad document.
+    fn load_where(&self, namespace: &str, is_wanted: fn(&yaml::Node) -> bool) -> anyhow::Result<Vec<Manifest>> {
         let (mut manifests, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (path, bytes) in self.read()? {
             let file = path.display().to_string();
             let documents = match manifest::nodes(&bytes) {
-                Ok(nodes) => nodes.into_iter().map(|node| manifest::document(node, namespace)).collect(),
+                Ok(nodes) => {
+                    nodes.into_iter().filter(is_wanted).map(|node| manifest::document(node, namespace)).collect()
+                }
                 Err(error) => vec![Err(error)],
             };
             for document in documents {

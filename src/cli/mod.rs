@@ -7,6 +7,7 @@ mod delete;
 mod describe;
 mod events;
 mod get;
+mod import;
 mod pull;
 mod reconcile;
 mod serve;
@@ -43,6 +44,8 @@ enum Command {
     Build(build::Args),
     /// Check manifests, and the cycles among them, without a server
     Validate(validate::Args),
+    /// Turn Flux's GitRepositories and ArtifactGenerators into Bundles
+    Import(import::Args),
     /// Run the server
     Serve(Box<serve::Args>),
     /// Run Consumers
@@ -107,6 +110,7 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Build(args) => build::run(args).await,
         Command::Validate(args) => validate::run(&args),
+        Command::Import(args) => import::run(args).await,
         Command::Serve(args) => serve::run(*args).await,
         Command::Agent(args) => agent::run(client()?, *args).await,
         Command::Apply(args) => apply::run(&client()?, args).await,

@@ -27,6 +27,13 @@ pub fn parse_namespace(text: &str) -> Result<String, String> {
     validate::namespace(text).map(|()| text.to_owned())
 }
 
+pub fn parse_named_path(text: &str) -> Result<(String, std::path::PathBuf), String> {
+    match text.split_once('=') {
+        Some((name, path)) if !name.is_empty() && !path.is_empty() => Ok((name.to_owned(), path.into())),
+        _ => Err("write a name, \"=\" and a path".into()),
+    }
+}
+
 pub fn parse_positive(text: &str) -> Result<std::time::Duration, String> {
     let duration = text.parse::<Duration>()?.get();
     if duration.as_millis() == 0 { Err("must be at least 1ms".into()) } else { Ok(duration) }

@@ -32,6 +32,15 @@ pub struct Args {
     /// Let Bundles include repositories on this machine's disk
     #[arg(long)]
     allow_local: bool,
+    /// Take Bundles and Consumers from the cluster, and publish ExternalArtifacts for Flux
+    #[arg(long, conflicts_with = "paths")]
+    kubernetes: bool,
+    /// The address of Flux's notification-controller, to post events to
+    #[arg(long, value_name = "URL", value_parser = parse_base_url, requires = "kubernetes")]
+    events_addr: Option<String>,
+    /// An address for only /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDR")]
+    metrics_listen: Option<SocketAddr>,
     /// Also run an agent in this process
     #[arg(long)]
     agent: bool,
@@ -78,7 +87,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.artifact_url.is_none() && args.artifact_listen.ip().is_unspecified() {
         tracing::warn!("artifact URLs will work only on this machine; set --artifact-url");
     }
-    let server = Server::start(Config {
+    let starting = Server::start(Config {
+        kubernetes: args.kubernetes,
+        events_addr: args.events_addr,
+        metrics_listen: args.metrics_listen,
         data_dir: args.data_dir.clone(),
         listen: args.listen,
         artifact_listen: args.artifact_listen,
@@ -91,15 +103,23 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         event_limit: args.event_limit,
         shutdown_timeout: args.shutdown_timeout,
         objects: manifests.into_iter().map(|manifest| manifest.document.object).collect(),
-    })
-    .await?;
+    });
+    tokio::pin!(stop);
+    let server = tokio::select! {
+        server = starting => server?,
+        () = &mut stop => return Ok(()),
+    };
     tracing::info!(api = server.api_url, artifacts = server.artifact_url, "listening");
 
     // The agent stops first, since it needs the API to report its last results.
     let (client, mut agent_outcome) = (Client::new(&server.api_url)?, Ok(()));
     let stop = async {
         if args.agent {
-            agent_outcome = args.agent_options.agent(client, args.data_dir.join("agent"), args.limits).run(stop).await;
+            agent_outcome = args
+                .agent_options
+                .agent(client, args.data_dir.join("agent"), args.limits, args.kubernetes)
+                .run(stop)
+                .await;
         } else {
             stop.await;
         }

@@ -29,9 +29,9 @@ pub async fn set_field(client: &Client, id: &Id, field: &str, value: Value) -> a
         if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
             spec.insert(field.to_owned(), value.clone());
         }
-        match client.put_by_id(id, &object, &[("ifGeneration", object["metadata"]["generation"].to_string())]).await {
+        match client.put_at(id, &object, object["metadata"]["generation"].as_i64().unwrap_or_default()).await {
             Err(error) if error.status() == Some(412) => {}
-            written => return Ok(written.map(drop)?),
+            written => return Ok(written?),
         }
     }
     anyhow::bail!("{id} keeps being edited by someone else; try again")

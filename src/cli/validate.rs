@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let manifests = args.files.load_with_default(args.namespace.get())?;
+    let manifests = args.files.load_own(args.namespace.get())?;
     let catalog = files::catalog(&manifests);
     let keys = |kind: Kind| catalog.list(kind, None).map(|object| object.metadata().key());
     let includes = graph::analyze(keys(Kind::Bundle), |key| catalog.included_by(key)).cycles;

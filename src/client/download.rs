@@ -21,38 +21,32 @@ impl Client {
     /// Streams an artifact into `to`. Use what was written only if this succeeds: the digest can be
     /// checked only at the end.
     pub async fn download(&self, artifact: &Artifact, to: impl AsyncWrite + Unpin) -> Result<(), Error> {
-        self.download_from(&artifact.url, &artifact.digest, artifact.size, to).await
-    }
-
-    /// Stops at once if more than `size` bytes come.
-    pub(crate) async fn download_from(
-        &self,
-        url: &str,
-        digest: &str,
-        size: u64,
-        mut to: impl AsyncWrite + Unpin,
-    ) -> Result<(), Error> {
-        let parsed = Url::parse(url).map_err(|error| Error::unreachable(url, &error))?;
-        let origin = parsed.origin().ascii_serialization();
-        let broken = |error: &(dyn std::error::Error + 'static)| Error::unreachable(&origin, error);
-        let silent = |_| Error::Unreachable { url: origin.clone(), cause: format!("nothing came for {SILENCE:?}") };
-        let mismatch = || Error::DigestMismatch { url: origin.clone(), expected: digest.to_owned() };
-
-        let http = work::blocking(move || net::direct_client(&parsed)).await.map_err(Error::Invalid)?;
-        let response = timeout(SILENCE, http.get(url).send()).await.map_err(silent)?.map_err(|error| broken(&error))?;
-        let mut response = timeout(SILENCE, checked(response)).await.map_err(silent)??;
-        let (mut hasher, mut length) = (Hasher::default(), 0);
-        while let Some(chunk) =
-            timeout(SILENCE, response.chunk()).await.map_err(silent)?.map_err(|error| broken(&error))?
-        {
-            length += chunk.len() as u64;
-            if length > size {
-                return Err(mismatch());
-            }
-            hasher.update(&chunk);
-            to.write_all(&chunk).await?;
+        match download(&artifact.url, artifact.size, to).await? {
+            Some(digest) if Digest::parse(&artifact.digest) == Some(digest) => Ok(()),
+            _ => Err(Error::DigestMismatch { url: artifact.url.clone(), expected: artifact.digest.clone() }),
         }
-        to.flush().await?;
-        if Digest::parse(digest) == Some(hasher.finish()) { Ok(()) } else { Err(mismatch()) }
     }
+}
+
+/// Streams `url` into `to` and returns its digest, or nothing as soon as more than `size` bytes come.
+pub async fn download(url: &str, size: u64, mut to: impl AsyncWrite + Unpin) -> Result<Option<Digest>, Error> {
+    let parsed = Url::parse(url).map_err(|error| Error::unreachable(url, &error))?;
+    let origin = parsed.origin().ascii_serialization();
+    let broken = |error: &(dyn std::error::Error + 'static)| Error::unreachable(&origin, error);
+    let silent = |_| Error::Unreachable { url: origin.clone(), cause: format!("nothing came for {SILENCE:?}") };
+
+    let http = work::blocking(move || net::direct_client(&parsed)).await.map_err(Error::Invalid)?;
+    let response = timeout(SILENCE, http.get(url).send()).await.map_err(silent)?.map_err(|error| broken(&error))?;
+    let mut response = timeout(SILENCE, checked(response)).await.map_err(silent)??;
+    let (mut hasher, mut length) = (Hasher::default(), 0);
+    while let Some(chunk) = timeout(SILENCE, response.chunk()).await.map_err(silent)?.map_err(|error| broken(&error))? {
+        length += chunk.len() as u64;
+        if length > size {
+            return Ok(None);
+        }
+        hasher.update(&chunk);
+        to.write_all(&chunk).await?;
+    }
+    to.flush().await?;
+    Ok(Some(hasher.finish()))
 }

@@ -10,12 +10,13 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use url::Url;
 
+pub(crate) use download::download;
 pub(crate) use events::{EventFilter, Feed};
 pub use subscription::{Subscription, Update};
 
 use crate::{
     model::{
-        Bundle, Claim, ClaimRequest, Id, Key, Kind, List, RESULT_HEADER, Resource, Revision, StatusWrite, validate,
+        Applied, Bundle, Claim, ClaimRequest, Id, Key, Kind, List, Object, Resource, Revision, StatusWrite, validate,
     },
     net,
 };
@@ -46,7 +47,7 @@ pub enum Error {
         detail: String,
     },
     /// A download is not what its digest says.
-    #[error("the artifact does not match its digest {expected}; check what stands between here and {url}")]
+    #[error("the artifact does not match its digest {expected}; check what stands between here and the server")]
     DigestMismatch {
         /// The artifact.
         url: String,
@@ -151,16 +152,20 @@ impl Client {
         self.json(self.request(Method::GET, &format!("/v1{scope}/{}", kind.plural())).timeout(REQUEST_TIMEOUT)).await
     }
 
-    /// Returns `created`, `configured` or `unchanged`.
-    pub(crate) async fn put_by_id(
+    /// Fails with 412 if the object's generation is no longer this one.
+    pub(crate) async fn put_at(&self, id: &Id, object: &impl Serialize, generation: i64) -> Result<(), Error> {
+        self.send(self.object(Method::PUT, id, "")?.query(&[("ifGeneration", generation)]).json(object)).await.map(drop)
+    }
+
+    /// Stores all of the objects or none. In an error's position, the line is the object's number.
+    pub(crate) async fn apply(
         &self,
-        id: &Id,
-        object: &impl Serialize,
-        query: &[(&str, String)],
-    ) -> Result<String, Error> {
-        let response = self.send(self.object(Method::PUT, id, "")?.query(query).json(object)).await?;
-        let result = response.headers().get(RESULT_HEADER).and_then(|value| value.to_str().ok());
-        Ok(result.unwrap_or("configured").to_owned())
+        objects: impl Iterator<Item = &Object>,
+        dry_run: bool,
+    ) -> Result<Vec<Applied>, Error> {
+        let lines: String = objects.map(|object| format!("--- {}\n", serde_json::json!(object))).collect();
+        let request = self.request(Method::POST, "/v1/apply").query(&[("dryRun", dry_run)]).timeout(REQUEST_TIMEOUT);
+        self.json(request.header("content-type", "application/yaml").body(lines)).await
     }
 
     pub(crate) async fn delete_by_id(&self, id: &Id, force: bool) -> Result<(), Error> {

@@ -14,6 +14,7 @@ use std::{io, sync::Arc};
 use bytes::Bytes;
 
 pub use combine::{Part, combine};
+pub use pattern::wildcard;
 pub use place::{Placed, Placer};
 pub use revision::{checksum, revision};
 pub use tree::{Entry, Node, NodeKind, Probes, Tree};

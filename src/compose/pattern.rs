@@ -106,6 +106,11 @@ impl Name {
     }
 }
 
+/// Whether a shell wildcard matches all of `text`.
+pub fn wildcard(pattern: &str, text: &str) -> bool {
+    Name::new(pattern).matches(text)
+}
+
 fn tokens(text: &str) -> Option<Vec<Token>> {
     let mut chars = text.chars();
     let mut tokens = Vec::new();

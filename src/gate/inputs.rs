@@ -16,6 +16,8 @@ pub struct Inputs<'a> {
     pub stamp: String,
     /// The Bundle has something newer that is not built.
     pub is_outdated: bool,
+    /// The wait for that, while it is being built.
+    pub building: Option<Wait>,
 }
 
 pub fn wait(reason: Reason, object: &Id, message: String) -> Wait {
@@ -43,12 +45,18 @@ pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a
         return Err(wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} has no artifact yet")));
     };
     let settings = settings(catalog, consumer)?;
+    let is_unobserved = bundle.status.observed_generation != bundle.metadata.generation;
+    let is_outdated = is_unobserved || bundle.status.conditions.is_true(&ConditionType::ARTIFACT_OUTDATED);
+    let is_building = is_unobserved || (is_outdated && bundle.status.conditions.is_true(&ConditionType::RECONCILING));
     Ok(Inputs {
         artifact,
         stamp: Digest::of_parts([&settings, &artifact.revision, &artifact.digest]).short(),
         settings,
-        is_outdated: bundle.status.conditions.is_true(&ConditionType::ARTIFACT_OUTDATED)
-            || bundle.status.observed_generation != bundle.metadata.generation,
+        is_outdated,
+        building: is_building.then(|| Wait {
+            ordering: true,
+            ..wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} is building a change"))
+        }),
     })
 }
 

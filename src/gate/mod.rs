@@ -12,7 +12,7 @@ use order::Verdicts;
 use crate::{
     catalog::Catalog,
     graph,
-    model::{Consumer, Id, Key, Kind},
+    model::{Consumer, Id, Key, Kind, Reason, Wait},
 };
 
 /// Brings the server's part of each affected Consumer's status up to date after an edit.
@@ -37,7 +37,9 @@ pub fn refresh(before: &Catalog, after: &mut Catalog) {
     for key in &affected {
         let (Some(consumer), Some(verdict)) = (snapshot.consumer(key), verdicts.get(key)) else { continue };
         let is_idle = consumer.is_ready_at(verdict.stamp.as_ref()) && !consumer.is_deleting();
-        let waiting_for = verdict.wait.clone().filter(|wait| !(wait.ordering && is_idle));
+        // A dependency's change is no news to a Consumer that has nothing to do.
+        let concerns_it = |wait: &Wait| !(is_idle && wait.ordering && wait.reason == Reason::DEPENDENCY_NOT_READY);
+        let waiting_for = verdict.wait.clone().filter(concerns_it);
         let status = &consumer.status;
         if (&status.stamp, &status.waiting_for, &status.satisfied_once)
             != (&verdict.stamp, &waiting_for, &verdict.satisfied_once)

@@ -44,6 +44,7 @@ impl Verdicts {
         let inputs = inputs(catalog, consumer);
         let stamp = inputs.as_ref().ok().map(|inputs| inputs.stamp.clone());
         let has_outdated_bundle = inputs.as_ref().is_ok_and(|inputs| inputs.is_outdated);
+        let building = inputs.as_ref().ok().and_then(|inputs| inputs.building.clone());
         let satisfied_once = satisfied_once(catalog, consumer);
         let own_id = Id::new(Kind::Consumer, consumer.metadata.key());
 
@@ -56,7 +57,9 @@ impl Verdicts {
             let open = consumer.dependencies().filter(|(key, _)| !satisfied_once.contains(&key.to_string()));
             let held = open.filter_map(|(key, edge)| self.edge(catalog, consumer, key, edge));
             // What needs a person comes before what only needs time.
-            held.min_by_key(|(wait, _)| wait.ordering).map_or((None, None), |(wait, cycle)| (Some(wait), cycle))
+            (building.map(|wait| (wait, None)).into_iter().chain(held))
+                .min_by_key(|(wait, _)| wait.ordering)
+                .map_or((None, None), |(wait, cycle)| (Some(wait), cycle))
         };
         let is_live = !has_outdated_bundle && !consumer.is_deleting();
         Verdict {
@@ -83,6 +86,9 @@ impl Verdicts {
             Some(Verdict { cycle: Some(path), .. }) => not_ready(&format!("is held up by the dependsOn cycle {path}")),
             Some(verdict) if verdict.has_outdated_bundle => {
                 Wait { ordering: true, ..not_ready("is not current: its Bundle has changes that are not built") }
+            }
+            Some(_) if catalog.consumer(&id.key).is_some_and(|target| target.spec.suspend) => {
+                Wait { ordering: true, ..not_ready("is not current, and is suspended") }
             }
             Some(_) => Wait { ordering: true, ..not_ready("is not current yet") },
         };

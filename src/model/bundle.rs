@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Duration, GitSource, Metadata, ObjectRef, is_default, meta::is_shared};
+use super::{Conditions, Duration, FluxRef, GitSource, Metadata, ObjectRef, is_default, meta::is_shared};
 
 /// Composes its includes into one artifact, whose revision is a checksum of what they give.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +25,10 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    pub(crate) fn flux_sources(&self) -> impl Iterator<Item = super::FluxId> {
+        self.spec.includes.iter().filter_map(|include| Some(include.flux.as_ref()?.resolve(&self.metadata)))
+    }
+
     pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
         is_shared(&self.metadata, &self.spec.share_with, namespace)
     }
@@ -72,6 +76,9 @@ pub struct Include {
     /// Take the files from another Bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle: Option<ObjectRef>,
+    /// Take the files from the artifact of a Flux source in this namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flux: Option<FluxRef>,
     /// A directory whose contents to take, or one file. Defaults to the source's root.
     #[serde(default, skip_serializing_if = "is_default")]
     pub from_path: String,
@@ -95,9 +102,10 @@ pub struct Include {
 impl Include {
     /// The source in a few words, without credentials.
     pub(crate) fn source(&self, bundle: &Metadata) -> String {
-        match (&self.git, &self.bundle) {
-            (Some(git), _) => super::git_url::GitUrl::parse(&git.url).map(|url| url.to_string()).unwrap_or_default(),
-            (_, Some(included)) => format!("Bundle {}", included.resolve(bundle)),
+        match (&self.git, &self.bundle, &self.flux) {
+            (Some(git), ..) => super::git_url::GitUrl::parse(&git.url).map(|url| url.to_string()).unwrap_or_default(),
+            (_, Some(included), _) => format!("Bundle {}", included.resolve(bundle)),
+            (.., Some(flux)) => flux.resolve(bundle).to_string(),
             _ => String::new(),
         }
     }

@@ -60,6 +60,8 @@ words!(Reason {
     INCLUDE_CYCLE = "IncludeCycle",
     /// `spec.pin` names no retained revision.
     PIN_NOT_FOUND = "PinNotFound",
+    /// Someone else has an ExternalArtifact of the Bundle's name.
+    NAME_TAKEN = "NameTaken",
     /// The Consumer's Bundle is missing or not shared.
     BUNDLE_NOT_FOUND = "BundleNotFound",
     /// The Consumer's Bundle has no artifact, or it cannot be downloaded.
@@ -98,6 +100,8 @@ words!(ConditionType {
     FETCH_FAILED = "FetchFailed",
     /// Something new arrived and is not built. Present only when true.
     ARTIFACT_OUTDATED = "ArtifactOutdated",
+    /// The Bundle cannot have its ExternalArtifact. Present only when true, and only in the cluster.
+    PUBLISH_BLOCKED = "PublishBlocked",
 });
 
 /// Whether a condition holds.
@@ -191,6 +195,10 @@ impl Conditions {
     pub(crate) fn progressing(message: &str) -> [Observation; 2] {
         [(ConditionType::READY, ConditionStatus::Unknown), (ConditionType::RECONCILING, ConditionStatus::True)]
             .map(|(kind, status)| (kind, status, Reason::PROGRESSING, message.to_owned()))
+    }
+
+    pub(crate) fn joined(&self, more: Self) -> Self {
+        Self([self.0.clone(), more.0].concat())
     }
 
     /// The conditions as they would be observed again.

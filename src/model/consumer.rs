@@ -191,6 +191,9 @@ pub struct TargetSpec {
     /// Run a program on the files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<CommandTarget>,
+    /// Apply the manifests to the agent's cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<super::KubernetesTarget>,
 }
 
 impl std::fmt::Display for TargetSpec {
@@ -198,7 +201,7 @@ impl std::fmt::Display for TargetSpec {
         match (&self.directory, &self.command) {
             (Some(directory), _) => write!(f, "directory {}", directory.path),
             (_, Some(command)) => write!(f, "command {}", command.name),
-            _ => f.write_str("none"),
+            _ => f.write_str("kubernetes"),
         }
     }
 }
@@ -279,6 +282,9 @@ pub struct ConsumerStatus {
     /// The input of the last success, until another input is attempted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied_input: Option<String>,
+    /// The objects that a `kubernetes` target has applied and not pruned.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inventory: Vec<super::InventoryEntry>,
     /// Set by the server: what stands in the way of the next run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<Wait>,

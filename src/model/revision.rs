@@ -94,6 +94,33 @@ impl Revision {
         }
     }
 
+    /// As much of the served revision's record as a status holds.
+    pub(crate) fn recovered(status: &super::BundleStatus) -> Option<Self> {
+        let artifact = status.artifact.as_ref()?;
+        let from = |commit: Option<&String>| {
+            commit.map(|commit| Provenance { commit: commit.clone(), ..Provenance::default() })
+        };
+        let include = |status: &IncludeStatus| RevisionInclude {
+            name: status.name.clone(),
+            checksum: status.checksum.clone(),
+            files: status.files,
+            from: from(status.commit.as_ref()),
+            leaves: Vec::new(),
+        };
+        Some(Self {
+            revision: artifact.revision.clone(),
+            // It becomes part of a path.
+            digest: crate::hash::Digest::parse(&artifact.digest)?.to_string(),
+            url: String::new(),
+            size: artifact.size,
+            created_at: artifact.last_update_time,
+            superseded_at: None,
+            origin: from(artifact.metadata.get(ORIGIN_REVISION)),
+            includes: status.includes.iter().map(include).collect(),
+            changed: Vec::new(),
+        })
+    }
+
     pub(crate) fn include_statuses(&self) -> Vec<IncludeStatus> {
         let status = |include: &RevisionInclude| IncludeStatus {
             name: include.name.clone(),

@@ -7,6 +7,10 @@ use super::{BundleSpec, ConsumerSpec, Duration, Include, Object, path};
 /// The agent keeps the revisions of directory targets here, under its `--target-root`.
 pub const RESERVED_DIRECTORY: &str = ".sheaf";
 
+/// What [`name`] and [`namespace`] accept, for schemas.
+pub const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub const NAMESPACE_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+
 /// A field that breaks a rule.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{field}: {message}")]
@@ -107,10 +111,11 @@ fn include(include: &Include) -> Checked {
     let allowed = |c: u8| c.is_ascii_alphanumeric() || b"-_.".contains(&c);
     let is_name = (1..=253).contains(&include.name.len()) && include.name.bytes().all(allowed);
     require("name", is_name, "must be 1 to 253 letters, digits, \"-\", \"_\" and \".\"")?;
-    match (&include.git, &include.bundle) {
-        (Some(git), None) => within("git", super::git::validate(git))?,
-        (None, Some(bundle)) => within("bundle", reference(&bundle.name, bundle.namespace.as_ref()))?,
-        _ => require("", false, "needs exactly one of git and bundle")?,
+    match (&include.git, &include.bundle, &include.flux) {
+        (Some(git), None, None) => within("git", super::git::validate(git))?,
+        (None, None, Some(flux)) => check("flux.name", name(&flux.name))?,
+        (None, Some(bundle), None) => within("bundle", reference(&bundle.name, bundle.namespace.as_ref()))?,
+        _ => require("", false, "needs exactly one of git, bundle and flux")?,
     }
     check("fromPath", path::clean(&include.from_path))?;
     check("toPath", path::clean(&include.to_path))?;
@@ -137,14 +142,15 @@ pub fn consumer_spec(spec: &ConsumerSpec) -> Checked {
     for (index, source) in spec.values_from.iter().enumerate() {
         check(format!("spec.valuesFrom[{index}].name"), name(&source.name))?;
     }
-    match (&spec.target.directory, &spec.target.command) {
-        (Some(directory), None) => check("spec.target.directory.path", directory_path(&directory.path)),
-        (None, Some(command)) => {
+    match (&spec.target.directory, &spec.target.command, &spec.target.kubernetes) {
+        (None, None, Some(target)) => within("spec.target.kubernetes", super::kubernetes::validate(target)),
+        (Some(directory), None, None) => check("spec.target.directory.path", directory_path(&directory.path)),
+        (None, Some(command), None) => {
             require("spec.target.command.name", !command.name.is_empty(), "must name a command of the agent")?;
             let passable = command.args.iter().all(|argument| !argument.contains('\0'));
             require("spec.target.command.args", passable, "cannot hold a NUL character")
         }
-        _ => require("spec.target", false, "needs exactly one of directory and command"),
+        _ => require("spec.target", false, "needs exactly one of directory, command and kubernetes"),
     }
 }
 

@@ -27,10 +27,11 @@ use problem::Problem;
 use crate::{
     bundler::{self, Bundler, Retention},
     disk,
+    kubernetes::{self, Cluster},
     limits::Limits,
     metrics::METRICS,
     model::{self, Kind, Object},
-    store::{self, Store},
+    store::{self, Secrets, Store},
     work,
 };
 
@@ -40,6 +41,11 @@ pub struct Config {
     pub artifact_listen: SocketAddr,
     /// Without a trailing slash. Defaults to the artifact listener's address.
     pub artifact_url: Option<String>,
+    pub metrics_listen: Option<SocketAddr>,
+    /// The cluster owns the specs.
+    pub kubernetes: bool,
+    /// Where Flux's notification-controller listens.
+    pub events_addr: Option<String>,
     pub allow_local: bool,
     pub limits: Limits,
     pub wave_timeout: Duration,
@@ -57,6 +63,10 @@ struct App {
     store: Store,
     bundler: Bundler,
     settings: bundler::Settings,
+    /// Present when the cluster owns the specs.
+    cluster: Option<Cluster>,
+    /// Cancelled once the store has what the cluster had at the start.
+    started: CancellationToken,
     stopping: CancellationToken,
 }
 
@@ -74,7 +84,10 @@ pub struct Server {
 
 impl Server {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
-        let data_dir = std::path::absolute(&config.data_dir)?;
+        // The cluster's objects would replace those that a server without it has stored here.
+        let data_dir = std::path::absolute(config.data_dir.join(if config.kubernetes { "kubernetes" } else { "" }))?;
+        let cluster = if config.kubernetes { Some(Cluster::connect().await?) } else { None };
+        let secrets = if config.kubernetes { Secrets::InMemory } else { Secrets::Stored };
         let locked = data_dir.clone();
         let lock = work::blocking(move || {
             disk::lock(&locked, "server.lock").and_then(|lock| private_database(&locked).map(|()| lock))
@@ -84,14 +97,18 @@ impl Server {
         let api = bind(config.listen, "--listen").await?;
         let downloads = bind(config.artifact_listen, "--artifact-listen").await?;
         let artifact_url = config.artifact_url.unwrap_or(url_of(&downloads)?);
-        let store = Store::open(&data_dir.join(DATABASE))
+        let store = Store::open(&data_dir.join(DATABASE), secrets)
             .await
             .with_context(|| format!("cannot open the store in {}", data_dir.display()))?;
         store
             .write(move |catalog| {
-                let now = model::now();
-                let mut objects = config.objects.into_iter();
-                objects.try_for_each(|object| store::apply(catalog, object, now).map(drop).map_err(anyhow::Error::msg))
+                for object in config.objects {
+                    // Only a deletion under way is refused, and that needs this server to finish.
+                    if let Err(why) = store::apply(catalog, object, model::now()) {
+                        tracing::warn!(why, "not applying an object");
+                    }
+                }
+                Ok::<_, store::Error>(())
             })
             .await?;
 
@@ -99,18 +116,34 @@ impl Server {
             data_dir,
             base_url: artifact_url.clone(),
             allow_local: config.allow_local,
+            has_flux_sources: config.kubernetes,
             limits: config.limits,
             wave_timeout: config.wave_timeout,
             retention: config.retention,
         };
         let (bundler, bundling) = Bundler::new(store.clone(), settings.clone());
         let stopping = CancellationToken::new();
-        let app = Arc::new(App { store: store.clone(), bundler, settings, stopping: stopping.clone() });
+        let started = CancellationToken::new();
+        let app =
+            Arc::new(App { store: store.clone(), bundler, settings, cluster, started, stopping: stopping.clone() });
         let (api_url, mut listeners, mut background) = (url_of(&api)?, JoinSet::new(), JoinSet::new());
+        let mut listen = |listener, routes: Router<Arc<App>>| {
+            listeners.spawn(listener::serve(listener, routes.with_state(app.clone()), stopping.clone()));
+        };
+        listen(downloads, artifacts::routes());
+        if let Some(address) = config.metrics_listen {
+            listen(bind(address, "--metrics-listen").await?, probe_routes());
+        }
+        // Until the Secrets are back in memory, a build or a claim would go without them.
+        if let Some(cluster) = app.cluster.clone() {
+            let (store, bundler, settings) = (store.clone(), app.bundler.clone(), app.settings.clone());
+            let bridge = kubernetes::Bridge { cluster, store, bundler, settings, events_addr: config.events_addr };
+            background.spawn(bridge.start().await?);
+        }
+        app.started.cancel();
         background.spawn(bundling);
         background.spawn(prune_events(store, config.event_retention, config.event_limit));
-        listeners.spawn(listener::serve(api, api_routes().with_state(app.clone()), stopping.clone()));
-        listeners.spawn(listener::serve(downloads, artifacts::routes().with_state(app), stopping.clone()));
+        listen(api, api_routes());
         Ok(Self {
             api_url,
             artifact_url,
@@ -171,6 +204,7 @@ async fn prune_events(store: Store, age: Duration, count: u32) {
 fn api_routes() -> Router<Arc<App>> {
     const OBJECT: &str = "/v1/namespaces/{namespace}/{plural}/{name}";
     Router::new()
+        .route("/v1/apply", post(objects::apply))
         .route("/v1/events", get(events::stream))
         .route("/v1/{plural}", get(objects::list_all))
         .route("/v1/namespaces/{namespace}/{plural}", get(objects::list))
@@ -179,16 +213,23 @@ fn api_routes() -> Router<Arc<App>> {
         .route(&format!("{OBJECT}/revisions"), get(objects::revisions))
         .route(&format!("{OBJECT}/claim"), post(agents::claim))
         .route(&format!("{OBJECT}/status"), put(agents::write_status))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics))
+        .merge(probe_routes())
         .route("/openapi.json", get(async || axum::Json(openapi::document())))
         .fallback(async || Problem::no_route())
         .method_not_allowed_fallback(async || Problem::wrong_method())
 }
 
+fn probe_routes() -> Router<Arc<App>> {
+    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).route("/metrics", get(metrics))
+}
+
 async fn readiness(State(app): Shared) -> Result<&'static str, Problem> {
-    if app.store.is_healthy().await {
+    if !app.started.is_cancelled() {
+        Err(Problem::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the cluster's objects are not read yet; see the server's log",
+        ))
+    } else if app.store.is_healthy().await {
         Ok("ok\n")
     } else {
         Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the store does not answer; see the server's log"))

@@ -21,13 +21,19 @@ use crate::{
     gate,
     limits::Limits,
     manifest::{self, Document},
-    model::{self, Bundle, Id, Kind, List, Object, RESULT_HEADER, Revision, git_url::GitUrl},
-    store::{self, Applied},
-    work, yaml,
+    model::{self, Applied, Bundle, Id, Kind, List, Object, RESULT_HEADER, Revision, git_url::GitUrl},
+    store, work, yaml,
 };
 
 /// The rules that depend on how a server was started.
 pub fn admit(document: &Document, allow_local: bool, limits: &Limits) -> Result<(), yaml::Error> {
+    if serde_json::to_vec(&document.object).is_ok_and(|json| json.len() as u64 > limits.max_object_size) {
+        let limit = crate::limits::format_size(limits.max_object_size);
+        return Err(document.error(
+            "metadata.name",
+            format!("the object is larger than {limit}; shorten it, or raise --max-object-size"),
+        ));
+    }
     let Object::Bundle(bundle) = &document.object else { return Ok(()) };
     limits.check_includes(bundle.spec.includes.len(), 0).map_err(|message| document.error("spec.includes", message))?;
     let is_local = |include: &model::Include| {
@@ -37,6 +43,13 @@ pub fn admit(document: &Document, allow_local: bool, limits: &Limits) -> Result<
         Some(index) if !allow_local => Err(document.error(&format!("spec.includes[{index}].git.url"), LOCAL_REFUSED)),
         _ => Ok(()),
     }
+}
+
+fn refuse_if_in_cluster(app: &App) -> Result<(), Problem> {
+    let refusal = |_| {
+        Problem::new(StatusCode::FORBIDDEN, "this server takes its objects from Kubernetes; change them with kubectl")
+    };
+    app.cluster.as_ref().map(refusal).map_or(Ok(()), Err)
 }
 
 /// Objects as reads show them: with what is not stored, and without a Secret's values.
@@ -100,39 +113,67 @@ pub async fn put(
     Params(options): Params<PutOptions>,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (limits, allow_local, named) = (app.settings.limits, app.settings.allow_local, id.clone());
-    let bytes = read_body(body, limits.max_object_size).await?;
+    refuse_if_in_cluster(&app)?;
+    let (settings, named) = (app.settings.clone(), id.clone());
+    let bytes = read_body(body, settings.limits.max_object_size).await?;
     let parsed = work::blocking(move || {
         let document = manifest::single(&bytes, named.kind, &named.key)?;
-        admit(&document, allow_local, &limits)?;
-        let size = serde_json::to_vec(&document.object).map_or(0, |json| json.len() as u64);
-        // Aliases let a small body stand for a large object.
-        if size > 2 * limits.max_object_size {
-            return Err(
-                document.error("", "the object is too large once its aliases are expanded; see --max-object-size")
-            );
-        }
-        Ok(document.object)
+        admit(&document, settings.allow_local, &settings.limits).map(|()| document.object)
     });
     let object = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
-    let edit = move |catalog: &mut Catalog| {
+    let (applied, catalog) = write(&app, options.dry_run, move |catalog| {
         let generation = catalog.get(&object.id()).map_or(0, |old| old.metadata().generation);
         if options.if_generation.is_some_and(|expected| expected != generation) {
             let detail = format!("{} is at generation {generation}; read it again", object.id());
             return Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
         }
-        let applied =
-            store::apply(catalog, object, model::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))?;
-        Ok((applied, catalog.clone()))
-    };
-    let (applied, catalog) =
-        if options.dry_run { edit(&mut app.store.snapshot().catalog.clone())? } else { app.store.write(edit).await? };
-    let (status, result) = match applied {
-        Applied::Created => (StatusCode::CREATED, "created"),
-        Applied::Configured => (StatusCode::OK, "configured"),
-        Applied::Unchanged => (StatusCode::OK, "unchanged"),
-    };
-    Ok((status, [(RESULT_HEADER, result)], show(&app, &catalog, &id).await?).into_response())
+        Ok((apply_one(catalog, object)?, catalog.clone()))
+    })
+    .await?;
+    let status = if applied == Applied::Created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, [(RESULT_HEADER, applied.to_string())], show(&app, &catalog, &id).await?).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApplyOptions {
+    #[serde(default)]
+    dry_run: bool,
+}
+
+/// Stores many objects in one transaction, so that no agent acts on half of a change.
+pub async fn apply(
+    State(app): Shared,
+    Params(options): Params<ApplyOptions>,
+    body: Body,
+) -> Result<Json<Vec<Applied>>, Problem> {
+    const OBJECTS_OF_FULL_SIZE: u64 = 16;
+    refuse_if_in_cluster(&app)?;
+    let settings = app.settings.clone();
+    let bytes = read_body(body, settings.limits.max_object_size.saturating_mul(OBJECTS_OF_FULL_SIZE)).await?;
+    let parsed = work::blocking(move || {
+        let documents = manifest::parse(&bytes, "default")?.into_iter();
+        let admitted = documents
+            .map(|document| admit(&document, settings.allow_local, &settings.limits).map(|()| document.object));
+        admitted.collect::<Result<Vec<Object>, yaml::Error>>()
+    });
+    let objects = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    write(&app, options.dry_run, |catalog| objects.into_iter().map(|object| apply_one(catalog, object)).collect())
+        .await
+        .map(Json)
+}
+
+fn apply_one(catalog: &mut Catalog, object: Object) -> Result<Applied, Problem> {
+    store::apply(catalog, object, model::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))
+}
+
+async fn write<T: Send + 'static>(
+    app: &App,
+    dry_run: bool,
+    edit: impl FnOnce(&mut Catalog) -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    let mut copy = app.store.snapshot().catalog.clone();
+    if dry_run { work::blocking(move || edit(&mut copy)).await } else { app.store.write(edit).await }
 }
 
 #[derive(Deserialize)]
@@ -147,6 +188,7 @@ pub async fn delete(
     Named(id): Named,
     Params(options): Params<DeleteOptions>,
 ) -> Result<Response, Problem> {
+    refuse_if_in_cluster(&app)?;
     let deleted = app.store.write(move |catalog| {
         let object = store::delete(catalog, &id, options.force, model::now()).ok_or_else(|| Problem::not_found(&id))?;
         Ok::<_, Problem>((if catalog.get(&id).is_some() { StatusCode::ACCEPTED } else { StatusCode::OK }, object))
@@ -178,6 +220,9 @@ pub async fn reconcile(
         if options.wait {
             status = StatusCode::OK;
         }
+    } else if let Some(cluster) = &app.cluster {
+        let requested = crate::kubernetes::request_run(cluster, &app.store, &id).await;
+        requested.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     } else {
         let (id, token) = (id.clone(), jiff::Timestamp::now().to_string());
         app.store

@@ -6,10 +6,8 @@ use serde_json::{Map, Value, json};
 use super::problem::Problem;
 use crate::model::{
     Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, Kind, List, Resource, Revision, Secret, StatusWrite,
+    validate,
 };
-
-const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
 struct Api {
     schemas: SchemaGenerator,
@@ -53,7 +51,8 @@ impl Api {
         operation["operationId"] = id.into();
         operation["summary"] = summary.into();
         operation["responses"]["default"] = json!({"description": "The cause, and the fix.", "content": problem});
-        let in_path = [("namespace", NAMESPACE, 63), ("name", NAME, 253)].into_iter();
+        let in_path =
+            [("namespace", validate::NAMESPACE_PATTERN, 63), ("name", validate::NAME_PATTERN, 253)].into_iter();
         let parameters = in_path.filter(|(name, ..)| path.contains(&format!("{{{name}}}"))).map(|(name, pattern, length)| {
             json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "pattern": pattern, "maxLength": length}})
         });
@@ -145,6 +144,13 @@ impl Api {
     }
 
     fn other_routes(&mut self) {
+        let manifests = json!({"schema": {"description": "YAML documents, or a `kind: List`, of up to 16 times the largest object."}});
+        let apply = json!({
+            "parameters": [query("dryRun", "boolean", "Check the objects and store nothing.")],
+            "requestBody": {"required": true, "content": {"application/json": manifests, "application/yaml": manifests}},
+            "responses": {"200": self.json::<Vec<crate::model::Applied>>("What became of each object, in order.")},
+        });
+        self.add("post", "/v1/apply", "apply", "Create or replace objects in one transaction", apply);
         let events = json!({
             "parameters": [
                 query("after", "string", "A cursor; `0` for the first event ever. Default: from now. 410 if it is no longer known."),

@@ -9,7 +9,7 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 
-use super::{Cursor, Error, Logged, Snapshot};
+use super::{Cursor, Error, Logged, Secrets, Snapshot};
 use crate::{
     catalog::{Catalog, History, differences},
     model::{self, Id, Key, Kind, Object},
@@ -78,10 +78,11 @@ pub struct Database(SqlitePool);
 pub struct Connection {
     connection: SqliteConnection,
     is_durable: bool,
+    secrets: Secrets,
 }
 
 impl Database {
-    pub async fn open(path: &Path) -> Result<(Self, Connection), Error> {
+    pub async fn open(path: &Path, secrets: Secrets) -> Result<(Self, Connection), Error> {
         let options = SqliteConnectOptions::new()
             .filename(path)
             .create_if_missing(true)
@@ -102,7 +103,7 @@ impl Database {
             .execute(&mut connection)
             .await?;
         let pool = SqlitePoolOptions::new().max_connections(2).connect_lazy_with(options);
-        Ok((Self(pool), Connection { connection, is_durable: true }))
+        Ok((Self(pool), Connection { connection, is_durable: true, secrets }))
     }
 
     pub async fn tag_at(&self, position: i64) -> Result<Option<String>, Error> {
@@ -187,7 +188,7 @@ impl Connection {
             self.is_durable = batch.is_durable();
         }
         let mut transaction = self.connection.begin_with("BEGIN IMMEDIATE").await?;
-        let written = write(&mut transaction, batch).await;
+        let written = write(&mut transaction, batch, self.secrets).await;
         let committed = match written {
             Ok(()) => transaction.commit().await,
             Err(error) => transaction.rollback().await.and(Err(error)),
@@ -196,7 +197,7 @@ impl Connection {
     }
 }
 
-async fn write(connection: &mut SqliteConnection, batch: &Batch) -> Result<(), sqlx::Error> {
+async fn write(connection: &mut SqliteConnection, batch: &Batch, secrets: Secrets) -> Result<(), sqlx::Error> {
     async fn row(
         connection: &mut SqliteConnection,
         (upsert, delete): (&'static str, &'static str),
@@ -207,7 +208,7 @@ async fn write(connection: &mut SqliteConnection, batch: &Batch) -> Result<(), s
         let values = key.iter().copied().chain(body.as_deref());
         values.fold(query, |query, value| query.bind(value)).execute(connection).await.map(drop)
     }
-    for (id, body) in &batch.objects {
+    for (id, body) in batch.objects.iter().filter(|(id, _)| id.kind != Kind::Secret || secrets == Secrets::Stored) {
         let queries = (
             "INSERT INTO objects VALUES ($1, $2, $3, $4) ON CONFLICT (kind, namespace, name) DO UPDATE SET body = $4",
             "DELETE FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3",

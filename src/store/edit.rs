@@ -7,15 +7,8 @@ use jiff::Timestamp;
 use crate::{
     catalog::Catalog,
     hash::random_id,
-    model::{Conditions, Id, Object, REQUESTED_AT},
+    model::{Applied, Conditions, Id, Object, REQUESTED_AT},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Applied {
-    Created,
-    Configured,
-    Unchanged,
-}
 
 /// Creates or replaces an object, keeping its identity and status.
 pub fn apply(catalog: &mut Catalog, mut object: Object, now: Timestamp) -> Result<Applied, String> {

@@ -14,7 +14,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use artifacts::Artifacts;
-pub use edit::{Applied, apply, delete, request_run};
+pub use edit::{apply, delete, request_run};
 pub use log::{Cursor, Logged};
 
 use crate::catalog::Catalog;
@@ -24,6 +24,14 @@ use log::Recent;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
+
+/// Where Secrets are kept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrets {
+    Stored,
+    /// Someone else has them, and gives them again after a restart.
+    InMemory,
+}
 
 /// The stored state, and the last event that it reflects.
 #[derive(Clone)]
@@ -42,8 +50,8 @@ pub struct Store {
 
 impl Store {
     /// Opens the SQLite database at `path`, creating and migrating it as needed.
-    pub async fn open(path: &Path) -> Result<Self, Error> {
-        let (database, mut connection) = Database::open(path).await?;
+    pub async fn open(path: &Path, secrets: Secrets) -> Result<Self, Error> {
+        let (database, mut connection) = Database::open(path, secrets).await?;
         let (publish, snapshots) = watch::channel(Arc::new(connection.load().await?));
         let (jobs, queue) = mpsc::channel(writer::MAX_BATCH);
         let recent = Arc::new(Recent::default());

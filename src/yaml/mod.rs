@@ -1,6 +1,7 @@
 //! YAML as a tree that remembers where each node stood and how each scalar was written.
 
 mod de;
+mod json;
 mod parse;
 
 use std::{fmt, sync::Arc};

@@ -192,3 +192,19 @@ fn a_build_that_overruns_the_wave_is_published_later() {
     assert_eq!(headlines(&events[..2]), ["bundle.updated default/above", "bundle.updated default/big"]);
     assert_contains(&events[1]["data"]["message"], "--wave-timeout");
 }
+
+#[test]
+fn a_failure_that_overruns_the_wave_is_reported_once() {
+    let (git, server) = (GitServer::start(), Server::start(&["--wave-timeout", "100ms"]));
+    let large: String = (0..60_000).map(|n| format!("key{n}: value\n")).collect();
+    let repo = git.repo("r", &[("a/v.yaml", &large), ("b/v.yaml", "- a list")]);
+    let includes = json!([
+        repo.include("a", json!({"fromPath": "a"})),
+        repo.include("b", json!({"fromPath": "b", "onConflict": "Merge"}))
+    ]);
+    server.put(bundle("x", includes));
+    server.reason("bundle", "x", "BuildFailed");
+    let cursor = server.cursor();
+    assert_contains(ready_message(&server.reconcile("x")), "is not a YAML map");
+    assert_eq!(server.cursor(), cursor);
+}

@@ -7,6 +7,7 @@ mod api;
 mod build;
 mod commands;
 mod crashes;
+mod import;
 mod includes;
 mod ordering;
 mod placement;

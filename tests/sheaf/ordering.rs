@@ -224,3 +224,62 @@ fn an_idle_chain_is_silent_and_waiting_consumers_hold_no_worker() {
     );
     assert_eq!(rig.server.events_since(&cursor), Vec::<Value>::new());
 }
+
+#[test]
+fn one_apply_keeps_the_order_whatever_the_order_of_its_documents() {
+    let rig = Rig::new(&[("version", "1")]);
+    for round in 0..5 {
+        let edited = |name: &str, spec| {
+            consumer(
+                name,
+                "b",
+                with(json!({"values": {"round": round}, "target": {"command": {"name": "record"}}}), spec),
+            )
+        };
+        let padding = (0..20).map(|n| object("ConfigMap", &format!("m{n}"), json!({"data": {"round": round}})));
+        let items: Vec<Value> =
+            [edited("app", after("db"))].into_iter().chain(padding).chain([edited("db", json!({}))]).collect();
+        process::run_with_input(
+            rig.server.client().args(["apply", "-f", "-"]),
+            json!({"kind": "List", "items": items}).to_string(),
+        )
+        .ok();
+        rig.settled("app");
+    }
+    assert_eq!(rig.journal(), ["db 1", "app 1"].repeat(5));
+}
+
+#[test]
+fn a_consumer_and_its_waiter_hold_still_while_an_edit_of_its_bundle_is_fetched() {
+    let rig = Rig::new(&[("version", "1")]);
+    rig.consume("x", "b", json!({"retries": 0}));
+    rig.settled("x");
+    rig.repo.git(&["checkout", "-qb", "next"]);
+    rig.repo.commit(&[("new/version", "2")]);
+
+    let stalled_server = rig.git.behaviour();
+    rig.server.patch(
+        "bundle",
+        "b",
+        json!({"includes": [rig.repo.include("all", json!({"git": {"ref": {"branch": "next"}}}))]}),
+    );
+    assert_contains(rig.server.cli("wait consumer/x --timeout 300ms").fails(1), "timed out");
+    rig.server.patch("consumer", "x", json!({"path": "new"}));
+    rig.reason("x", "ArtifactNotReady");
+    drop(stalled_server);
+    rig.server.cli("wait consumer/x").ok();
+    assert_eq!(rig.journal(), ["x 1", "x 2"]);
+}
+
+#[test]
+fn a_suspended_dependency_holds_others_up_only_when_it_has_something_to_do() {
+    let rig = Rig::new(&[("db/version", "1"), ("app/version", "1")]);
+    rig.consume("db", "b", json!({"path": "db"}));
+    rig.consume("app", "b", json!({"path": "app", "dependsOn": [{"name": "db", "skipUnchanged": true}]}));
+    rig.settled("app");
+    rig.server.cli("suspend consumer/db").ok();
+    rig.push(&[("app/version", "2")]);
+    rig.settled("app");
+    rig.push(&[("app/version", "3"), ("db/version", "3")]);
+    assert_contains(ready_message(&rig.reason("app", "DependencyNotReady")), "is suspended");
+}

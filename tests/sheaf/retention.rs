@@ -34,6 +34,11 @@ fn the_last_ten_and_the_pinned_revision_are_kept() {
     assert_eq!((retained.len(), text(&retained[10]["revision"])), (11, revision(&pinned)));
     assert_eq!(untar(&http::get(&text(&retained[0]["url"])).body)["f"], "9");
 
+    git.behaviour().is_down = true;
+    let cut_off = server.reconcile("b");
+    assert!(is_true(&cut_off, "Ready") && is_true(&cut_off, "FetchFailed"));
+    git.behaviour().is_down = false;
+
     server.patch("bundle", "b", json!({"pin": revision(&dropped)}));
     let stalled = server.reason("bundle", "b", "PinNotFound");
     assert!(is_true(&stalled, "Stalled") && revision(&stalled) == revision(&pinned));

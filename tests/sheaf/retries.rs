@@ -207,3 +207,21 @@ fn a_suspended_consumer_runs_nothing_until_it_is_resumed() {
     rig.server.cli("reconcile consumer/x").ok();
     assert_eq!(rig.journal(), ["x 1", "x 2", "x 2"]);
 }
+
+#[test]
+fn suspending_neither_discards_a_run_nor_resets_the_retries() {
+    let rig = Rig::new(&[("good/version", "1"), ("bad/fail", "")]);
+    rig.consume("bad", "b", json!({"path": "bad", "retries": 0}));
+    rig.reason("bad", "RetriesExceeded");
+    rig.hold("good", true);
+    rig.consume("good", "b", json!({"path": "good"}));
+    eventually_eq(|| rig.journal().len(), 2);
+    rig.server.cli("suspend consumer good bad").ok();
+    rig.hold("good", false);
+    rig.settled("good");
+    rig.reason("bad", "RetriesExceeded");
+    rig.server.cli("resume consumer good bad").ok();
+    rig.settled("good");
+    rig.reason("bad", "RetriesExceeded");
+    assert_eq!(rig.journal(), ["bad", "good 1"]);
+}

@@ -140,6 +140,53 @@ fn the_whole_process_group_is_killed_at_the_timeout() {
 }
 
 #[test]
+fn a_killed_agent_leaves_neither_processes_nor_values_behind() {
+    let mut rig = Rig::new(&[("f", "")]);
+    let note = rig.path("note");
+    rig.server.put(shell(
+        "x",
+        &format!(r#"sleep 600 & echo "$! $SHEAF_VALUES_FILE" > {}; wait"#, note.display()),
+        json!({}),
+    ));
+    let line = eventually(|| fs::read_to_string(&note).ok().filter(|line| line.ends_with('\n')).ok_or(String::new()));
+    let (pid, values) = line.trim().split_once(' ').unwrap();
+    rig.agent.kill();
+    let is_running = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
+    eventually_eq(|| (is_running(), fs::exists(values).unwrap()), (false, false));
+}
+
+#[test]
+fn a_lost_directory_is_made_again_and_an_abandoned_one_gives_way() {
+    let mut rig = Rig::new(&[("f", "1")]);
+    rig.server.put(directory("inner", "n/a"));
+    rig.settled("inner");
+    rig.agent.kill();
+    fs::remove_dir_all(rig.path("targets")).unwrap();
+    rig.restart_agent();
+    eventually_eq(|| rig.path("targets/n/a/f").exists(), true);
+    rig.settled("inner");
+    rig.server.cli("delete consumer/inner --force").ok();
+    rig.server.put(directory("outer", "n"));
+    rig.settled("outer");
+    assert!(rig.path("targets/n/f").exists());
+}
+
+#[test]
+fn a_server_starts_though_its_manifests_name_a_consumer_that_is_being_deleted() {
+    let mut rig = Rig::new(&[("f", "1")]);
+    rig.server.put(directory("x", "x"));
+    rig.settled("x");
+    rig.agent.kill();
+    rig.server.cli("delete consumer/x --wait=false").ok();
+    rig.server.process.kill();
+    fs::write(rig.path("x.json"), directory("x", "x").to_string()).unwrap();
+    let mut again = rig.server.client();
+    again.args("serve --data-dir data --listen 127.0.0.1:0 --artifact-listen 127.0.0.1:0 -f x.json".split(' '));
+    let again = process::Daemon::start(&mut again, &rig.path("again.log"));
+    eventually_eq(|| again.log().contains("is being deleted") && again.log().contains("listening"), true);
+}
+
+#[test]
 fn no_more_targets_run_at_once_than_the_agent_has_workers() {
     let rig = Rig::with(&[("f", "")], &[], &["--concurrency", "2"]);
     let names = ["a", "b", "c", "d"];

@@ -3,6 +3,7 @@
 // Each suite uses its own part of this.
 #![allow(dead_code)]
 
+pub mod cluster;
 pub mod git;
 pub mod http;
 pub mod process;

@@ -34,6 +34,7 @@ impl Target for Command {
     async fn apply(&self, run: &Run) -> Result<(), TargetError> {
         let (directory, metadata) = (run.directory().await?, &run.consumer().metadata);
         let values = values_file(serde_json::to_vec(run.values())?, directory).await?;
+        let mut watchdog = watchdog(&values);
         let (reader, writer) = io::pipe()?;
         let mut command = tokio::process::Command::new(&self.program);
         command
@@ -48,11 +49,11 @@ impl Target for Command {
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
             .stderr(writer)
-            .process_group(0);
+            .process_group(watchdog.as_ref().and_then(pid).map_or(0, |leader| leader.as_raw_nonzero().get()));
         end_with_parent(&mut command);
         let mut child = command.spawn().map_err(|error| format!("cannot start {}: {error}", self.program.display()))?;
         drop(command);
-        let mut group = KillOnDrop(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let mut group = KillOnDrop(pid(watchdog.as_ref().unwrap_or(&child)));
 
         let (mut output, mut buffer) = (pipe::Receiver::from_owned_fd(reader.into())?, vec![0; 16 << 10]);
         let status = loop {
@@ -68,10 +69,25 @@ impl Target for Command {
         }
         if status.success() {
             group.0 = None;
+            if let Some(watchdog) = &mut watchdog {
+                watchdog.kill().await?;
+            }
             return Ok(());
         }
         Err(format!("the command ended with {status}").into())
     }
+}
+
+fn pid(child: &tokio::process::Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}
+
+/// Leads the program's process group, and kills that and removes the values when the agent's end of
+/// its input closes. If the agent is killed, its successor runs the target again at once.
+fn watchdog(values: &Path) -> Option<tokio::process::Child> {
+    let mut shell = tokio::process::Command::new("/bin/sh");
+    shell.args(["-c", r#"read -r _; rm -f "$0"; kill -s KILL 0"#]).arg(values).env_clear().env("PATH", search_path());
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().ok()
 }
 
 /// The agent's `PATH`, less the relative entries, which would find programs in the artifact.
@@ -92,7 +108,7 @@ async fn values_file(json: Vec<u8>, files: &Path) -> io::Result<tempfile::TempPa
     .await
 }
 
-/// If the agent is killed, its successor takes the lease at once, so the program must not run on.
+/// Where there is no shell for a watchdog, this still ends the program itself.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn end_with_parent(command: &mut tokio::process::Command) {

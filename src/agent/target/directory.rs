@@ -32,6 +32,11 @@ impl Directory {
         Self { links: Arc::new(Links::new(root)), client }
     }
 
+    pub async fn is_missing(&self, consumer: &Consumer) -> bool {
+        let (links, Some(owner)) = (self.links.clone(), Owner::of(consumer)) else { return false };
+        work::blocking(move || links.current(&owner).is_none_or(|directory| !directory.exists())).await
+    }
+
     /// Whether the Consumer that made a link still exists and still wants it.
     async fn is_wanted(&self, owner: &Owner) -> bool {
         match self.client.get::<Consumer>(&Key::new(&owner.namespace, &owner.name)).await {
@@ -71,6 +76,10 @@ impl Target for Directory {
             match published.await {
                 Err(Obstacle::Taken(other)) if abandoned.is_none() && !self.is_wanted(&other).await => {
                     abandoned = Some(other)
+                }
+                Err(Obstacle::Nested(other)) if !self.is_wanted(&other).await => {
+                    let links = self.links.clone();
+                    work::blocking(move || links.evict(&other)).await?;
                 }
                 published => return Ok(published?),
             }

@@ -136,11 +136,7 @@ impl Links {
         disk::sync(&storage)?;
         fs::rename(staged, &link)?;
         disk::sync(parent)?;
-        if let Some(abandoned) =
-            abandoned.filter(|old| self.record(&Self::storage_name(&old.uid)).as_ref() == Some(old))
-        {
-            disk::remove(&self.storage(&Self::storage_name(&abandoned.uid)))?;
-        }
+        abandoned.map_or(Ok(()), |abandoned| self.discard(abandoned))?;
         Ok(previous)
     }
 
@@ -181,6 +177,22 @@ impl Links {
             let _ = parents.into_iter().rev().try_for_each(|parent| fs::remove_dir(self.root.join(parent)));
         }
         Ok(())
+    }
+
+    /// Removes a link that nobody wants any more, with the revisions behind it.
+    pub fn evict(&self, abandoned: &Owner) -> io::Result<()> {
+        let _lock = self.lock()?;
+        if self.current(abandoned).is_none() && self.owner_at(&abandoned.path).as_ref() == Some(abandoned) {
+            return Err(io::Error::other(format!("{:?} does not match its record; remove it", abandoned.path)));
+        }
+        self.unlink(abandoned)?;
+        self.discard(abandoned)
+    }
+
+    /// Removes an owner's revisions, unless it has moved them to another link.
+    fn discard(&self, abandoned: &Owner) -> io::Result<()> {
+        let name = Self::storage_name(&abandoned.uid);
+        if self.record(&name).as_ref() == Some(abandoned) { disk::remove(&self.storage(&name)) } else { Ok(()) }
     }
 
     /// Removes a Consumer's link and revisions.

@@ -2,6 +2,7 @@
 
 mod command;
 mod directory;
+mod kubernetes;
 mod links;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
@@ -10,6 +11,8 @@ use async_trait::async_trait;
 
 pub use command::Command;
 use directory::Directory;
+use kubernetes::Kubernetes;
+pub use kubernetes::KubernetesOptions;
 
 use super::Run;
 use crate::{client::Client, compose, model::Consumer, suggest};
@@ -42,14 +45,23 @@ pub trait Target: Send + Sync + 'static {
 pub struct Targets {
     commands: BTreeMap<String, Arc<dyn Target>>,
     directory: Directory,
+    kubernetes: Kubernetes,
 }
 
 impl Targets {
-    pub fn new(commands: BTreeMap<String, Arc<dyn Target>>, target_root: PathBuf, client: Client) -> Self {
-        Self { commands, directory: Directory::new(target_root, client) }
+    pub fn new(
+        commands: BTreeMap<String, Arc<dyn Target>>,
+        target_root: PathBuf,
+        client: Client,
+        kubernetes: KubernetesOptions,
+    ) -> Self {
+        Self { commands, directory: Directory::new(target_root, client), kubernetes: Kubernetes::new(kubernetes) }
     }
 
     fn chosen(&self, consumer: &Consumer) -> Result<&dyn Target, TargetError> {
+        if consumer.spec.target.kubernetes.is_some() {
+            return Ok(&self.kubernetes);
+        }
         let Some(command) = &consumer.spec.target.command else { return Ok(&self.directory) };
         let registered = self.commands.get(&command.name).map(|target| &**target);
         registered.ok_or_else(|| {
@@ -57,6 +69,11 @@ impl Targets {
             let advice = if hint.is_empty() { "; start it with --command NAME=PROGRAM" } else { &hint };
             format!("the agent has no command {:?}{advice}", command.name).into()
         })
+    }
+
+    /// Whether what was applied is known to be gone, as it is after the loss of a disk.
+    pub async fn is_missing(&self, consumer: &Consumer) -> bool {
+        self.directory.is_missing(consumer).await
     }
 
     pub async fn content(&self, run: &Run) -> Result<String, TargetError> {
@@ -76,7 +93,7 @@ impl Targets {
         self.remove_former(consumer).await
     }
 
-    /// Removes what the Consumer applied while it had another kind of target.
+    /// Removes the directory that the Consumer kept before it had another kind of target.
     async fn remove_former(&self, consumer: &Consumer) -> Result<(), TargetError> {
         if consumer.spec.target.directory.is_none()
             && consumer.spec.deletion_policy == crate::model::DeletionPolicy::Delete

@@ -1,5 +1,7 @@
 //! Turns any include into a listing, and remembers it for as long as its source gives the same.
 
+mod directory;
+
 use std::sync::Arc;
 
 use crate::{
@@ -17,6 +19,16 @@ pub enum Source {
     Listing(Listing),
 }
 
+impl Source {
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Listing(a), Self::Listing(b)) => Arc::ptr_eq(a, b),
+            (Self::Tree(a, a_root), Self::Tree(b, b_root)) => Arc::ptr_eq(a, b) && a_root == b_root,
+            _ => false,
+        }
+    }
+}
+
 /// An include's files, with what they were taken from.
 pub struct Taken {
     include: Include,
@@ -32,9 +44,9 @@ impl Taken {
     fn holds_for(&self, include: &Include, source: &Source) -> bool {
         self.include == *include
             && match (&self.source, source) {
-                (Source::Listing(old), Source::Listing(new)) => Arc::ptr_eq(old, new),
-                (Source::Tree(old, old_root), Source::Tree(new, root)) => {
-                    Arc::ptr_eq(old, new) && (old_root == root || self.probes.hold_for(&**new, *root))
+                (old, new) if old.is_same(new) => true,
+                (Source::Tree(old, _), Source::Tree(new, root)) => {
+                    Arc::ptr_eq(old, new) && self.probes.hold_for(&**new, *root)
                 }
                 _ => false,
             }

@@ -1,0 +1,492 @@
+# Generated from src/model; do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: consumers.sheaf.dev
+spec:
+  group: sheaf.dev
+  names:
+    categories:
+    - sheaf
+    kind: Consumer
+    listKind: ConsumerList
+    plural: consumers
+    singular: consumer
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.bundleRef.name
+      name: Bundle
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Applies a Bundle's artifact to a target, after the Consumers that it depends on.
+        properties:
+          apiVersion:
+            description: "`sheaf.dev/v1`."
+            type: string
+          kind:
+            description: "`Consumer`."
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to apply, and where.
+            properties:
+              agent:
+                default: default
+                description: The name of the agent that runs this Consumer.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              bundleRef:
+                description: The Bundle to apply.
+                properties:
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespace:
+                    description: >-
+                      Defaults to the referring object's namespace. Any other must list that one in
+                      `shareWith`.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+              deletionPolicy:
+                default: Delete
+                description: What becomes of the applied content when the Consumer is deleted.
+                enum:
+                - Delete
+                - Orphan
+                type: string
+              dependsOn:
+                description: The Consumers that must be current before this one runs.
+                items:
+                  description: A Consumer that must be current first.
+                  properties:
+                    name:
+                      description: The Consumer's name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    namespace:
+                      description: >-
+                        Defaults to this Consumer's namespace. Any other must list that one in
+                        `shareWith`.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    once:
+                      description: Satisfied for good once the dependency has ever been Ready.
+                      type: boolean
+                    requeueAfter:
+                      description: How often to look again while waiting, should a wake-up be lost.
+                      maxLength: 64
+                      pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be at least 1ms
+                        rule: duration(self) >= duration('1ms')
+                    skipUnchanged:
+                      description: Do not wait while the dependency's input is that of its last success.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 1024
+                type: array
+              interval:
+                default: 10m
+                description: How often to run the target when nothing changes.
+                maxLength: 64
+                pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be at least 1ms
+                  rule: duration(self) >= duration('1ms')
+              path:
+                description: The directory of the artifact to apply. Defaults to the root.
+                maxLength: 1024
+                type: string
+                x-kubernetes-validations:
+                - message: must stay inside its root, without ".." or a backslash
+                  rule: "!self.matches(r'(^|/)\\.\\.(/|$)|\\\\')"
+              progressDeadline:
+                description: Raise Stalled when no success comes within this time, waiting included.
+                maxLength: 64
+                pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be at least 1ms
+                  rule: duration(self) >= duration('1ms')
+              retries:
+                default: -1
+                description: How often to try again after a failure before stalling; -1 is for ever.
+                format: int32
+                maximum: 2147483647
+                minimum: -1
+                type: integer
+              retryInterval:
+                default: 30s
+                description: The pause after a failed attempt.
+                maxLength: 64
+                pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be at least 1ms
+                  rule: duration(self) >= duration('1ms')
+              shareWith:
+                description: Other namespaces that may depend on this Consumer, or `*` for all.
+                items:
+                  maxLength: 63
+                  pattern: ^\*$|^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                type: array
+              suspend:
+                description: Run nothing.
+                type: boolean
+              target:
+                description: Where the content goes.
+                properties:
+                  command:
+                    description: Run a program on the files.
+                    properties:
+                      args:
+                        description: Arguments, passed as they are, without a shell.
+                        items:
+                          type: string
+                        type: array
+                      name:
+                        description: The name given to `--command`.
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  directory:
+                    description: Keep a copy of the files on the agent's disk.
+                    properties:
+                      path:
+                        description: The symlink's place under the agent's `--target-root`.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must stay inside its root, without ".." or a backslash
+                          rule: "!self.matches(r'(^|/)\\.\\.(/|$)|\\\\')"
+                    required:
+                    - path
+                    type: object
+                  kubernetes:
+                    description: Apply the manifests to the agent's cluster.
+                    properties:
+                      patches:
+                        description: Patches to add to those of the kustomization.
+                        items:
+                          description: A kustomize patch.
+                          properties:
+                            patch:
+                              description: A strategic merge patch or a JSON patch, as text.
+                              type: string
+                            target:
+                              description: The objects to patch. Defaults to the one that a strategic merge patch names.
+                              properties:
+                                annotationSelector:
+                                  description: A selector on annotations.
+                                  type: string
+                                group:
+                                  description: The API group.
+                                  type: string
+                                kind:
+                                  description: The kind.
+                                  type: string
+                                labelSelector:
+                                  description: A selector on labels.
+                                  type: string
+                                name:
+                                  description: The name, as a regular expression.
+                                  type: string
+                                namespace:
+                                  description: The namespace.
+                                  type: string
+                                version:
+                                  description: The API version.
+                                  type: string
+                              type: object
+                          required:
+                          - patch
+                          type: object
+                        type: array
+                      prune:
+                        default: true
+                        description: >-
+                          Delete the objects that are no longer rendered, and all of them when the
+                          Consumer is deleted.
+                        type: boolean
+                      serviceAccountName:
+                        description: >-
+                          The ServiceAccount in the Consumer's namespace to act as. Defaults to the
+                          agent's `--default-service-account`.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      targetNamespace:
+                        description: Put every object in this namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      wait:
+                        description: Succeed only once every object is healthy.
+                        type: boolean
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: needs exactly one of directory, command, kubernetes
+                  rule: "[has(self.directory), has(self.command), has(self.kubernetes)].exists_one(given, given)"
+              timeout:
+                default: 5m
+                description: How long one attempt may take.
+                maxLength: 64
+                pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be at least 1ms
+                  rule: duration(self) >= duration('1ms')
+              values:
+                additionalProperties:
+                  type: string
+                description: Values for the target. They win over `valuesFrom`.
+                type: object
+              valuesFrom:
+                description: ConfigMaps and Secrets with more values. A later one wins.
+                items:
+                  description: An object in the Consumer's namespace whose keys become values.
+                  properties:
+                    kind:
+                      description: The object's kind.
+                      enum:
+                      - ConfigMap
+                      - Secret
+                      type: string
+                    name:
+                      description: The object's name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    optional:
+                      description: Go on without it when it is missing.
+                      type: boolean
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
+            required:
+            - bundleRef
+            - target
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What was applied. Set by the agent and the server.
+            properties:
+              appliedInput:
+                description: The input of the last success, until another input is attempted.
+                type: string
+              attempting:
+                description: An attempt has started and has not yet ended.
+                type: boolean
+              conditions:
+                description: Ready, Reconciling and Stalled.
+                items:
+                  description: One observation about an object, by the conventions of Kubernetes.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation that it describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failures:
+                description: Failed attempts since the last success, new input or reconcile request.
+                format: int64
+                minimum: 0
+                type: integer
+              firstReadyAt:
+                description: When the Consumer was first Ready.
+                format: date-time
+                type: string
+              inventory:
+                description: The objects that a `kubernetes` target has applied and not pruned.
+                items:
+                  description: One object in the cluster.
+                  properties:
+                    apiVersion:
+                      description: The version in which it was applied.
+                      type: string
+                    kind:
+                      description: Its kind.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Empty if it has none.
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  - name
+                  type: object
+                type: array
+              lastAppliedRevision:
+                description: The revision of the last success.
+                type: string
+              lastAttemptedRevision:
+                description: The revision of the last attempt.
+                type: string
+              lastFailure:
+                description: The latest of those failures.
+                properties:
+                  at:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  message:
+                    description: What went wrong.
+                    type: string
+                required:
+                - at
+                - message
+                type: object
+              lastHandledReconcileAt:
+                description: The last `reconcile.fluxcd.io/requestedAt` annotation that was seen.
+                type: string
+              nextAttempt:
+                description: >-
+                  When the agent looks at it next if nothing changes. Only a retry is stored; the
+                  rest is shown on API reads.
+                properties:
+                  at:
+                    description: When.
+                    format: date-time
+                    type: string
+                  reason:
+                    description: Why.
+                    enum:
+                    - Interval
+                    - Retry
+                    - Waiting
+                    type: string
+                required:
+                - at
+                - reason
+                type: object
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              observedInput:
+                description: A hash of the spec, the values and the content.
+                type: string
+              observedStamp:
+                description: The stamp for which the agent worked out `observedInput`.
+                type: string
+              output:
+                description: The end of what the target printed, with Secret values masked.
+                type: string
+              progressingSince:
+                description: Where `progressDeadline` counts from.
+                format: date-time
+                type: string
+              runOwed:
+                description: The target must run even though the input is unchanged.
+                type: boolean
+              satisfiedOnce:
+                description: "Set by the server: the `once` dependencies that have been Ready."
+                items:
+                  type: string
+                type: array
+              stamp:
+                description: "Set by the server: stands for the present spec, values and artifact."
+                type: string
+              waitingFor:
+                description: "Set by the server: what stands in the way of the next run."
+                properties:
+                  message:
+                    description: The same, for people.
+                    type: string
+                  object:
+                    description: The object waited for, as `kind/namespace/name`.
+                    type: string
+                  ordering:
+                    description: >-
+                      The wait is only a matter of order, so a Consumer with nothing to do stays
+                      Ready.
+                    type: boolean
+                  reason:
+                    description: Becomes the reason of Ready.
+                    type: string
+                  requeueAfter:
+                    description: The edge's `requeueAfter`.
+                    maxLength: 64
+                    pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                    type: string
+                required:
+                - reason
+                - message
+                - object
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,57 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: sheaf}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sheaf-server}
+rules:
+  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [list, watch]}
+  # The finalizer, and the annotation that asks for a run.
+  - {apiGroups: [sheaf.dev], resources: [consumers], verbs: [patch]}
+  - {apiGroups: [sheaf.dev], resources: [bundles/status, consumers/status], verbs: [patch]}
+  # Watched by metadata; only those that a Bundle or Consumer names are read.
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - apiGroups: [source.toolkit.fluxcd.io]
+    resources: [gitrepositories, ocirepositories, buckets, helmcharts]
+    verbs: [list, watch]
+  # `delete` is what admission asks of whoever sets an owner reference.
+  - {apiGroups: [source.toolkit.fluxcd.io], resources: [externalartifacts], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [source.toolkit.fluxcd.io], resources: [externalartifacts/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: sheaf-server}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sheaf-server}
+subjects: [{kind: ServiceAccount, name: sheaf}]
+---
+# Only `kubernetes` targets need this. The agent applies nothing under its own name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sheaf-agent}
+rules:
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, impersonate]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: sheaf-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sheaf-agent}
+subjects: [{kind: ServiceAccount, name: sheaf}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sheaf-view
+  labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [get, list, watch]}
+---
+# Whoever may write a Consumer can act as any ServiceAccount of its namespace, as `edit` already may.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sheaf-edit
+  labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
+rules:
+  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [create, update, patch, delete, deletecollection]}

@@ -1,0 +1,79 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: sheaf}
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {app: sheaf}
+  template:
+    metadata:
+      labels: {app: sheaf}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
+    spec:
+      serviceAccountName: sheaf
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: sheaf
+          image: sheaf
+          # The API stays on the pod's loopback; `kubectl port-forward` reaches it.
+          args:
+            - serve
+            - --kubernetes
+            - --agent
+            - --all-namespaces
+            - --artifact-listen=0.0.0.0:7490
+            - --artifact-url=http://sheaf.$(POD_NAMESPACE).svc.cluster.local.
+            - --metrics-listen=0.0.0.0:8080
+            - --events-addr=http://notification-controller.flux-system.svc.cluster.local./
+            - --shutdown-timeout=45s
+            - --log-format=json
+          env:
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: artifacts, containerPort: 7490}
+            - {name: metrics, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: sheaf}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: sheaf}
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 10Gi}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: sheaf}
+spec:
+  selector: {app: sheaf}
+  ports:
+    - {name: http, port: 80, targetPort: artifacts}

@@ -1,0 +1,79 @@
+//! Runs the real kustomize on a private copy of the artifact.
+
+use std::{path::Path, process::Stdio};
+
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::{Run, TargetError, kustomization, spec};
+use crate::{model::path, work, yaml};
+
+const MAX_OUTPUT: u64 = 128 << 20;
+const MAX_ERROR: u64 = 64 << 10;
+
+pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetError> {
+    run.files()?;
+    let (artifact, target, directory) =
+        (run.artifact.clone(), spec(run.consumer())?.clone(), path::clean(&run.consumer().spec.path)?);
+    let (planned_in, program) = (directory.clone(), kustomize.to_owned());
+    let (files, program) =
+        work::blocking(move || (kustomization::plan(&artifact, &planned_in, &target), find(&program))).await;
+    let scratch = run.scratch(files?).await?;
+
+    // With no PATH it finds no git and no helm, and with no flags it runs no plugin. What it may
+    // read has been checked, which leaves a kustomization as free inside the artifact as Flux does.
+    let mut child = tokio::process::Command::new(program?)
+        .args(["build", "--load-restrictor", "LoadRestrictionsNone", "."])
+        .current_dir(scratch.0.join(&directory))
+        .env_clear()
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .map_err(|error| format!("cannot start {}: {error}", kustomize.display()))?;
+    let (output, errors) =
+        tokio::try_join!(read(child.stdout.take(), MAX_OUTPUT), read(child.stderr.take(), MAX_ERROR))?;
+    if output.len() as u64 == MAX_OUTPUT {
+        return Err("the render is larger than 128 MiB; split it among Consumers".into());
+    }
+    if !child.wait().await?.success() {
+        // The copy's name is new each time, and must not make the same failure look like a new input.
+        let own_name = scratch.0.file_name().unwrap_or_default().to_string_lossy();
+        let errors =
+            String::from_utf8_lossy(&errors).replace(&*scratch.0.to_string_lossy(), "").replace(&*own_name, "");
+        let lines: Vec<&str> = errors.lines().filter(|line| !line.starts_with("# Warning")).collect();
+        return Err(format!("kustomize failed: {}", lines.join(" ").trim_start_matches("Error: ")).into());
+    }
+    let objects = work::blocking(move || {
+        yaml::parse(&output).map(|nodes| nodes.iter().map(yaml::Node::to_json).collect::<Vec<_>>())
+    });
+    let objects = objects.await.map_err(|error| format!("cannot read what kustomize rendered: {}", error.message))?;
+    if objects.is_empty() {
+        return Err(
+            "the render is empty, so nothing is applied or pruned; to remove everything, delete the Consumer".into()
+        );
+    }
+    Ok(objects)
+}
+
+/// Up to `limit` bytes. The pipe is closed after that, which ends a program that writes on.
+async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        pipe.take(limit).read_to_end(&mut bytes).await?;
+    }
+    Ok(bytes)
+}
+
+fn find(program: &Path) -> Result<std::path::PathBuf, String> {
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let found = match program.components().count() {
+        1 => std::env::split_paths(&search)
+            .map(|directory| directory.join(program))
+            .find(|candidate| candidate.is_file()),
+        _ => Some(program.to_owned()),
+    };
+    let found = found.and_then(|path| std::path::absolute(path).ok());
+    found.ok_or_else(|| format!("the agent cannot find {}; install it, or name it with --kustomize", program.display()))
+}

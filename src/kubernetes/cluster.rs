@@ -1,0 +1,203 @@
+//! Requests to the API server, as plain JSON. kube-rs supplies configuration, TLS and tokens.
+
+use std::time::Duration;
+
+use http::{Method, header};
+use kube::core::ApiResource;
+use serde_json::Value;
+
+use crate::{
+    model::{FluxKind, Key, Kind},
+    net,
+};
+
+pub const FIELD_MANAGER: &str = "sheaf";
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// The HTTP status, if the server answered.
+    pub code: Option<u16>,
+    pub message: String,
+}
+
+impl Error {
+    fn other(message: impl ToString) -> Self {
+        Self { code: None, message: message.to_string() }
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self { code: Some(status.code), message: status.message },
+            other => Self::other(format!("cannot reach the Kubernetes API server: {}", net::root_cause(&other))),
+        }
+    }
+}
+
+/// A kind as the API server routes it.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+}
+
+impl Route {
+    pub fn new(api_version: &str, kind: &str, plural: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into() }
+    }
+
+    pub fn prefix(api_version: &str) -> String {
+        match api_version.split_once('/') {
+            Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
+            None => format!("/api/{}", segment(api_version)),
+        }
+    }
+
+    /// An empty namespace is the cluster's scope.
+    pub fn collection(&self, namespace: &str) -> String {
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", segment(namespace)) };
+        format!("{}{scope}/{}", Self::prefix(&self.api_version), segment(&self.plural))
+    }
+
+    pub fn object(&self, key: &Key) -> String {
+        format!("{}/{}", self.collection(&key.namespace), segment(&key.name))
+    }
+
+    pub fn resource(&self) -> ApiResource {
+        let (group, version) = self.api_version.split_once('/').unwrap_or(("", &self.api_version));
+        ApiResource::from_gvk_with_plural(&kube::core::GroupVersionKind::gvk(group, version, &self.kind), &self.plural)
+    }
+}
+
+/// Names come from users' manifests, and must stay one part of the path.
+fn segment(text: &str) -> String {
+    let is_plain =
+        |byte: u8| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte) || (byte == b'.' && !text.starts_with('.'));
+    text.bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
+        .collect()
+}
+
+impl From<Kind> for Route {
+    fn from(kind: Kind) -> Self {
+        Self::new(kind.api_version(), &kind.to_string(), kind.plural())
+    }
+}
+
+impl From<FluxKind> for Route {
+    fn from(kind: FluxKind) -> Self {
+        Self::new("source.toolkit.fluxcd.io/v1", kind.names().0, kind.names().1)
+    }
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub(super) client: kube::Client,
+    /// Whom to impersonate.
+    user: Option<String>,
+}
+
+impl Cluster {
+    /// The cluster of the kubeconfig, or else the one that this process runs in.
+    pub async fn connect() -> Result<Self, Error> {
+        let _ = rustls::crypto::CryptoProvider::install_default((*net::crypto()).clone());
+        let config = kube::Config::infer().await.map_err(|error| {
+            Error::other(format!("found no cluster ({}); set KUBECONFIG, or run in a pod", net::root_cause(&error)))
+        })?;
+        if config.auth_info.impersonate.is_some() {
+            return Err(Error::other(
+                "the kubeconfig impersonates a user, which would override serviceAccountName; remove \"as\"",
+            ));
+        }
+        Ok(Self { client: kube::Client::try_from(config)?, user: None })
+    }
+
+    pub fn as_service_account(&self, account: &Key) -> Self {
+        Self { user: Some(format!("system:serviceaccount:{}:{}", account.namespace, account.name)), ..self.clone() }
+    }
+
+    async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
+        let mut request = http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        if let Some(user) = &self.user {
+            request = request.header("impersonate-user", user);
+        }
+        let request =
+            request.body(body.map(Value::to_string).unwrap_or_default().into_bytes()).map_err(Error::other)?;
+        let answer = tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await;
+        let text = answer.map_err(|_| Error::other("the Kubernetes API server did not answer in time"))??;
+        serde_json::from_str(&text).map_err(|_| Error::other("the Kubernetes API server's answer is not JSON"))
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
+        unless_missing(self.send(Method::GET, path, "application/json", None).await)
+    }
+
+    pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, Error> {
+        self.send(Method::POST, &format!("{collection}?fieldManager={FIELD_MANAGER}"), "application/json", Some(object))
+            .await
+    }
+
+    /// A JSON patch, which fails unless the object is still the one with this `uid`.
+    pub async fn patch(
+        &self,
+        path: &str,
+        uid: &str,
+        operations: impl IntoIterator<Item = Value>,
+    ) -> Result<Value, Error> {
+        let guard = serde_json::json!({"op": "test", "path": "/metadata/uid", "value": uid});
+        let patch = [guard].into_iter().chain(operations).collect();
+        self.send(
+            Method::PATCH,
+            &format!("{path}?fieldManager={FIELD_MANAGER}"),
+            "application/json-patch+json",
+            Some(&patch),
+        )
+        .await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
+        self.send(
+            Method::PATCH,
+            &format!("{path}?fieldManager={FIELD_MANAGER}"),
+            "application/merge-patch+json",
+            Some(patch),
+        )
+        .await
+    }
+
+    /// Server-side apply, which takes the fields from whoever has them.
+    pub async fn apply(&self, path: &str, object: &Value) -> Result<Value, Error> {
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true");
+        self.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await
+    }
+
+    pub async fn delete(&self, path: &str, uid: &Value) -> Result<(), Error> {
+        let options = serde_json::json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+        unless_missing(self.send(Method::DELETE, path, "application/json", Some(&options)).await).map(drop)
+    }
+}
+
+fn unless_missing(answer: Result<Value, Error>) -> Result<Option<Value>, Error> {
+    match answer {
+        Err(Error { code: Some(404), .. }) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// The operation of a JSON patch that sets a field.
+pub fn set(pointer: &str, value: impl serde::Serialize) -> Value {
+    serde_json::json!({"op": "add", "path": pointer, "value": value})
+}
+
+/// The text at a JSON pointer, or an empty one.
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub fn key_of(object: &Value) -> Key {
+    Key::new(text(object, "/metadata/namespace"), text(object, "/metadata/name"))
+}

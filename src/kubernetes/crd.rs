@@ -1,0 +1,220 @@
+//! The CustomResourceDefinitions, from the same types as the API.
+//!
+//! The rules here repeat those of `model::validate` that Kubernetes can check at `kubectl apply`.
+//! A spec that gets past them all the same is reported as `InvalidSpec`.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use crate::model::{
+    Bundle, Consumer, Kind, Resource,
+    validate::{NAME_PATTERN as NAME, NAMESPACE_PATTERN as NAMESPACE},
+};
+
+pub fn bundle() -> Value {
+    let mut schema = Structural::of::<Bundle>();
+    schema.common();
+    schema.rule(
+        "spec",
+        "!has(self.origin) || self.includes.exists(i, i.name == self.origin)",
+        "origin must name an include",
+    );
+    schema.set("spec.origin", json!({"maxLength": 253}));
+    schema.set(
+        "spec.includes",
+        json!({"maxItems": 1024, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}),
+    );
+    schema.set("spec.includes.[].name", json!({"maxLength": 253, "pattern": "^[-A-Za-z0-9_.]+$"}));
+    schema.set("spec.includes.[].onConflict", json!({"default": "Fail"}));
+    schema.exactly_one("spec.includes.[]", &["git", "bundle", "flux"]);
+    schema.reference("spec.includes.[].bundle");
+    schema.name("spec.includes.[].flux.name");
+    schema.path("spec.includes.[].fromPath");
+    schema.path("spec.includes.[].toPath");
+
+    let git = "spec.includes.[].git";
+    schema.duration(&format!("{git}.timeout"));
+    schema.name(&format!("{git}.secretRef.name"));
+    schema.set(&format!("{git}.url"), json!({"minLength": 1, "maxLength": 1024}));
+    schema.rule(
+        &format!("{git}.url"),
+        "!self.matches('://[^/]*:[^/]*@')",
+        "holds a password; move it to a Secret and name that in secretRef",
+    );
+    let ways = "[has(self.branch) || has(self.commit), has(self.tag), has(self.name)]";
+    let message = "takes one way to name a commit; only commit and branch go together";
+    schema.rule(
+        &format!("{git}.ref"),
+        &format!("{ways}.exists_one(given, given) || !{ways}.exists(given, given)"),
+        message,
+    );
+    schema.set(&format!("{git}.ref.commit"), json!({"pattern": "^[0-9a-fA-F]{40}$"}));
+    schema.set(&format!("{git}.ref.name"), json!({"pattern": "^(HEAD|refs/.+)$"}));
+    schema.at("status")["properties"].as_object_mut().unwrap().remove("remotes");
+    definition(
+        Kind::Bundle,
+        schema,
+        json!({"name": "Revision", "type": "string", "priority": 1, "jsonPath": ".status.artifact.revision"}),
+    )
+}
+
+pub fn consumer() -> Value {
+    let mut schema = Structural::of::<Consumer>();
+    schema.common();
+    schema.reference("spec.bundleRef");
+    schema.reference("spec.dependsOn.[]");
+    schema.set("spec.dependsOn", json!({"maxItems": 1024}));
+    for field in ["timeout", "retryInterval", "progressDeadline", "dependsOn.[].requeueAfter"] {
+        schema.duration(&format!("spec.{field}"));
+    }
+    for field in ["agent", "valuesFrom.[].name", "target.kubernetes.serviceAccountName"] {
+        schema.name(&format!("spec.{field}"));
+    }
+    schema.set("spec.retries", json!({"maximum": i32::MAX}));
+    schema.path("spec.path");
+    schema.path("spec.target.directory.path");
+    schema.exactly_one("spec.target", &["directory", "command", "kubernetes"]);
+    schema.set("spec.target.kubernetes.targetNamespace", json!({"maxLength": 63, "pattern": NAMESPACE}));
+    schema.at("status")["properties"].as_object_mut().unwrap().remove("lastRunAt");
+    definition(Kind::Consumer, schema, json!({"name": "Bundle", "type": "string", "jsonPath": ".spec.bundleRef.name"}))
+}
+
+fn definition(kind: Kind, schema: Structural, first_column: Value) -> Value {
+    let ready = |name: &str, field: &str| json!({"name": name, "type": "string", "jsonPath": format!(".status.conditions[?(@.type==\"Ready\")].{field}")});
+    let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{}.sheaf.dev", kind.plural())},
+        "spec": {
+            "group": "sheaf.dev",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "listKind": format!("{kind}List"), "plural": kind.plural(), "singular": kind.singular(), "categories": ["sheaf"]},
+            "versions": [{
+                "name": "v1",
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": [first_column, age, ready("Ready", "status"), ready("Reason", "reason"), ready("Status", "message")],
+                "schema": {"openAPIV3Schema": schema.0},
+            }],
+        },
+    })
+}
+
+/// A schema in the subset that Kubernetes takes.
+struct Structural(Value);
+
+impl Structural {
+    fn of<T: Resource + JsonSchema>() -> Self {
+        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+        let mut schema = settings.into_generator().root_schema_for::<T>().to_value();
+        schema["properties"]["metadata"] = json!({"type": "object"});
+        schema["required"] = json!(["spec"]);
+        simplify(&mut schema);
+        strip_defaults(&mut schema["properties"]["status"]);
+        Self(schema)
+    }
+
+    /// `[]` steps into a list.
+    fn at(&mut self, path: &str) -> &mut Value {
+        let pointer: String = path
+            .split('.')
+            .map(|step| if step == "[]" { "/items".into() } else { format!("/properties/{step}") })
+            .collect();
+        self.0.pointer_mut(&pointer).unwrap_or_else(|| panic!("the schema has no {path}"))
+    }
+
+    fn set(&mut self, path: &str, keywords: Value) {
+        self.at(path).as_object_mut().unwrap().extend(keywords.as_object().unwrap().clone());
+    }
+
+    fn rule(&mut self, path: &str, rule: &str, message: &str) {
+        self.set(path, json!({"x-kubernetes-validations": [{"rule": rule, "message": message}]}));
+    }
+
+    fn common(&mut self) {
+        self.duration("spec.interval");
+        self.set("spec.shareWith.[]", json!({"maxLength": 63, "pattern": format!(r"^\*$|{NAMESPACE}")}));
+        // Tools that judge by kstatus then wait for the first real status.
+        self.set("status", json!({"default": {"observedGeneration": -1}}));
+        self.set("status.conditions", json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}));
+    }
+
+    fn duration(&mut self, path: &str) {
+        self.rule(path, "duration(self) >= duration('1ms')", "must be at least 1ms");
+    }
+
+    fn name(&mut self, path: &str) {
+        self.set(path, json!({"maxLength": 253, "pattern": NAME}));
+    }
+
+    fn reference(&mut self, path: &str) {
+        self.name(&format!("{path}.name"));
+        self.set(&format!("{path}.namespace"), json!({"maxLength": 63, "pattern": NAMESPACE}));
+    }
+
+    fn path(&mut self, path: &str) {
+        self.set(path, json!({"maxLength": 1024}));
+        self.rule(
+            path,
+            r"!self.matches(r'(^|/)\.\.(/|$)|\\')",
+            "must stay inside its root, without \"..\" or a backslash",
+        );
+    }
+
+    fn exactly_one(&mut self, path: &str, fields: &[&str]) {
+        let given: Vec<String> = fields.iter().map(|field| format!("has(self.{field})")).collect();
+        self.rule(
+            path,
+            &format!("[{}].exists_one(given, given)", given.join(", ")),
+            &format!("needs exactly one of {}", fields.join(", ")),
+        );
+    }
+}
+
+/// An optional field is one that may be absent, never one that may be null.
+fn simplify(schema: &mut Value) {
+    let Some(keywords) = schema.as_object_mut() else { return };
+    if let Some(Value::Array(choices)) = keywords.remove("anyOf") {
+        for (keyword, value) in choices[0].as_object().unwrap() {
+            keywords.entry(keyword).or_insert(value.clone());
+        }
+    }
+    // Variants with a description each come as a choice between constants.
+    if let Some(Value::Array(choices)) = keywords.remove("oneOf") {
+        keywords.insert("type".into(), "string".into());
+        keywords.insert("enum".into(), choices.iter().map(|choice| choice["const"].clone()).collect());
+    }
+    if let Some(Value::Array(types)) = keywords.get("type") {
+        keywords["type"] = types[0].clone();
+    }
+    if let Some(Value::Array(values)) = keywords.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    if keywords.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
+        keywords["format"] = "int64".into();
+    }
+    if let Some(Value::String(description)) = keywords.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+    keywords.retain(|keyword, _| !matches!(keyword.as_str(), "$schema" | "title"));
+    for (keyword, value) in keywords {
+        match keyword.as_str() {
+            "properties" => value.as_object_mut().unwrap().values_mut().for_each(simplify),
+            "items" | "additionalProperties" => simplify(value),
+            _ => {}
+        }
+    }
+}
+
+/// Defaults in a status would make the cluster's copy differ from what was written.
+fn strip_defaults(schema: &mut Value) {
+    schema.as_object_mut().unwrap().remove("default");
+    schema
+        .get_mut("properties")
+        .into_iter()
+        .flat_map(|fields| fields.as_object_mut().unwrap().values_mut())
+        .for_each(strip_defaults);
+    schema.get_mut("items").into_iter().for_each(strip_defaults);
+}

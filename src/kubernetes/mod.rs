@@ -1,0 +1,38 @@
+//! The bridge: custom resources in; statuses, Events and ExternalArtifacts out.
+//!
+//! The cluster owns the specs and the store owns the statuses. An object that the store does not
+//! know brings its status along, which is how a lost disk is recovered.
+
+mod announce;
+mod bridge;
+pub mod cluster;
+#[cfg(test)]
+pub mod crd;
+mod export;
+mod external_artifact;
+mod ingest;
+pub mod sources;
+mod watch;
+
+use std::time::Duration;
+
+pub use bridge::Bridge;
+pub use cluster::Cluster;
+
+use crate::{
+    model::{Id, REQUESTED_AT},
+    store::Store,
+};
+
+/// Sets the annotation that asks for a run, and waits until that has come round to the store.
+pub async fn request_run(cluster: &Cluster, store: &Store, id: &Id) -> anyhow::Result<()> {
+    let requested_at = |catalog: &crate::catalog::Catalog| {
+        catalog.get(id).and_then(|object| object.metadata().requested_at().cloned())
+    };
+    let before = requested_at(&store.snapshot().catalog);
+    let patch = serde_json::json!({"metadata": {"annotations": {REQUESTED_AT: jiff::Timestamp::now().to_string()}}});
+    cluster.merge(&cluster::Route::from(id.kind).object(&id.key), &patch).await?;
+    let mut snapshots = store.watch();
+    let arrived = async { snapshots.wait_for(|snapshot| requested_at(&snapshot.catalog) != before).await.map(drop) };
+    Ok(tokio::time::timeout(Duration::from_secs(30), arrived).await??)
+}

@@ -1,0 +1,2 @@
+# shellcheck shell=bash source=tests/cluster/needs.sh
+. tests/cluster/needs.sh
