@@ -8,7 +8,7 @@ use std::{
 
 use rustls::{ClientConfig, RootCertStore};
 
-static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+pub static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     roots

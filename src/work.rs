@@ -10,11 +10,27 @@ use std::{
     thread,
 };
 
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+
 pub static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, NonZeroUsize::get));
 
 /// Runs `work` on the blocking pool.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+/// Runs `work` to its end, whether or not anyone still waits for it.
+pub fn detach<T: Clone + Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> Shared<BoxFuture<'static, T>> {
+    joined(tokio::spawn(work)).boxed().shared()
+}
+
+async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await {
         Ok(value) => value,
         Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
         // The runtime is shutting down, and is about to drop this task too.

@@ -59,6 +59,9 @@ impl From<&git::Error> for Problem {
             git::ErrorKind::Limit => (Severity::Fetch, Reason::LIMIT_EXCEEDED),
             git::ErrorKind::Storage => (Severity::Fetch, Reason::STORAGE_FAILED),
             git::ErrorKind::RefNotFound => (Severity::Build, Reason::REF_NOT_FOUND),
+            git::ErrorKind::Verification => (Severity::Build, Reason::VERIFICATION_FAILED),
+            git::ErrorKind::Content => (Severity::Build, Reason::BUILD_FAILED),
+            git::ErrorKind::HostNotAllowed => (Severity::Fetch, Reason::HOST_NOT_ALLOWED),
         };
         Self::new(severity, reason, &error.message)
     }

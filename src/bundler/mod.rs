@@ -1,8 +1,10 @@
 //! The producing loop: poll, compose, publish.
 
+mod binding;
 mod build;
 mod input;
 mod once;
+mod poll;
 mod publish;
 mod record;
 mod remotes;
@@ -10,7 +12,7 @@ mod run;
 mod status;
 mod wave;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -32,6 +34,7 @@ pub struct Settings {
     /// What artifact URLs start with, without a trailing slash.
     pub base_url: String,
     pub allow_local: bool,
+    pub git: crate::git::Options,
     pub limits: Limits,
     pub wave_timeout: Duration,
     pub retention: Retention,
@@ -42,6 +45,8 @@ enum Command {
     Reconcile(Key, Option<oneshot::Sender<()>>),
     /// Look at a Bundle again without polling.
     Check(Key),
+    /// Poll the mirrors of a repository, given in its spellings, and tell how many there are.
+    Pushed(BTreeSet<String>, oneshot::Sender<usize>),
     Describe(Vec<Arc<Bundle>>, oneshot::Sender<Vec<Vec<RemoteStatus>>>),
 }
 
@@ -67,6 +72,13 @@ impl Bundler {
         if wait {
             let _ = published.await;
         }
+    }
+
+    /// Polls the mirrors of a repository soon, and returns how many there are.
+    pub async fn pushed(&self, spellings: BTreeSet<String>) -> usize {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.commands.send(Command::Pushed(spellings, reply)).await;
+        answer.await.unwrap_or_default()
     }
 
     /// Reports that a Bundle's file could not be served. If the loop is busy, its sweep will see it.

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use super::{build::Builder, remotes::Remotes, status::next_status, wave::Wave};
+use super::{binding::Mode, build::Builder, remotes::Remotes, status::next_status, wave::Wave};
 use crate::{
     catalog::Catalog,
     git::Git,
@@ -40,7 +40,7 @@ pub async fn build_once(
         }
     }
 
-    let mut remotes = Remotes::new(Git::new(work_dir.join("mirrors"), limits), true);
+    let mut remotes = Remotes::new(Git::new(work_dir.join("mirrors"), limits, Default::default()), Mode::Caller);
     for key in &needed {
         remotes.bind(key, &trimmed, true);
     }

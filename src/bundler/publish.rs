@@ -13,7 +13,6 @@ use super::{
 use crate::{
     catalog::{Catalog, History},
     git::Git,
-    hash::Digest,
     model::{self, Bundle, BundleStatus, ConditionStatus, Key},
     store::{self, Store},
     work,
@@ -88,7 +87,6 @@ fn log(before: &Bundle, status: &BundleStatus) {
 pub async fn sweep(
     (store, builder, git): (&Store, &Arc<Builder>, &Arc<Git>),
     settings: &Settings,
-    mirrors: BTreeSet<Digest>,
     building: BTreeSet<Key>,
 ) -> Result<Vec<Key>, store::Error> {
     let (snapshot, artifacts, retention) = (store.snapshot(), builder.artifacts.clone(), settings.retention);
@@ -133,7 +131,7 @@ pub async fn sweep(
         if building.is_empty() {
             builder.sweep_runs(retention.age);
         }
-        git.sweep(retention.age, |mirror| mirrors.contains(&mirror));
+        git.sweep(retention.age);
     })
     .await;
     pruned.map(|()| suspect)

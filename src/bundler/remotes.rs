@@ -6,20 +6,29 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use tokio::{task::JoinSet, time::Instant};
 
-use super::input::{Available, Input, Problem, Severity};
+use super::{
+    binding::{Binder, Mode, Recipe},
+    input::{Available, Input, Problem},
+    poll::{Known, Poll, Prepared},
+};
 use crate::{
     catalog::Catalog,
-    git::{self, Access, Endpoint, Git, Heads, Mirror},
+    git::{Endpoint, Git, Repository},
     hash::Digest,
     metrics::METRICS,
-    model::{self, Bundle, GitRef, GitSource, Key, Provenance, Reason, RemoteStatus, git_url::GitUrl},
+    model::{self, Bundle, GitRef, GitSource, Key, Provenance, RemoteStatus},
     queue::Queue,
     source::Source,
 };
 
+/// Lets the hooks for one push of several refs arrive before the poll starts.
+const PUSH_PAUSE: Duration = Duration::from_millis(50);
+/// How long a slow submodule or LFS server may hold up the other users of its parent.
+const PATIENCE: Duration = Duration::from_secs(5);
 /// A mirror that is damaged again this soon is reported, not fetched afresh in a loop.
 const HEALING_PAUSE: Duration = Duration::from_secs(60);
 
@@ -27,14 +36,14 @@ const HEALING_PAUSE: Duration = Duration::from_secs(60);
 pub type Ticket = (Digest, u64);
 
 struct Remote {
-    /// Away during a poll.
-    mirror: Option<Mirror>,
+    repository: Arc<Repository>,
     url: String,
+    /// What a webhook calls it.
+    name: Option<String>,
     users: BTreeMap<Key, Usage>,
-    heads: Heads,
-    /// A poll has succeeded since this process started.
-    is_confirmed: bool,
-    failure: Option<git::Error>,
+    known: Known,
+    /// The recipes that `Remotes::late` waits for.
+    awaited: BTreeSet<Digest>,
     failures: u32,
     polls_started: u64,
     polls_ended: u64,
@@ -44,6 +53,7 @@ struct Remote {
 
 struct Usage {
     references: Vec<GitRef>,
+    recipes: Vec<Arc<Recipe>>,
     /// Absent while the Bundle is suspended.
     interval: Option<Duration>,
     timeout: Duration,
@@ -58,9 +68,15 @@ impl Remote {
 
     fn pause(&self) -> Option<Duration> {
         let interval = self.users.values().filter_map(|usage| usage.interval).min()?;
+        let asked = self.known.failure.as_ref().and_then(|failure| failure.retry_at);
+        let asked = asked.map(|at| at.saturating_duration_since(Instant::now()));
         Some(match self.failures {
             0 => interval.mul_f64(1.0 - 0.05 * fastrand::f64()),
-            failures => backoff(failures, interval).mul_f64(1.0 - 0.25 * fastrand::f64()),
+            // Only a submodule or LFS fails, which must not slow the remote's other users.
+            failures if self.known.failure.is_none() => {
+                backoff(failures, interval).min(interval).mul_f64(1.0 - 0.25 * fastrand::f64())
+            }
+            failures => asked.unwrap_or_default() + backoff(failures, interval).mul_f64(1.0 - 0.25 * fastrand::f64()),
         })
     }
 }
@@ -71,76 +87,70 @@ fn backoff(failures: u32, interval: Duration) -> Duration {
     Duration::from_secs(1 << failures.saturating_sub(1).min(10)).min(ceiling)
 }
 
-type Polled = (Digest, Mirror, Result<Heads, git::Error>);
+type Polled = (Digest, Known);
+
+/// The remote of one include, and what the include asks of its commits.
+type Binding = Result<(Digest, Option<Arc<Recipe>>), Problem>;
 
 pub struct Remotes {
     git: Arc<Git>,
-    allow_local: bool,
+    mode: Mode,
     remotes: HashMap<Digest, Remote>,
     /// For each Bundle, the remote of each Git include by the include's index.
-    bindings: HashMap<Key, BTreeMap<usize, Result<Digest, Problem>>>,
+    bindings: HashMap<Key, BTreeMap<usize, Binding>>,
     queue: Queue<Digest>,
     polls: JoinSet<Polled>,
+    /// Each ends with a recipe that outlasted its poll, and gives the remote and the recipe.
+    late: JoinSet<(Digest, Digest)>,
 }
 
 impl Remotes {
-    pub fn new(git: Arc<Git>, allow_local: bool) -> Self {
+    pub fn new(git: Arc<Git>, mode: Mode) -> Self {
         let (remotes, bindings) = (HashMap::new(), HashMap::new());
-        Self { git, allow_local, remotes, bindings, queue: Queue::default(), polls: JoinSet::new() }
+        Self { git, mode, remotes, bindings, queue: Queue::default(), polls: JoinSet::new(), late: JoinSet::new() }
     }
 
     /// Registers what a Bundle needs now, in place of what it needed before, and polls that.
     pub fn bind(&mut self, key: &Key, catalog: &Catalog, is_active: bool) {
         let before = self.bindings.remove(key).unwrap_or_default();
-        for id in before.values().flatten() {
+        for (id, _) in before.values().flatten() {
             self.remotes.get_mut(id).and_then(|remote| remote.users.remove(key));
         }
         if let Some(bundle) = catalog.bundle(key) {
-            let sources = bundle.spec.includes.iter().enumerate();
-            let bound =
-                sources.filter_map(|(index, include)| Some((index, include.git.as_ref()?))).map(|(index, git)| {
-                    let interval = is_active.then(|| bundle.spec.interval.get());
-                    (index, self.endpoint(git, key, catalog).map(|endpoint| self.join(endpoint, key, git, interval)))
-                });
+            let (git, interval) = (self.git.clone(), is_active.then(|| bundle.spec.interval.get()));
+            let binder = Binder { git: &git, mode: self.mode, catalog, bundle: key };
+            let bound = bundle.spec.includes.iter().enumerate().filter_map(|(index, include)| {
+                let source = include.git.as_ref()?;
+                let join = |(endpoint, recipe): (_, Option<_>)| {
+                    (self.join(endpoint, key, source, recipe.clone(), interval), recipe)
+                };
+                Some((index, binder.bind(include, source).map(join)))
+            });
             let bound = bound.collect();
             self.bindings.insert(key.clone(), bound);
             self.poll_now(key);
         }
-        for id in before.values().flatten() {
+        for (id, _) in before.values().flatten() {
             self.forget_if_unused(id);
         }
     }
 
-    fn endpoint(&self, git: &GitSource, bundle: &Key, catalog: &Catalog) -> Result<Endpoint, Problem> {
-        let invalid = |message: String| Problem::new(Severity::Stalled, Reason::INVALID_SPEC, message);
-        let url = GitUrl::parse(&git.url).map_err(|why| invalid(format!("git.url {why}")))?;
-        if matches!(url, GitUrl::Local(_)) && !self.allow_local {
-            return Err(invalid(format!("git.url {}", super::LOCAL_REFUSED)));
-        }
-        let Some(secret) = &git.secret_ref else { return Ok(Endpoint { url, access: Access::default() }) };
-        let key = bundle.sibling(&secret.name);
-        let access = match catalog.secret(&key) {
-            Some(secret) => Access::from_secret(&secret.data),
-            None => Err("does not exist; create it".to_owned()),
-        };
-        match access {
-            Ok(access) => Ok(Endpoint { url, access }),
-            Err(why) => {
-                Err(Problem::new(Severity::Fetch, Reason::AUTHENTICATION_FAILED, format!("Secret {key} {why}"))
-                    .about(url))
-            }
-        }
-    }
-
-    fn join(&mut self, endpoint: Endpoint, user: &Key, git: &GitSource, interval: Option<Duration>) -> Digest {
+    fn join(
+        &mut self,
+        endpoint: Endpoint,
+        user: &Key,
+        git: &GitSource,
+        recipe: Option<Arc<Recipe>>,
+        interval: Option<Duration>,
+    ) -> Digest {
         let id = endpoint.id();
         let remote = self.remotes.entry(id).or_insert_with(|| Remote {
             url: endpoint.url.to_string(),
-            mirror: Some(Mirror::new(self.git.clone(), endpoint)),
+            name: endpoint.url.repository(),
+            repository: self.git.repository(endpoint),
             users: BTreeMap::new(),
-            heads: Heads::new(),
-            is_confirmed: false,
-            failure: None,
+            known: Known::default(),
+            awaited: BTreeSet::new(),
             failures: 0,
             polls_started: 0,
             polls_ended: 0,
@@ -150,11 +160,13 @@ impl Remotes {
         let first_poll = remote.polls_started + 1;
         let usage = (remote.users.entry(user.clone())).or_insert(Usage {
             references: Vec::new(),
+            recipes: Vec::new(),
             interval,
             timeout: Duration::ZERO,
             first_poll,
         });
         usage.references.push(git.reference.clone());
+        usage.recipes.extend(recipe);
         usage.timeout = usage.timeout.max(git.timeout.get());
         id
     }
@@ -168,7 +180,7 @@ impl Remotes {
 
     fn of_bundle(&self, key: &Key) -> impl Iterator<Item = (Digest, &Remote)> {
         let ids = self.bindings.get(key).into_iter().flat_map(|bound| bound.values().flatten());
-        ids.filter_map(|id| Some((*id, self.remotes.get(id)?)))
+        ids.filter_map(|(id, _)| Some((*id, self.remotes.get(id)?)))
     }
 
     /// Asks for a poll of each of a Bundle's own remotes that starts after this moment.
@@ -182,13 +194,29 @@ impl Remotes {
         tickets
     }
 
+    /// Polls the mirrors of a repository soon; one that is being polled, again. Returns how many.
+    pub fn pushed(&mut self, spellings: &BTreeSet<String>) -> usize {
+        let is_meant = |remote: &Remote| {
+            remote.name.as_ref().is_some_and(|name| spellings.contains(name)) && remote.active_users().next().is_some()
+        };
+        let meant: Vec<Digest> =
+            self.remotes.iter().filter(|(_, remote)| is_meant(remote)).map(|(id, _)| *id).collect();
+        for id in &meant {
+            self.queue.schedule(*id, Instant::now() + PUSH_PAUSE);
+        }
+        meant.len()
+    }
+
     pub fn has_served(&self, (id, poll): &Ticket) -> bool {
         self.remotes.get(id).is_none_or(|remote| remote.polls_ended >= *poll)
     }
 
     /// Fetches afresh each of a Bundle's mirrors that a build found damaged. False if there is none.
     pub fn heal(&mut self, key: &Key) -> bool {
-        let is_damaged = |remote: &Remote| remote.heads.values().flatten().any(|head| head.objects.is_damaged());
+        let is_damaged = |remote: &Remote| {
+            remote.known.heads.values().flatten().any(|head| head.objects.is_damaged())
+                || remote.known.prepared.values().flatten().any(|prepared| prepared.is_damaged())
+        };
         let damaged: Vec<Digest> =
             self.of_bundle(key).filter(|(_, remote)| is_damaged(remote)).map(|(id, _)| id).collect();
         let mut is_healing = false;
@@ -209,6 +237,11 @@ impl Remotes {
         loop {
             tokio::select! {
                 id = self.queue.next() => self.start(id),
+                Some(Ok((id, recipe))) = self.late.join_next() => {
+                    if self.remotes.get_mut(&id).is_some_and(|remote| remote.awaited.remove(&recipe)) {
+                        self.queue.schedule(id, Instant::now());
+                    }
+                }
                 Some(polled) = self.polls.join_next() => match polled {
                     Ok(polled) => return self.finish(polled),
                     Err(error) => std::panic::resume_unwind(error.into_panic()),
@@ -222,34 +255,36 @@ impl Remotes {
         remote.polls_started += 1;
         let references: BTreeSet<GitRef> = remote.active_users().flat_map(|usage| usage.references.clone()).collect();
         let timeout = remote.active_users().map(|usage| usage.timeout).max();
-        let Some((timeout, mut mirror)) = timeout.and_then(|timeout| Some((timeout, remote.mirror.take()?))) else {
+        let Some(timeout) = timeout else {
             remote.polls_ended += 1;
             return self.queue.done(&id);
         };
-        self.polls.spawn(async move {
-            let synced = mirror.sync(&references, timeout).await;
-            (id, mirror, synced)
-        });
+        let recipes = remote.active_users().flat_map(|usage| &usage.recipes).map(|r| (r.id, r.clone())).collect();
+        let patience = if self.mode == Mode::Caller { Duration::MAX } else { PATIENCE };
+        let poll = Poll {
+            repository: remote.repository.clone(),
+            references,
+            recipes,
+            timeout,
+            patience,
+            limits: self.git.limits,
+        };
+        let known = remote.known.clone();
+        self.polls.spawn(async move { (id, poll.run(known).await) });
     }
 
-    fn finish(&mut self, (id, mirror, synced): Polled) -> Vec<Key> {
+    fn finish(&mut self, (id, known): Polled) -> Vec<Key> {
         self.queue.done(&id);
         let Some(remote) = self.remotes.get_mut(&id) else { return Vec::new() };
-        METRICS.polls.get_or_create(&[("result", if synced.is_ok() { "ok" } else { "failed" })]).inc();
-        match synced {
-            Ok(heads) => {
-                (remote.heads, remote.is_confirmed) = (heads, true);
-                (remote.failure, remote.failures) = (None, 0);
-            }
-            Err(error) => {
-                if !remote.is_confirmed {
-                    remote.heads = mirror.last_heads();
-                }
-                tracing::debug!(url = remote.url, %error, "a poll failed");
-                (remote.failure, remote.failures) = (Some(error), remote.failures.saturating_add(1));
-            }
+        METRICS.polls.get_or_create(&[("result", if known.failure.is_none() { "ok" } else { "failed" })]).inc();
+        remote.failures = known.passing_failures().next().map_or(0, |error| {
+            tracing::debug!(url = remote.url, %error, "a poll failed");
+            remote.failures.saturating_add(1)
+        });
+        for (&recipe, underway) in known.underway.iter().filter(|(recipe, _)| remote.awaited.insert(**recipe)) {
+            self.late.spawn(underway.outcome.clone().map(move |_| (id, recipe)));
         }
-        remote.mirror = Some(mirror);
+        remote.known = known;
         remote.polls_ended += 1;
         remote.last_poll = Some(model::now());
         if let Some(pause) = remote.pause() {
@@ -264,10 +299,12 @@ impl Remotes {
     pub fn inputs(&self, bundle: &Bundle) -> BTreeMap<usize, Input> {
         let key = bundle.metadata.key();
         let bound = self.bindings.get(&key).into_iter().flatten();
-        let input = |(index, binding): (&usize, &Result<Digest, Problem>)| {
+        let input = |(index, binding): (&usize, &Binding)| {
             let reference = &bundle.spec.includes.get(*index)?.git.as_ref()?.reference;
             let input = match binding {
-                Ok(id) => input(self.remotes.get(id)?, &key, reference, bundle.status.artifact.is_none()),
+                Ok((id, recipe)) => {
+                    input(self.remotes.get(id)?, &key, (reference, recipe.as_deref()), bundle.status.artifact.is_none())
+                }
                 Err(problem) => Err(problem.clone()),
             };
             Some((*index, input))
@@ -277,10 +314,10 @@ impl Remotes {
 
     pub fn statuses(&self, bundle: &Bundle) -> Vec<RemoteStatus> {
         let bound = self.bindings.get(&bundle.metadata.key()).into_iter().flatten();
-        let status = |(index, binding): (&usize, &Result<Digest, Problem>)| {
-            let (include, id) = (bundle.spec.includes.get(*index)?, binding.as_ref().ok()?);
+        let status = |(index, binding): (&usize, &Binding)| {
+            let (include, (id, _)) = (bundle.spec.includes.get(*index)?, binding.as_ref().ok()?);
             let remote = self.remotes.get(id)?;
-            let head = remote.heads.get(&include.git.as_ref()?.reference).and_then(|head| head.as_ref().ok());
+            let head = remote.known.heads.get(&include.git.as_ref()?.reference).and_then(|head| head.as_ref().ok());
             let pause = self.queue.deadline(id).map(|at| at.saturating_duration_since(Instant::now()));
             Some(RemoteStatus {
                 include: include.name.clone(),
@@ -292,23 +329,19 @@ impl Remotes {
         };
         bound.filter_map(status).collect()
     }
-
-    pub fn mirrors_in_use(&self) -> BTreeSet<Digest> {
-        self.remotes.keys().copied().collect()
-    }
 }
 
-fn input(remote: &Remote, user: &Key, reference: &GitRef, is_first_build: bool) -> Input {
-    let failure = remote.failure.as_ref().map(|error| Problem::from(error).about(&remote.url));
+fn input(remote: &Remote, user: &Key, (reference, recipe): (&GitRef, Option<&Recipe>), is_first_build: bool) -> Input {
+    let failure = remote.known.failure.as_ref().map(|error| Problem::from(error).about(&remote.url));
     // A new Bundle's first revision must not come from a poll that is a whole interval old.
     let awaits_poll = is_first_build
         && failure.is_none()
         && remote.users.get(user).is_some_and(|usage| remote.polls_ended < usage.first_poll);
-    match remote.heads.get(reference).filter(|_| !awaits_poll) {
+    match remote.known.get(reference, recipe).filter(|_| !awaits_poll) {
         None => Err(failure.unwrap_or_else(|| Problem::pending(format!("fetching {}", remote.url)))),
-        Some(Err(error)) => Err(Problem::from(error).about(&remote.url)),
-        Some(Ok(head)) => Ok(Available {
-            source: Source::Tree(head.objects.clone(), head.tree),
+        Some(Err(problem)) => Err(problem.about(&remote.url)),
+        Some(Ok(ref prepared @ Prepared { ref head, .. })) => Ok(Available {
+            source: Source::Tree(prepared.tree(), head.tree),
             from: Some(Provenance {
                 commit: head.revision(),
                 message: head.message.clone(),
@@ -317,7 +350,7 @@ fn input(remote: &Remote, user: &Key, reference: &GitRef, is_first_build: bool) 
             }),
             revision: None,
             stale: failure,
-            is_unconfirmed: !remote.is_confirmed,
+            is_unconfirmed: !remote.known.is_confirmed,
         }),
     }
 }

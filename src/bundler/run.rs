@@ -15,6 +15,7 @@ use tokio::{
 
 use super::{
     Command, Settings,
+    binding::Mode,
     build::{Builder, Outcome},
     input::{Problem, Severity},
     publish::{publish, sweep},
@@ -72,11 +73,11 @@ pub struct Loop {
 
 impl Loop {
     pub fn new(store: Store, settings: Settings) -> Self {
-        let git = Git::new(settings.data_dir.join("mirrors"), settings.limits);
+        let git = Git::new(settings.data_dir.join("mirrors"), settings.limits, settings.git.clone());
         Self {
             store,
             builder: Builder::new(&settings.data_dir, settings.limits, false),
-            remotes: Remotes::new(git.clone(), settings.allow_local),
+            remotes: Remotes::new(git.clone(), Mode::Server { allow_local: settings.allow_local }),
             git,
             settings: Arc::new(settings),
             catalog: Catalog::default(),
@@ -172,6 +173,7 @@ impl Loop {
         match command {
             Command::Reconcile(key, caller) => self.reconcile(key, caller.map(Asker::Caller)),
             Command::Check(key) => drop(self.dirty.insert(key)),
+            Command::Pushed(spellings, reply) => drop(reply.send(self.remotes.pushed(&spellings))),
             Command::Describe(bundles, reply) => {
                 drop(reply.send(bundles.iter().map(|bundle| self.remotes.statuses(bundle)).collect()));
             }
@@ -295,10 +297,10 @@ impl Loop {
     fn sweep(&self) -> BoxFuture<'static, Step> {
         let (store, builder, git, settings) =
             (self.store.clone(), self.builder.clone(), self.git.clone(), self.settings.clone());
-        let (mirrors, building) = (self.remotes.mirrors_in_use(), self.overrun.clone());
-        Box::pin(async move {
-            Step::Swept(sweep((&store, &builder, &git), &settings, mirrors, building).await.unwrap_or_default())
-        })
+        let building = self.overrun.clone();
+        Box::pin(
+            async move { Step::Swept(sweep((&store, &builder, &git), &settings, building).await.unwrap_or_default()) },
+        )
     }
 }
 

@@ -56,6 +56,8 @@ pub struct Args {
     #[command(flatten)]
     agent_options: agent::Options,
     #[command(flatten)]
+    git: crate::git::Options,
+    #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
     logs: daemon::Logs,
@@ -84,6 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         artifact_listen: args.artifact_listen,
         artifact_url: args.artifact_url,
         allow_local: args.allow_local,
+        git: args.git,
         limits: args.limits,
         wave_timeout: args.wave_timeout,
         retention: Retention { count: args.retention_count, age: args.retention_age },

@@ -32,6 +32,8 @@ pub struct Placed {
     pub checksum: Digest,
     /// Filled only when explaining.
     pub dropped: Vec<Dropped>,
+    /// The files that are Git LFS pointers, by their paths in the bundle.
+    pub lfs_pointers: Vec<(Arc<str>, ObjectId)>,
 }
 
 /// A file of the source that the include left out.
@@ -137,7 +139,9 @@ impl<'a> Placer<'a> {
             self.limits.check_content(taken.len(), 0).map_err(Error::Limit)
         })?;
         let files = measure(tree, &taken, self.limits)?;
-        Ok((self.finish(files)?, walk.probes))
+        let pointers = taken.into_iter().filter(|(_, _, id)| tree.is_lfs_pointer(*id));
+        let lfs_pointers = pointers.map(|(path, _, id)| (path, id)).collect();
+        Ok((Placed { lfs_pointers, ..self.finish(files)? }, walk.probes))
     }
 
     fn takes(&mut self, source_path: &str, is_directory: bool, ignores: &Ignores) -> bool {
@@ -236,7 +240,7 @@ impl<'a> Placer<'a> {
             self.dropped.clear();
         }
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Ok(Placed { checksum: checksum(&files), files: files.into(), dropped: self.dropped })
+        Ok(Placed { checksum: checksum(&files), files: files.into(), dropped: self.dropped, lfs_pointers: Vec::new() })
     }
 }
 

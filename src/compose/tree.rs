@@ -37,6 +37,11 @@ pub trait Tree: Blobs {
     fn known(&self, blob: ObjectId) -> Option<(Digest, u64)>;
 
     fn measure(&self, blob: ObjectId) -> io::Result<(Digest, u64)>;
+
+    /// Whether a blob only stands for a file that is kept elsewhere.
+    fn is_lfs_pointer(&self, _blob: ObjectId) -> bool {
+        false
+    }
 }
 
 /// What a path leads to.

@@ -4,41 +4,136 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use reqwest::header::HeaderValue;
+use url::Url;
 
 use crate::{
     hash::Digest,
     model::{SecretBytes, git_url::GitUrl},
 };
 
+pub type SecretData = BTreeMap<String, SecretBytes>;
+
+const AUTHORITIES: [&str; 2] = ["ca.crt", "caFile"];
+const CREDENTIALS: [&str; 12] = [
+    "username",
+    "password",
+    "bearerToken",
+    "identity",
+    "known_hosts",
+    "tls.crt",
+    "tls.key",
+    "githubAppID",
+    "githubAppPrivateKey",
+    "githubAppInstallationID",
+    "githubAppInstallationOwner",
+    "githubAppBaseURL",
+];
+
 /// All that a connection needs besides the URL. It has no `Debug`, so that it cannot be logged.
+///
+/// Errors complete a sentence about the Secret, and quote none of it.
 #[derive(Clone, Default)]
 pub struct Access {
-    pub(super) authorization: Option<HeaderValue>,
+    values: BTreeMap<&'static str, Vec<u8>>,
+    /// With its user name and password.
+    pub(super) proxy: Option<Url>,
+    /// Where there are no credentials, use those of the person who runs the command.
+    pub(super) is_callers: bool,
+}
+
+/// A token saved by an editor or by `echo` ends in a newline.
+fn trimmed<'a>(data: &'a SecretData, key: &str) -> Option<&'a [u8]> {
+    let bytes = &data.get(key)?.0;
+    Some(&bytes[..=bytes.iter().rposition(|byte| !b"\r\n".contains(byte))?])
+}
+
+pub(super) fn basic(username: &[u8], password: &[u8]) -> Option<HeaderValue> {
+    sensitive(format!("Basic {}", STANDARD.encode([username, password].join(&b':'))).as_bytes())
+}
+
+pub(super) fn sensitive(bytes: &[u8]) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(bytes).ok()?;
+    value.set_sensitive(true);
+    Some(value)
 }
 
 impl Access {
-    /// The error completes a sentence about the Secret, and quotes none of it.
-    pub fn from_secret(data: &BTreeMap<String, SecretBytes>) -> Result<Self, String> {
-        // A token saved by an editor or by `echo` ends in a newline.
-        let value = |key: &str| {
-            let bytes = &data.get(key)?.0;
-            let end = bytes.iter().rposition(|byte| !b"\r\n".contains(byte))?;
-            Some(&bytes[..=end])
-        };
-        let header = match (value("bearerToken"), value("username"), value("password")) {
-            (Some(token), _, _) => [b"Bearer ", token].concat(),
-            (None, None, None) => {
-                return Err("has no credentials; give it username and password, or bearerToken".into());
+    pub fn new(is_callers: bool) -> Self {
+        Self { is_callers, ..Self::default() }
+    }
+
+    pub fn add_secret(&mut self, data: &SecretData, url: &GitUrl) -> Result<(), &'static str> {
+        let keys = AUTHORITIES.into_iter().chain(CREDENTIALS);
+        self.values = keys.filter_map(|key| Some((key, trimmed(data, key)?.to_vec()))).collect();
+        let has = |key| self.get(key).is_some();
+        let is_app = self.values.keys().any(|key| key.starts_with("githubApp"));
+        let names_one_installation = has("githubAppInstallationID") != has("githubAppInstallationOwner");
+        Err(match url {
+            GitUrl::Ssh(_) if !has("identity") => "has no identity; give it the SSH private key under that name",
+            GitUrl::Ssh(_) if !has("known_hosts") => {
+                "has no known_hosts; add the host's keys, which ssh-keyscan prints"
             }
-            (None, username, password) => {
-                let pair = [username.unwrap_or_default(), password.unwrap_or_default()].join(&b':');
-                format!("Basic {}", STANDARD.encode(pair)).into_bytes()
+            GitUrl::Ssh(_) | GitUrl::Local(_) => return Ok(()),
+            // Its password is the key's passphrase, which no server may see.
+            _ if has("identity") && !has("username") && !has("bearerToken") && !is_app => {
+                "has an SSH key; use the repository's SSH address, or give it username and password"
             }
-        };
-        let mut authorization =
-            HeaderValue::from_bytes(&header).map_err(|_| "has a bearerToken with control characters; remove them")?;
-        authorization.set_sensitive(true);
-        Ok(Self { authorization: Some(authorization) })
+            _ if self.values.is_empty() => "has no credentials; give it username and password, or bearerToken",
+            _ if has("tls.crt") != has("tls.key") => "has only one of tls.crt and tls.key; give it both",
+            _ if is_app && !(has("githubAppID") && has("githubAppPrivateKey") && names_one_installation) => {
+                "needs githubAppID, githubAppPrivateKey, and one of githubAppInstallationID and githubAppInstallationOwner"
+            }
+            _ if has("bearerToken") && self.authorization().is_none() => {
+                "has a bearerToken with control characters; remove them"
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    pub fn add_proxy(&mut self, data: &SecretData) -> Result<(), &'static str> {
+        let text = |key| trimmed(data, key).map(String::from_utf8_lossy);
+        let mut url = (text("address").and_then(|address| Url::parse(&address).ok()))
+            .filter(|url| url.has_host() && matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h"))
+            .ok_or("needs an address such as http://proxy.example.com:3128 or socks5://proxy.example.com:1080")?;
+        if let Some(username) = text("username") {
+            let escape = |text: &str| text.replace('%', "%25");
+            let _ = url.set_username(&escape(&username));
+            let _ = url.set_password(text("password").map(|password| escape(&password)).as_deref());
+        }
+        self.proxy = Some(url);
+        Ok(())
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&[u8]> {
+        self.values.get(key).map(Vec::as_slice)
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        str::from_utf8(self.get(key)?).ok()
+    }
+
+    pub(super) fn authorities(&self) -> Option<&[u8]> {
+        AUTHORITIES.into_iter().find_map(|key| self.get(key))
+    }
+
+    pub(super) fn authorization(&self) -> Option<HeaderValue> {
+        match (self.get("bearerToken"), self.get("username"), self.get("password")) {
+            (Some(token), _, _) => sensitive(&[b"Bearer ", token].concat()),
+            (None, None, None) => None,
+            (None, username, password) => basic(username.unwrap_or_default(), password.unwrap_or_default()),
+        }
+    }
+
+    /// What may be used with any host: the proxy, and the authorities to trust.
+    pub(super) fn without_credentials(&self) -> Self {
+        let mut access = self.clone();
+        access.values.retain(|key, _| AUTHORITIES.contains(key));
+        access
+    }
+
+    pub(super) fn id(&self) -> Digest {
+        let values = self.values.iter().flat_map(|(key, value)| [key.as_bytes(), value]);
+        Digest::of_parts(values.chain([self.proxy.as_ref().map_or("", Url::as_str).as_bytes()]))
     }
 }
 
@@ -52,7 +147,22 @@ pub struct Endpoint {
 impl Endpoint {
     /// Names the mirror. Different credentials never share one.
     pub fn id(&self) -> Digest {
-        let authorization = self.access.authorization.as_ref().map(HeaderValue::as_bytes);
-        Digest::of_parts([self.url.to_string().as_bytes(), authorization.unwrap_or_default()])
+        Digest::of_parts([self.url.to_string().as_bytes(), &self.access.id().0])
     }
+
+    /// Another URL that this repository names. It gets the credentials only on the same server.
+    pub(super) fn follow(&self, url: GitUrl) -> Self {
+        let is_same_server = match (&self.url, &url) {
+            (GitUrl::Http(given), GitUrl::Http(to)) => may_carry_credentials(given, to),
+            (GitUrl::Ssh(given), GitUrl::Ssh(to)) => given.address == to.address,
+            _ => false,
+        };
+        Self { url, access: if is_same_server { self.access.clone() } else { self.access.without_credentials() } }
+    }
+}
+
+/// Only to the origin that they were given for, or from its plain port to its encrypted one.
+pub(super) fn may_carry_credentials(given: &Url, to: &Url) -> bool {
+    let upgraded = to.scheme() == "https" && to.host() == given.host() && to.port().is_none() && given.port().is_none();
+    given.origin() == to.origin() || upgraded
 }

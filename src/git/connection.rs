@@ -1,23 +1,89 @@
 //! One remote's side of the conversation: its refs, and packs.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, sync::Arc};
 
 use super::{
-    Error, ErrorKind,
+    Endpoint, Error, ErrorKind, Git,
     http::Http,
+    pktline::{Reader, Request},
     protocol::{self, Capabilities, Fetch, Listing, Wanted},
+    ssh::Ssh,
+    turns::Turn,
+    web::Web,
 };
-use crate::{metrics::METRICS, work};
+use crate::{
+    metrics::METRICS,
+    model::git_url::{Address, GitUrl},
+    work,
+};
+
+enum Transport {
+    Http(Box<Http>),
+    Ssh(Box<Ssh>),
+}
 
 pub struct Connection {
-    http: Http,
-    /// Remembered between polls, so that a poll in protocol version 2 is one request.
+    git: Arc<Git>,
+    address: Address,
+    transport: Transport,
+    /// Over HTTP, remembered between polls, so that a poll in protocol version 2 is one request.
     capabilities: Option<Capabilities>,
+    /// Held from a poll's first request to its end.
+    turn: Option<Turn>,
+    is_queued: bool,
+    /// The last poll's failure, unless it succeeded.
+    failure: Option<Error>,
 }
 
 impl Connection {
-    pub fn new(http: Http) -> Self {
-        Self { http, capabilities: None }
+    /// Nothing for a local repository.
+    pub fn new(git: Arc<Git>, endpoint: &Endpoint) -> Option<Self> {
+        let transport = match &endpoint.url {
+            GitUrl::Http(url) => Transport::Http(Http::new(Web::new(git.clone(), endpoint), url.clone()).into()),
+            GitUrl::Ssh(url) => Transport::Ssh(Ssh::new(url.clone(), endpoint.access.clone()).into()),
+            GitUrl::Local(_) => return None,
+        };
+        let address = endpoint.url.address()?;
+        Some(Self { git, address, transport, capabilities: None, turn: None, is_queued: false, failure: None })
+    }
+
+    /// Gives up what one poll held.
+    pub fn end_poll<T>(&mut self, outcome: &mut Result<T, Error>) {
+        if let (true, Err(error)) = (std::mem::take(&mut self.is_queued), &mut *outcome) {
+            let advice = "other requests to its host took every turn; check those, or raise --git-host-concurrency";
+            error.message = format!("{}; {advice}", error.message.split(';').next().unwrap_or_default());
+        }
+        (self.turn, self.failure) = (None, outcome.as_ref().err().cloned());
+        if let Transport::Ssh(ssh) = &mut self.transport {
+            ssh.close();
+            self.capabilities = None;
+        }
+    }
+
+    /// Sends `request`, or without one asks for the greeting.
+    async fn ask(&mut self, request: Option<Request>) -> Result<Reader, Error> {
+        let is_barred = |failure: &&Error| failure.retry_at.is_some_and(|at| tokio::time::Instant::now() < at);
+        if let Some(failure) = self.failure.as_ref().filter(is_barred) {
+            return Err(failure.clone());
+        }
+        if self.turn.is_none() {
+            self.is_queued = true;
+            self.turn = Some(self.git.turns.take(&self.address, self.failure.is_some()).await);
+            self.is_queued = false;
+        }
+        match (&mut self.transport, request) {
+            (Transport::Http(http), None) => http.greet().await,
+            (Transport::Http(http), Some(request)) => http.request(request).await,
+            (Transport::Ssh(ssh), None) => ssh.greet().await,
+            (Transport::Ssh(ssh), Some(request)) => ssh.request(request).await,
+        }
+    }
+
+    async fn finish(&mut self, reader: Reader) {
+        match &mut self.transport {
+            Transport::Http(_) => reader.finish().await,
+            Transport::Ssh(ssh) => ssh.output = Some(reader),
+        }
     }
 
     pub async fn list(&mut self, wanted: &Wanted) -> Result<Listing, Error> {
@@ -28,7 +94,7 @@ impl Connection {
                     self.capabilities = Some(remembered);
                     return Ok(listing);
                 }
-                Err(error) if error.kind == ErrorKind::Authentication => return Err(error),
+                Err(error) if error.kind == ErrorKind::Authentication || error.retry_at.is_some() => return Err(error),
                 // The repository may have moved, or the server changed: greet it again.
                 Err(_) => {}
             }
@@ -47,17 +113,17 @@ impl Connection {
     }
 
     async fn greet(&mut self, wanted: &Wanted) -> Result<(Capabilities, Option<Listing>), Error> {
-        let mut reader = self.http.greet().await?;
+        let mut reader = self.ask(None).await?;
         let (capabilities, listing) = protocol::read_greeting(&mut reader, wanted).await?;
-        reader.finish().await;
+        self.finish(reader).await;
         self.capabilities = Some(capabilities.clone());
         Ok((capabilities, listing))
     }
 
     async fn list_v2(&mut self, wanted: &Wanted) -> Result<Listing, Error> {
-        let mut reader = self.http.request(protocol::list_request(wanted)).await?;
+        let mut reader = self.ask(Some(protocol::list_request(wanted))).await?;
         let listing = protocol::read_refs(&mut reader, wanted).await?;
-        reader.finish().await;
+        self.finish(reader).await;
         Ok(listing)
     }
 
@@ -68,9 +134,13 @@ impl Connection {
         let file = work::blocking(move || fs::create_dir_all(&scratch).and_then(|()| tempfile::tempfile_in(&scratch)));
         let file = tokio::fs::File::from_std(file.await.map_err(Error::storage)?);
         let mut spool = tokio::io::BufWriter::with_capacity(256 << 10, file);
-        let mut reader = self.http.request(request).await?;
+        if let Transport::Ssh(_) = self.transport {
+            // upload-pack may end after a pack, so another request starts with a greeting.
+            self.capabilities = None;
+        }
+        let mut reader = self.ask(Some(request)).await?;
         let length = protocol::read_pack(&mut reader, &mut spool, limit).await?;
-        reader.finish().await;
+        self.finish(reader).await;
         METRICS.fetches.inc();
         Ok((spool.into_inner().into_std().await, length))
     }

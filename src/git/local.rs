@@ -23,7 +23,10 @@ pub fn list(path: &Path, references: &BTreeSet<GitRef>) -> Result<(Listing, Path
     let repository = Repository::open_ext(path, RepositoryOpenFlags::NO_SEARCH, no_ceilings).map_err(failed)?;
     let mut listing = Listing::default();
     for name in refs::wanted(references).0 {
-        if let Ok(id) = repository.refname_to_id(&name) {
+        if name.ends_with('*') {
+            let matching = repository.references_glob(&name).map_err(failed)?.flatten();
+            listing.refs.extend(matching.filter_map(|found| Some((found.name().ok()?.to_owned(), found.target()?))));
+        } else if let Ok(id) = repository.refname_to_id(&name) {
             listing.refs.insert(name, id);
         }
     }

@@ -11,10 +11,9 @@ use git2::Oid;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Endpoint, Error, ErrorKind, Git, Heads, Objects,
+    Deadline, Endpoint, Error, ErrorKind, Git, Heads, Objects,
     connection::Connection,
-    http::{self, Http},
-    local, pack,
+    lfs, local, pack,
     protocol::{Fetch, Listing, Wanted},
     refs::{self, Target},
     saved,
@@ -22,7 +21,7 @@ use super::{
 use crate::{
     disk,
     hash::{Digest, random_id},
-    model::{self, GitRef, git_url::GitUrl},
+    model::{GitRef, git_url::GitUrl},
     work,
 };
 
@@ -80,18 +79,24 @@ impl Mirror {
         heads.filter(|(_, head)| head.is_ok()).map(|(reference, head)| (reference.clone(), head.clone())).collect()
     }
 
-    /// Brings `references` up to date with one listing, and a fetch if anything is missing.
-    pub async fn sync(&mut self, references: &BTreeSet<GitRef>, timeout: Duration) -> Result<Heads, Error> {
-        let synced = tokio::time::timeout(timeout, async {
+    /// Brings `references` up to date. With `is_extra`, they do not replace those that are followed.
+    pub async fn sync(
+        &mut self,
+        references: &BTreeSet<GitRef>,
+        is_extra: bool,
+        deadline: Deadline,
+    ) -> Result<Heads, Error> {
+        let synced = deadline.bound(async {
             match self.endpoint.url.clone() {
                 GitUrl::Local(path) => self.sync_local(path, references).await,
-                GitUrl::Http(_) => self.sync_remote(references).await,
+                GitUrl::Http(_) | GitUrl::Ssh(_) => self.sync_remote(references, is_extra).await,
             }
         });
-        synced.await.unwrap_or_else(|_| {
-            let timeout = model::Duration::from(timeout);
-            Err(Error::unreachable(format!("timed out after {timeout}; check the server, or raise git.timeout")))
-        })
+        let mut synced = synced.await;
+        if let Some(connection) = &mut self.connection {
+            connection.end_poll(&mut synced);
+        }
+        synced
     }
 
     async fn sync_local(&mut self, path: PathBuf, references: &BTreeSet<GitRef>) -> Result<Heads, Error> {
@@ -106,16 +111,16 @@ impl Mirror {
         Ok(heads)
     }
 
-    async fn sync_remote(&mut self, references: &BTreeSet<GitRef>) -> Result<Heads, Error> {
+    async fn sync_remote(&mut self, references: &BTreeSet<GitRef>, is_extra: bool) -> Result<Heads, Error> {
         if self.connection.is_none() {
-            self.open().await?;
+            self.open().await;
         }
         let wanted = refs::wanted(references);
         let listing = if wanted.0.is_empty() { Listing::default() } else { self.connection()?.list(&wanted).await? };
         let (targets, mut heads) = resolve_all(references, &listing);
         let is_current = self.state.as_ref().is_some_and(|state| state.targets == targets && state.is_whole());
         if !is_current && !targets.is_empty() {
-            let updated = self.update(targets.clone()).await;
+            let updated = self.update(targets.clone(), is_extra).await;
             self.tidy().await;
             updated?;
         } else if !self.retired.is_empty() {
@@ -126,20 +131,14 @@ impl Mirror {
         Ok(heads)
     }
 
-    async fn open(&mut self) -> Result<(), Error> {
+    async fn open(&mut self) {
         let (git, id, directory) = (self.git.clone(), self.id, self.directory());
-        let (client, state) = work::blocking(move || {
-            let state = saved::load(&directory)
-                .map(|(objects, targets)| State::read(Objects::new(&git, id, directory.join(objects)), targets));
-            (git.http.get_or_init(http::client).clone(), state)
+        self.state = work::blocking(move || {
+            let (objects, targets) = saved::load(&directory)?;
+            Some(State::read(Objects::new(&git, id, directory.join(objects)), targets))
         })
         .await;
-        self.state = state;
-        if let GitUrl::Http(url) = &self.endpoint.url {
-            let http = Http::new(client.map_err(Error::unreachable)?, url.clone(), self.endpoint.access.clone());
-            self.connection = Some(Connection::new(http));
-        }
-        Ok(())
+        self.connection = Connection::new(self.git.clone(), &self.endpoint);
     }
 
     fn connection(&mut self) -> Result<&mut Connection, Error> {
@@ -151,13 +150,19 @@ impl Mirror {
     }
 
     /// Adds to the objects that are here; if they are too many packs or damaged, starts over.
-    async fn update(&mut self, targets: Targets) -> Result<(), Error> {
+    async fn update(&mut self, targets: Targets, is_extra: bool) -> Result<(), Error> {
         let mut state = None;
         if let Some(objects) = self.usable_objects() {
-            let measured = objects.clone();
-            if is_compact(&work::blocking(move || pack::sizes(&measured)).await) {
+            let (measured, wanted) = (objects.clone(), targets.clone());
+            let suffices = move || wanted.values().all(|to| measured.has(to.id)) || is_compact(&pack::sizes(&measured));
+            if work::blocking(suffices).await {
                 state = self.fill(objects, &targets).await?;
             }
+        }
+        if let (true, Some(state), Some(old)) = (is_extra, &mut state, &self.state) {
+            let is_followed = |reference: &GitRef| reference.commit.is_none();
+            state.targets.extend(old.targets.clone().into_iter().filter(|(reference, _)| is_followed(reference)));
+            state.heads.extend(old.heads.clone().into_iter().filter(|(reference, _)| is_followed(reference)));
         }
         if state.is_none() {
             let objects = Objects::new(&self.git, self.id, self.directory().join(random_id()));
@@ -249,7 +254,7 @@ impl Mirror {
         let directory = self.directory();
         work::blocking(move || {
             disk::sweep(&directory, Duration::ZERO, |name| {
-                name == saved::FILE_NAME || kept.contains(&directory.join(name))
+                [saved::FILE_NAME, lfs::DIRECTORY].contains(&name) || kept.contains(&directory.join(name))
             });
         })
         .await;

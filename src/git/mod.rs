@@ -4,33 +4,61 @@
 //! code of ours, so a silent remote holds no thread and every poll ends at its deadline.
 
 mod access;
+mod caller;
+mod checkout;
+mod config;
 mod connection;
+mod github;
 mod http;
+mod lfs;
 mod local;
 mod mirror;
 mod objects;
+mod options;
 mod pack;
 mod pktline;
 mod protocol;
 mod refs;
+mod repository;
 mod saved;
+mod ssh;
+mod submodules;
+mod tls;
+mod turns;
+mod verify;
+mod web;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
+    io,
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use git2::Oid;
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use tokio::{sync::Semaphore, time::Instant};
 
-pub use access::{Access, Endpoint};
-pub use mirror::Mirror;
+pub use access::{Access, Endpoint, SecretData};
+pub use checkout::Checkout;
 pub use objects::Objects;
+pub use options::Options;
+pub use repository::{Deadline, Repository};
+pub use verify::Trust;
 
-use crate::{compose::ObjectId, disk, hash::Digest, limits::Limits, model::GitRef, work};
+use crate::{
+    compose::{Blobs, Node, NodeKind, ObjectId, Tree},
+    disk,
+    hash::Digest,
+    limits::Limits,
+    model::{GitRef, git_url::Address},
+    net, work,
+};
+
+const MAX_CONFIG_SIZE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -39,6 +67,10 @@ pub enum ErrorKind {
     RefNotFound,
     Limit,
     Storage,
+    HostNotAllowed,
+    Verification,
+    /// A file in the commit cannot be used.
+    Content,
 }
 
 /// The message gives the cause and the fix. Callers add the include and the URL.
@@ -47,11 +79,34 @@ pub enum ErrorKind {
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    /// The server asked to be left alone until then.
+    pub retry_at: Option<Instant>,
 }
 
 impl Error {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), retry_at: None }
+    }
+
+    fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    fn authentication(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Authentication, message)
+    }
+
+    fn broken(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::unreachable(format!("the connection broke off ({}); it will be tried again", net::root_cause(error)))
+    }
+
+    /// A transport may know better than that the connection broke.
+    fn of_read(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::broken(&error))
+    }
+
+    fn unreadable(error: io::Error) -> Self {
+        Self::new(ErrorKind::Storage, error.to_string())
     }
 
     fn unreachable(message: impl Into<String>) -> Self {
@@ -71,6 +126,8 @@ impl Error {
 pub struct Head {
     /// The branch, tag or ref name; empty for a bare commit id.
     label: String,
+    /// What the ref points to: the commit, or an annotated tag.
+    target: Oid,
     commit: Oid,
     pub tree: ObjectId,
     /// The first line of the commit's message.
@@ -85,6 +142,33 @@ impl Head {
         let separator = if self.label.is_empty() { "" } else { "@" };
         format!("{}{separator}sha1:{}", self.label, self.commit)
     }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.target, &self.label) == (other.target, &other.label) && Arc::ptr_eq(&self.objects, &other.objects)
+    }
+
+    /// What stands at `path`, following no symlink. Blocks.
+    fn node(&self, path: &str) -> Result<Option<Node>, Error> {
+        let mut node = Some(Node { kind: NodeKind::Directory, id: self.tree });
+        for name in path.split('/') {
+            let Some(directory) = node.filter(|node| node.kind == NodeKind::Directory) else { return Ok(None) };
+            let entries = self.objects.list(directory.id).map_err(Error::unreadable)?;
+            node = entries.binary_search_by(|entry| (*entry.name).cmp(name.as_bytes())).ok().map(|at| entries[at].node);
+        }
+        Ok(node)
+    }
+
+    /// A file of settings; empty if there is none. Blocks.
+    fn text(&self, path: &str) -> Result<String, Error> {
+        let mut bytes = Vec::new();
+        if let Some(Node { kind: NodeKind::File | NodeKind::Executable, id }) = self.node(path)? {
+            if self.objects.measure(id).map_err(Error::unreadable)?.1 > MAX_CONFIG_SIZE {
+                return Err(Error::new(ErrorKind::Content, format!("{path} is larger than 1 MiB; shorten it")));
+            }
+            self.objects.copy(id, &mut bytes).map_err(Error::unreadable)?;
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
 }
 
 /// The outcome for each wanted ref. One that is missing fails alone.
@@ -93,24 +177,66 @@ pub type Heads = BTreeMap<GitRef, Result<Arc<Head>, Error>>;
 /// What all mirrors share.
 pub struct Git {
     directory: PathBuf,
-    limits: Limits,
+    pub limits: Limits,
+    options: Options,
+    started: Instant,
     caches: Arc<objects::Caches>,
-    http: OnceLock<Result<reqwest::Client, String>>,
+    repositories: Mutex<HashMap<Digest, Weak<Repository>>>,
+    /// Each has its own certificates and proxy, and keeps its connections alive.
+    clients: Cache<Digest, reqwest::Client>,
+    tokens: Cache<Digest, github::TokenSlot>,
+    turns: turns::Turns,
     /// Bounds how many large packs are indexed at once.
     indexers: Semaphore,
 }
 
 impl Git {
-    pub fn new(directory: PathBuf, limits: Limits) -> Arc<Self> {
+    pub fn new(directory: PathBuf, limits: Limits, options: Options) -> Arc<Self> {
         // Parsed trees are cached here, within a bound of our own.
         git2::opts::enable_caching(false);
-        let indexers = Semaphore::new(*work::CORES);
-        Arc::new(Self { directory, limits, caches: Arc::default(), http: OnceLock::new(), indexers })
+        Arc::new(Self {
+            directory,
+            limits,
+            turns: turns::Turns::new(options.git_host_concurrency.get().into()),
+            options,
+            started: Instant::now(),
+            caches: Arc::default(),
+            repositories: Mutex::default(),
+            clients: Cache::new(256),
+            tokens: Cache::new(4096),
+            indexers: Semaphore::new(*work::CORES),
+        })
     }
 
-    /// Removes the mirrors that `in_use` does not name, and closes the files of all. Blocks.
-    pub fn sweep(&self, grace: Duration, in_use: impl Fn(Digest) -> bool) {
+    /// Whether the operator allows the repository's host, and its proxy's.
+    pub fn check(&self, endpoint: &Endpoint) -> Result<(), Error> {
+        let mut addresses = endpoint.url.address().into_iter().chain(endpoint.access.proxy.as_ref().map(Address::of));
+        addresses.try_for_each(|address| self.options.check(&address))
+    }
+
+    /// The one mirror of `endpoint`, which is kept on disk for as long as this is held.
+    pub fn repository(self: &Arc<Self>, endpoint: Endpoint) -> Arc<Repository> {
+        let mut repositories = self.repositories.lock();
+        let slot = repositories.entry(endpoint.id()).or_default();
+        slot.upgrade().unwrap_or_else(|| {
+            let repository = Arc::new(Repository::new(self.clone(), endpoint));
+            *slot = Arc::downgrade(&repository);
+            repository
+        })
+    }
+
+    /// Removes the mirrors and LFS objects that nothing holds, and closes the files of all. Blocks.
+    pub fn sweep(&self, grace: Duration) {
         self.caches.close_files();
-        disk::sweep(&self.directory, grace, |name| Digest::parse(name).is_some_and(&in_use));
+        self.turns.forget_idle();
+        self.repositories.lock().retain(|_, repository| repository.strong_count() > 0);
+        let held: Vec<_> = self.repositories.lock().values().filter_map(Weak::upgrade).collect();
+        // After a restart, a submodule or LFS object is not held until its parent's first poll ends.
+        if self.started.elapsed() < grace {
+            return;
+        }
+        held.iter().for_each(|repository| repository.large.sweep(grace));
+        let is_held = |id: Digest| self.repositories.lock().contains_key(&id);
+        disk::sweep(&self.directory, grace, |name| Digest::parse(name).is_some_and(is_held));
     }
 }

@@ -13,7 +13,7 @@ use git2::{ObjectType, Odb, Oid};
 use jiff::Timestamp;
 use quick_cache::{Weighter, sync::Cache};
 
-use super::{Error, ErrorKind, Head, refs::Target};
+use super::{Error, ErrorKind, Head, lfs::Pointer, refs::Target};
 use crate::{
     compose::{Blobs, Entry, Node, NodeKind, ObjectId, Tree},
     hash::Digest,
@@ -30,7 +30,14 @@ pub(super) struct Caches {
     /// Open packs hold descriptors and mapped memory, so only a few mirrors stay open.
     databases: Cache<PathBuf, Arc<Odb<'static>>>,
     trees: Cache<Scoped, Arc<[Entry]>, ByEntries>,
-    blobs: Cache<Scoped, (Digest, u64)>,
+    blobs: Cache<Scoped, Measured>,
+}
+
+#[derive(Clone, Copy)]
+struct Measured {
+    digest: Digest,
+    size: u64,
+    is_lfs_pointer: bool,
 }
 
 #[derive(Clone)]
@@ -72,7 +79,7 @@ fn object_id(oid: Oid) -> ObjectId {
     ObjectId(id)
 }
 
-fn oid(id: ObjectId) -> io::Result<Oid> {
+pub(super) fn oid(id: ObjectId) -> io::Result<Oid> {
     Oid::from_bytes(&id.0[..20]).map_err(io::Error::other)
 }
 
@@ -131,12 +138,26 @@ impl Objects {
         take(object.kind(), object.data())
     }
 
+    pub(super) fn raw(&self, id: Oid) -> Result<(ObjectType, Vec<u8>), Error> {
+        self.read(id, |kind, data| Ok((kind, data.to_vec()))).map_err(Error::unreadable)
+    }
+
+    fn measured(&self, blob: ObjectId) -> io::Result<Measured> {
+        let id = oid(blob)?;
+        self.caches.blobs.get_or_insert_with(&(self.scope, id), || {
+            self.read(id, |_, data| {
+                let is_lfs_pointer = Pointer::parse(data).is_some();
+                Ok(Measured { digest: Digest::of(data), size: data.len() as u64, is_lfs_pointer })
+            })
+        })
+    }
+
     /// Follows tags down to the commit.
     pub(super) fn head(self: &Arc<Self>, target: &Target) -> Result<Arc<Head>, Error> {
         let mut id = target.id;
         for _ in 0..MAX_TAG_DEPTH {
             let read = self.read(id, |kind, data| Ok((kind, String::from_utf8_lossy(data).into_owned())));
-            let (kind, text) = read.map_err(|error| Error::new(ErrorKind::Storage, error.to_string()))?;
+            let (kind, text) = read.map_err(Error::unreadable)?;
             let (headers, message) = text.split_once("\n\n").unwrap_or((&text, ""));
             let header = |name: &str| headers.lines().find_map(|line| line.strip_prefix(name));
             let link = |name: &str| header(name).and_then(|id| Oid::from_str(id).ok());
@@ -146,6 +167,7 @@ impl Objects {
                     let seconds = header("committer ").and_then(|line| line.rsplit(' ').nth(1)?.parse().ok());
                     return Ok(Arc::new(Head {
                         label: target.label.clone(),
+                        target: target.id,
                         commit: id,
                         tree: object_id(tree),
                         message: message.lines().next().unwrap_or_default().chars().take(MAX_MESSAGE).collect(),
@@ -178,14 +200,15 @@ impl Tree for Objects {
     }
 
     fn known(&self, blob: ObjectId) -> Option<(Digest, u64)> {
-        self.caches.blobs.peek(&(self.scope, oid(blob).ok()?))
+        self.caches.blobs.peek(&(self.scope, oid(blob).ok()?)).map(|blob| (blob.digest, blob.size))
     }
 
     fn measure(&self, blob: ObjectId) -> io::Result<(Digest, u64)> {
-        let id = oid(blob)?;
-        (self.caches.blobs).get_or_insert_with(&(self.scope, id), || {
-            self.read(id, |_, data| Ok((Digest::of(data), data.len() as u64)))
-        })
+        self.measured(blob).map(|blob| (blob.digest, blob.size))
+    }
+
+    fn is_lfs_pointer(&self, blob: ObjectId) -> bool {
+        self.measured(blob).is_ok_and(|blob| blob.is_lfs_pointer)
     }
 }
 

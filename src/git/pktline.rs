@@ -5,7 +5,6 @@ use std::pin::Pin;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::Error;
-use crate::net;
 
 #[derive(Default)]
 pub struct Request(pub Vec<u8>);
@@ -40,19 +39,13 @@ impl Reader {
 
     /// The next payload, or nothing at the end of a section. An `ERR` packet is an error.
     pub async fn next(&mut self) -> Result<Option<&[u8]>, Error> {
-        let broken = |error: std::io::Error| {
-            Error::unreachable(format!(
-                "the connection broke off ({}); it will be tried again",
-                net::root_cause(&error)
-            ))
-        };
         let mut prefix = [0; 4];
-        self.from.read_exact(&mut prefix).await.map_err(broken)?;
+        self.from.read_exact(&mut prefix).await.map_err(Error::of_read)?;
         let mut length = [0; 2];
         hex::decode_to_slice(prefix, &mut length).map_err(|_| not_git())?;
         let Some(length) = usize::from(u16::from_be_bytes(length)).checked_sub(4) else { return Ok(None) };
         self.payload.resize(length, 0);
-        self.from.read_exact(&mut self.payload).await.map_err(broken)?;
+        self.from.read_exact(&mut self.payload).await.map_err(Error::of_read)?;
         match self.payload.strip_prefix(b"ERR ") {
             Some(message) => Err(refusal(message)),
             None => Ok(Some(&self.payload)),

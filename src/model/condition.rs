@@ -48,6 +48,10 @@ words!(Reason {
     AUTHENTICATION_FAILED = "AuthenticationFailed",
     /// The remote has no such branch, tag or commit.
     REF_NOT_FOUND = "RefNotFound",
+    /// A commit or tag lacks a trusted signature, or the Secret with the keys is missing.
+    VERIFICATION_FAILED = "VerificationFailed",
+    /// The server's `--allow-git-host` does not list a host that is needed.
+    HOST_NOT_ALLOWED = "HostNotAllowed",
     /// The files could not be selected, placed or merged.
     BUILD_FAILED = "BuildFailed",
     /// A size or count is past its limit.

@@ -9,6 +9,7 @@ use super::{
     git_url::GitUrl,
     is_default,
     validate::{Checked, check, name, positive, require, within},
+    version_range::VersionRange,
 };
 
 /// A Git repository at one ref.
@@ -24,9 +25,68 @@ pub struct GitSource {
     /// A Secret with credentials, in Flux's format.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<LocalRef>,
+    /// A Secret with a proxy's `address`, and perhaps its `username` and `password`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_secret_ref: Option<LocalRef>,
+    /// Build only what a trusted key has signed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Verify>,
+    /// Put the files of submodules in their places.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recurse_submodules: bool,
+    /// Fetch the Git LFS objects of the selected files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lfs: bool,
     /// How long one poll may take, its fetch included.
     #[serde(default = "one_minute")]
     pub timeout: Duration,
+}
+
+impl GitSource {
+    /// Each Secret that it names, with its field.
+    pub(crate) fn secrets(&self) -> impl Iterator<Item = (&'static str, &LocalRef)> {
+        let named = [
+            ("secretRef", self.secret_ref.as_ref()),
+            ("proxySecretRef", self.proxy_secret_ref.as_ref()),
+            ("verify.secretRef", self.verify.as_ref().map(|verify| &verify.secret_ref)),
+        ];
+        named.into_iter().filter_map(|(field, secret)| Some((field, secret?)))
+    }
+}
+
+/// What must be signed, and by whom.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Verify {
+    /// What must be signed. Defaults to `HEAD`.
+    #[serde(default)]
+    pub mode: VerifyMode,
+    /// A Secret with public keys: SSH keys under names that end in `.sshpub`, armored OpenPGP keys
+    /// under any other.
+    pub secret_ref: LocalRef,
+}
+
+/// `HEAD` or `head` checks the commit, `Tag` the tag, and `TagAndHEAD` both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum VerifyMode {
+    #[default]
+    #[serde(rename = "HEAD")]
+    Head,
+    // A schema would not list an alias.
+    #[serde(rename = "head")]
+    LowercaseHead,
+    Tag,
+    #[serde(rename = "TagAndHEAD")]
+    TagAndHead,
+}
+
+impl VerifyMode {
+    pub(crate) fn covers_tag(self) -> bool {
+        matches!(self, Self::Tag | Self::TagAndHead)
+    }
 }
 
 /// One way to name a commit. Only `commit` and `branch` go together.
@@ -40,6 +100,12 @@ pub struct GitRef {
     /// A tag.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tag: Option<String>,
+    /// The tag with the highest version in this range, such as `1.x` or `>=1.2.0 <2.0.0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub semver: Option<String>,
+    /// With `semver`: what stands before the version in the tags to consider, such as `shop/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag_prefix: Option<String>,
     /// A full ref, such as `refs/pull/7/head`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -51,17 +117,28 @@ pub struct GitRef {
 pub(super) fn validate(git: &GitSource) -> Checked {
     check("url", GitUrl::parse(&git.url))?;
     positive("timeout", Some(git.timeout))?;
-    if let Some(secret) = &git.secret_ref {
-        check("secretRef.name", name(&secret.name))?;
+    for (field, secret) in git.secrets() {
+        check(format!("{field}.name"), name(&secret.name))?;
     }
+    let GitRef { tag, semver, name, .. } = &git.reference;
+    let is_tag = tag.is_some() || semver.is_some() || name.as_ref().is_some_and(|name| name.starts_with("refs/tags/"));
+    let needs_tag = git.verify.as_ref().is_some_and(|verify| verify.mode.covers_tag());
+    require("verify.mode", is_tag || !needs_tag, "checks a tag; set ref.tag or ref.semver, or use the mode HEAD")?;
     within("ref", git_ref(&git.reference))
 }
 
 fn git_ref(reference: &GitRef) -> Checked {
-    let GitRef { branch, tag, name, commit } = reference;
-    let ways = [branch.is_some() || commit.is_some(), tag.is_some(), name.is_some()];
+    let GitRef { branch, tag, semver, tag_prefix, name, commit } = reference;
+    let ways = [branch.is_some() || commit.is_some(), tag.is_some(), semver.is_some(), name.is_some()];
     let one_way = ways.into_iter().filter(|given| *given).count() <= 1;
-    require("", one_way, "takes one of branch, tag, name and commit; only commit and branch go together")?;
+    require("", one_way, "takes one of branch, tag, semver, name and commit; only commit and branch go together")?;
+    if let Some(range) = semver {
+        check("semver", VersionRange::parse(range))?;
+    }
+    if let Some(prefix) = tag_prefix {
+        require("tagPrefix", semver.is_some(), "needs semver beside it")?;
+        require("tagPrefix", is_ref_name(&format!("{prefix}1")), "is not how a name that Git allows can start")?;
+    }
     for (field, text) in [("branch", branch), ("tag", tag), ("name", name)] {
         if let Some(text) = text {
             require(field, is_ref_name(text), &format!("{text:?} is not a name that Git allows for a ref"))?;

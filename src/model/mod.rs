@@ -16,6 +16,7 @@ mod object;
 pub(crate) mod path;
 mod revision;
 pub(crate) mod validate;
+pub(crate) mod version_range;
 
 pub use bundle::{Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, OnConflict, RemoteStatus};
 pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, StatusWrite};
@@ -28,7 +29,7 @@ pub use consumer::{
 pub use data::{ConfigMap, Secret, SecretBytes};
 pub use duration::Duration;
 pub use event::{Change, Event, EventData, Revised, Summary};
-pub use git::{GitRef, GitSource};
+pub use git::{GitRef, GitSource, Verify, VerifyMode};
 pub use meta::{Key, Kind, LocalRef, Metadata, ObjectRef};
 pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT, now};
 pub(crate) use object::{Id, Object};

@@ -129,9 +129,9 @@ impl Object {
             Self::Bundle(bundle) => {
                 let includes = bundle.spec.includes.iter();
                 let bundles = includes.clone().filter_map(|include| include.bundle.as_ref());
-                let secrets = includes.filter_map(|include| include.git.as_ref()?.secret_ref.as_ref());
+                let secrets = includes.filter_map(|include| include.git.as_ref()).flat_map(|git| git.secrets());
                 (bundles.map(|bundle| Id::new(Kind::Bundle, bundle.resolve(own))))
-                    .chain(secrets.map(|secret| Id::new(Kind::Secret, own.key().sibling(&secret.name))))
+                    .chain(secrets.map(|(_, secret)| Id::new(Kind::Secret, own.key().sibling(&secret.name))))
                     .collect()
             }
             Self::Consumer(consumer) => [Id::new(Kind::Bundle, consumer.spec.bundle_ref.resolve(own))]

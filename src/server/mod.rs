@@ -3,6 +3,7 @@
 mod agents;
 mod artifacts;
 mod events;
+mod hooks;
 mod listener;
 mod objects;
 pub mod openapi;
@@ -41,6 +42,7 @@ pub struct Config {
     /// Without a trailing slash. Defaults to the artifact listener's address.
     pub artifact_url: Option<String>,
     pub allow_local: bool,
+    pub git: crate::git::Options,
     pub limits: Limits,
     pub wave_timeout: Duration,
     pub retention: Retention,
@@ -81,6 +83,9 @@ impl Server {
         })
         .await
         .with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
+        if let Some(file) = config.git.webhook_secret_file.clone() {
+            work::blocking(move || hooks::read_secret(&file)).await.context("cannot use --webhook-secret-file")?;
+        }
         let api = bind(config.listen, "--listen").await?;
         let downloads = bind(config.artifact_listen, "--artifact-listen").await?;
         let artifact_url = config.artifact_url.unwrap_or(url_of(&downloads)?);
@@ -99,6 +104,7 @@ impl Server {
             data_dir,
             base_url: artifact_url.clone(),
             allow_local: config.allow_local,
+            git: config.git,
             limits: config.limits,
             wave_timeout: config.wave_timeout,
             retention: config.retention,
@@ -172,6 +178,7 @@ fn api_routes() -> Router<Arc<App>> {
     const OBJECT: &str = "/v1/namespaces/{namespace}/{plural}/{name}";
     Router::new()
         .route("/v1/events", get(events::stream))
+        .route("/v1/hooks/git", post(hooks::receive))
         .route("/v1/{plural}", get(objects::list_all))
         .route("/v1/namespaces/{namespace}/{plural}", get(objects::list))
         .route(OBJECT, get(objects::get).put(objects::put).delete(objects::delete))

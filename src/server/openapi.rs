@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use super::problem::Problem;
+use super::{hooks::HookReceipt, problem::Problem};
 use crate::model::{
     Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, Kind, List, Resource, Revision, Secret, StatusWrite,
 };
@@ -159,6 +159,16 @@ impl Api {
             }},
         });
         self.add("get", "/v1/events", "followEvents", "Follow changes", events);
+        let hook = json!({
+            "description": "Signed with the secret in `--webhook-secret-file`, as GitHub, GitLab, Gitea or Bitbucket do, or with `X-Signature: sha256=<hex HMAC of the body>`.",
+            "requestBody": {
+                "description": "A push event, or the repository's address as `url`.",
+                "required": true,
+                "content": {"application/json": {"schema": {"type": "object"}}},
+            },
+            "responses": {"202": self.json::<HookReceipt>("Accepted.")},
+        });
+        self.add("post", "/v1/hooks/git", "receivePush", "Poll a repository that was pushed to", hook);
         for (path, id, summary, media_type) in [
             ("/healthz", "health", "The process is alive", "text/plain"),
             ("/readyz", "readiness", "The store answers", "text/plain"),

@@ -4,9 +4,11 @@
 mod support;
 
 mod api;
+mod bad_days;
 mod build;
 mod commands;
 mod crashes;
+mod hooks;
 mod includes;
 mod ordering;
 mod placement;
@@ -14,4 +16,5 @@ mod remotes;
 mod retention;
 mod retries;
 mod rig;
+mod submodules;
 mod targets;

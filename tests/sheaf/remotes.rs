@@ -176,3 +176,101 @@ fn local_paths_need_allow_local() {
         assert_eq!(files(&server.reconcile("b"))["f"], url);
     }
 }
+
+#[test]
+fn semver_picks_the_highest_tag_behind_its_prefix() {
+    let (git, server) = (GitServer::start(), Server::start(&["--allow-local"]));
+    let repo = git.repo("r", &[]);
+    let release = |tag: &str| {
+        repo.commit(&[("f", tag)]);
+        repo.git(&["tag", "-a", "-m", tag, tag]);
+    };
+    ["a/v1.10.0", "a/v1.2.0", "b/v9.0.0", "a/v1.11.0-rc.1", "0.3.0"].into_iter().for_each(release);
+    let at = |name: &str, git| repo.include(name, json!({"toPath": name, "git": git}));
+    let reference = json!({"semver": ">=1.0.0", "tagPrefix": "a/"});
+    let includes = [
+        at("a", json!({"ref": reference})),
+        at("local", json!({"ref": reference, "url": repo.dir})),
+        at("plain", json!({"ref": {"semver": "*"}})),
+    ];
+    let built = server.build(bundle("b", json!(includes)));
+    assert_eq!(files(&built).into_values().collect::<Vec<_>>(), ["a/v1.10.0", "a/v1.10.0", "0.3.0"]);
+    assert_contains(&built["status"]["includes"][0]["commit"], "a/v1.10.0@sha1:");
+    release("a/v2.0.0");
+    assert_eq!(files(&server.reconcile("b"))["a/f"], "a/v2.0.0");
+
+    server.put(bundle("none", json!([at("i", json!({"ref": {"semver": "^5"}}))])));
+    assert_contains(ready_message(&server.reason("bundle", "none", "RefNotFound")), "in the range \"^5\"");
+}
+
+#[test]
+fn a_pinned_commit_is_fetched_once_and_never_polled() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("f", "1")]);
+    server.build(bundle("b", json!([repo.include("i", json!({"git": {"ref": {"commit": repo.head()}}}))])));
+    git.behaviour().is_down = true;
+    assert!(is_true(&server.reconcile("b"), "Ready"));
+    let behaviour = git.behaviour();
+    assert_eq!((behaviour.listings, behaviour.fetches), (0, 1));
+}
+
+#[test]
+fn a_sha256_repository_is_refused_by_that_name() {
+    let (git, server) = (GitServer::start(), Server::start(&["--allow-local"]));
+    let repo = Repo { dir: git.root.path().join("r"), url: format!("{}/r", git.url) };
+    fs::create_dir(&repo.dir).unwrap();
+    repo.git(&["init", "-q", "--object-format=sha256"]);
+    repo.commit(&[("f", "1")]);
+    for (name, url) in [("remote", json!(repo.url)), ("local", json!(repo.dir))] {
+        server.put(bundle(name, json!([{"name": "i", "git": {"url": url}}])));
+        assert_contains(ready_message(&server.reason("bundle", name, "FetchFailed")), "SHA-256 repository");
+    }
+}
+
+#[test]
+fn an_lfs_pointer_is_reported_when_lfs_is_off() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid {}\nsize 1\n", digest(b"x"));
+    let repo = git.repo("r", &[("model.bin", &pointer), ("f", "1")]);
+    let built = server.build(bundle("b", json!([repo.include("i", json!({}))])));
+    assert_contains(
+        ready_message(&built),
+        "include \"i\" has Git LFS pointers in place of files, such as \"model.bin\"",
+    );
+    let built = server.build(bundle("b", json!([repo.include("i", json!({"select": ["f"]}))])));
+    assert!(!ready_message(&built).contains("LFS"));
+}
+
+#[test]
+fn build_asks_the_callers_credential_helper_once() {
+    let (git, home) = (GitServer::start(), tempfile::tempdir().unwrap());
+    git.behaviour().accepted = vec!["Basic bWU6cmlnaHQtcGFzc3dvcmQ=".into()];
+    let repo = git.repo("r", &[("f", "1")]);
+    let manifest = bundle("b", json!([repo.include("i", json!({"git": {"secretRef": {"name": "in-the-cluster"}}}))]));
+    let build = |password: &str| {
+        let helper = format!("!f() {{ echo >>$HOME/asked; echo username=me; echo password={password}; }}; f");
+        fs::write(home.path().join(".gitconfig"), format!("[credential]\nhelper = \"{helper}\"\n")).unwrap();
+        process::run_with_input(
+            process::sheaf().env("HOME", home.path()).args(["build", "-f", "-"]),
+            manifest.to_string(),
+        )
+    };
+    build("right-password").ok();
+    assert_contains(build("wrong").fails(1), "credential helper");
+    assert_eq!(fs::read(home.path().join("asked")).unwrap().len(), 2);
+}
+
+#[test]
+fn a_wrong_password_is_offered_once() {
+    let (seen, requests) = std::sync::mpsc::channel();
+    let strict = http::serve(move |request| {
+        seen.send(request.header("authorization").to_owned()).unwrap();
+        http::response("401 Unauthorized", "WWW-Authenticate: Basic\r\n", b"")
+    });
+    let secret = object("Secret", "git", json!({"stringData": {"username": "me", "password": "wrong"}}));
+    let include = json!({"name": "i", "git": {"url": format!("{strict}/r"), "secretRef": {"name": "git"}}});
+    let manifests = format!("{secret}\n---\n{}", bundle("b", json!([include])));
+    let refused = process::run_with_input(process::sheaf().args(["build", "-f", "-"]), manifests).fails(1);
+    assert_contains(refused, "401 Unauthorized; check the credentials in the Secret");
+    assert_eq!(requests.try_iter().collect::<Vec<_>>(), ["Basic bWU6d3Jvbmc="]);
+}

@@ -1,0 +1,95 @@
+//! From a Git include and its Secrets to the remote that it needs, and what it asks of each commit.
+
+use std::sync::Arc;
+
+use super::input::{Problem, Severity};
+use crate::{
+    catalog::Catalog,
+    git::{Access, Endpoint, Git, Trust},
+    hash::Digest,
+    model::{GitRef, GitSource, Include, Key, LocalRef, Reason, git_url::GitUrl},
+};
+
+/// Whose includes these are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Server {
+        allow_local: bool,
+    },
+    /// The person at the command line, whose disk and credentials may be used.
+    Caller,
+}
+
+/// What must be done with a commit before a build may see it.
+pub struct Recipe {
+    /// Includes with the same id share the outcome.
+    pub id: Digest,
+    pub reference: GitRef,
+    pub trust: Option<Arc<Trust>>,
+    pub submodules: bool,
+    /// The include whose selection decides which LFS objects are fetched.
+    pub lfs: Option<Include>,
+}
+
+pub struct Binder<'a> {
+    pub git: &'a Git,
+    pub mode: Mode,
+    pub catalog: &'a Catalog,
+    pub bundle: &'a Key,
+}
+
+impl Binder<'_> {
+    pub fn bind(&self, include: &Include, source: &GitSource) -> Result<(Endpoint, Option<Arc<Recipe>>), Problem> {
+        let invalid = |message: String| Problem::new(Severity::Stalled, Reason::INVALID_SPEC, message);
+        let url = GitUrl::parse(&source.url).map_err(|why| invalid(format!("git.url {why}")))?;
+        if matches!(url, GitUrl::Local(_)) && self.mode == (Mode::Server { allow_local: false }) {
+            return Err(invalid(format!("git.url {}", super::LOCAL_REFUSED)));
+        }
+        let about = |problem: Problem| problem.about(&url);
+        let endpoint = Endpoint { access: self.access(source, &url).map_err(about)?, url: url.clone() };
+        self.git.check(&endpoint).map_err(|error| about(Problem::from(&error)))?;
+        Ok((endpoint, self.recipe(include, source).map_err(about)?))
+    }
+
+    fn access(&self, source: &GitSource, url: &GitUrl) -> Result<Access, Problem> {
+        let mut access = Access::new(self.mode == Mode::Caller);
+        let refused = |why| Problem::new(Severity::Fetch, Reason::AUTHENTICATION_FAILED, why);
+        // A manifest that is written for a cluster builds on a laptop without the cluster's Secrets.
+        let is_needed = |name: &&LocalRef| {
+            self.mode != Mode::Caller || self.catalog.secret(&self.bundle.sibling(&name.name)).is_some()
+        };
+        if let Some(name) = source.secret_ref.as_ref().filter(is_needed) {
+            self.read(name, |data| access.add_secret(data, url)).map_err(refused)?;
+        }
+        if let Some(name) = source.proxy_secret_ref.as_ref().filter(is_needed) {
+            self.read(name, |data| access.add_proxy(data)).map_err(refused)?;
+        }
+        Ok(access)
+    }
+
+    fn recipe(&self, include: &Include, source: &GitSource) -> Result<Option<Arc<Recipe>>, Problem> {
+        let trust = source
+            .verify
+            .as_ref()
+            .map(|verify| self.read(&verify.secret_ref, |keys| Ok(Trust::new(verify.mode, keys))));
+        let trust = trust.transpose().map_err(|why| Problem::new(Severity::Build, Reason::VERIFICATION_FAILED, why))?;
+        if trust.is_none() && !source.recurse_submodules && !source.lfs {
+            return Ok(None);
+        }
+        let (reference, submodules, lfs) =
+            (source.reference.clone(), source.recurse_submodules, source.lfs.then(|| include.clone()));
+        let keys = trust.as_ref().map(|trust| trust.id.hex());
+        let id = Digest::of(serde_json::json!([reference, keys, submodules, lfs]).to_string());
+        Ok(Some(Arc::new(Recipe { id, reference, trust: trust.map(Arc::new), submodules, lfs })))
+    }
+
+    fn read<T>(
+        &self,
+        name: &LocalRef,
+        take: impl FnOnce(&crate::git::SecretData) -> Result<T, &'static str>,
+    ) -> Result<T, String> {
+        let key = self.bundle.sibling(&name.name);
+        let secret = self.catalog.secret(&key).ok_or("does not exist; create it");
+        secret.and_then(|secret| take(&secret.data)).map_err(|why| format!("Secret {key} {why}"))
+    }
+}

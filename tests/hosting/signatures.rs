@@ -1,0 +1,156 @@
+//! Commits and tags signed by gpg and ssh-keygen.
+
+use serde_json::{Value, json};
+
+use crate::{
+    support::{git::*, server::*, *},
+    tools::*,
+};
+
+/// A home with the keys `trusted` and `stranger`.
+struct Signer {
+    desk: Desk,
+    is_ssh: bool,
+}
+
+impl Signer {
+    fn new(is_ssh: bool) -> Self {
+        let desk = Desk::new();
+        desk.sh(if is_ssh {
+            "ssh-keygen -q -N '' -t ed25519 -f trusted; ssh-keygen -q -N '' -t ecdsa -f stranger"
+        } else {
+            "new() { gpg -q --batch --passphrase '' \"$@\"; }
+            new --quick-gen-key trusted ed25519 cert never; new --quick-gen-key stranger rsa2048 sign never
+            new --quick-add-key $(gpg --with-colons -k trusted | awk -F: '/^fpr/ {print $10}') ed25519 sign 1y"
+        });
+        Self { desk, is_ssh }
+    }
+
+    fn public(&self, names: &[&str]) -> Value {
+        let export = |name: &&str| {
+            self.desk.sh(&if self.is_ssh { format!("cat {name}.pub") } else { format!("gpg -a --export {name}") })
+                + "\n"
+        };
+        secret(
+            "keys",
+            json!({if self.is_ssh { "team.sshpub" } else { "team.asc" }: names.iter().map(export).collect::<String>()}),
+        )
+    }
+
+    fn git(&self, repo: &Repo, key: &str, line: &str) {
+        let (format, key) = if self.is_ssh { ("ssh", self.desk.path(key)) } else { ("openpgp", key.to_owned()) };
+        let settings =
+            format!("-c user.name=T -c user.email=t@example.com -c gpg.format={format} -c user.signingkey={key}");
+        self.desk.sh(&format!("git -C {} {settings} {line}", repo.dir.display()));
+    }
+
+    fn commit(&self, repo: &Repo, key: &str, content: &str) {
+        repo.write("f", content);
+        self.git(repo, key, "commit -qa -S -m subject -m 'gpgsig in the body'");
+    }
+}
+
+impl Drop for Signer {
+    fn drop(&mut self) {
+        process::run(self.desk.command("gpgconf").args(["--kill", "gpg-agent"]));
+    }
+}
+
+fn verified(repo: &Repo, name: &str, mode: &str, reference: Value) -> Value {
+    repo.include(
+        name,
+        json!({"toPath": name, "git": {"ref": reference, "verify": {"mode": mode, "secretRef": {"name": "keys"}}}}),
+    )
+}
+
+#[test]
+fn a_signed_tag_on_an_unsigned_commit_passes_only_in_tag_mode() {
+    for signer in [true, false].map(Signer::new) {
+        let (git, server) = (GitServer::start(), Server::start(&[]));
+        let repo = git.repo("r", &[("f", "1")]);
+        signer.git(&repo, "trusted", "tag -s -m release v1.0.0");
+        signer.commit(&repo, "trusted", "2");
+        signer.git(&repo, "trusted", "tag -s -m release v2.0.0");
+        repo.git(&["tag", "light"]);
+        repo.git(&["tag", "-a", "-m", "unsigned", "plain"]);
+        repo.git(&["update-ref", "refs/tags/v3.0.0", "refs/tags/v1.0.0"]);
+        server.put(signer.public(&["trusted"]));
+        for (n, (mode, tag, complaint)) in [
+            ("Tag", "v1.0.0", ""),
+            ("HEAD", "v1.0.0", "is not signed"),
+            ("TagAndHEAD", "v1.0.0", "is not signed"),
+            ("TagAndHEAD", "v2.0.0", ""),
+            ("head", "light", ""),
+            ("Tag", "light", "lightweight"),
+            ("TagAndHEAD", "plain", "tag \"plain\" is not signed"),
+            ("Tag", "v3.0.0", "under another name"),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            server.put(bundle(&format!("b{n}"), json!([verified(&repo, "i", mode, json!({"tag": tag}))])));
+            let reason = if complaint.is_empty() { "Succeeded" } else { "VerificationFailed" };
+            assert_contains(ready_message(&server.reason("bundle", &format!("b{n}"), reason)), complaint);
+        }
+    }
+}
+
+#[test]
+fn a_signed_parent_does_not_vouch_for_an_unsigned_include() {
+    for signer in [true, false].map(Signer::new) {
+        let (git, server) = (GitServer::start(), Server::start(&[]));
+        let [app, base] = ["app", "base"].map(|name| git.repo(name, &[("f", "0")]));
+        signer.commit(&app, "trusted", "1");
+        signer.commit(&base, "trusted", "1");
+        server.put(signer.public(&["trusted"]));
+        let good = server.build(bundle(
+            "b",
+            json!([verified(&app, "app", "HEAD", json!({})), verified(&base, "base", "HEAD", json!({}))]),
+        ));
+        let refused = |complaint: &str| {
+            let failed = server.reconcile("b");
+            assert_eq!(condition(&failed, "ArtifactOutdated")["reason"], "VerificationFailed");
+            assert_contains(
+                ready_message(&failed),
+                &format!("include \"base\": {}: commit {} {complaint}", base.url, base.head()),
+            );
+            assert_eq!(files(&failed), files(&good));
+        };
+        let signed = base.git(&["cat-file", "commit", "HEAD"]);
+        base.commit(&[("f", "2")]);
+        refused("is not signed");
+        signer.desk.write("forged", signed.replace("subject", "forged") + "\n");
+        base.git(&[
+            "reset",
+            "-q",
+            "--hard",
+            &base.git(&["hash-object", "-w", "-t", "commit", &signer.desk.path("forged")]),
+        ]);
+        refused("has a signature by");
+        signer.commit(&base, "stranger", "3");
+        refused("has a signature by");
+
+        server.put(signer.public(&["trusted", "stranger"]));
+        assert_eq!(files(&server.reason("bundle", "b", "Succeeded"))["base/f"], "3");
+        server.put(signer.public(&["stranger"]));
+        assert_contains(ready_message(&server.reason("bundle", "b", "VerificationFailed")), "include \"app\"");
+    }
+}
+
+#[test]
+fn a_revoked_or_expired_openpgp_key_is_not_trusted() {
+    let (signer, git, server) = (Signer::new(false), GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("f", "0")]);
+    signer.commit(&repo, "trusted", "1");
+    server.put(signer.public(&["trusted"]));
+    server.build(bundle("b", json!([verified(&repo, "i", "HEAD", json!({}))])));
+    signer.desk.sh("for file in .gnupg/openpgp-revocs.d/*; do sed s/^:---/---/ $file | gpg -q --import; done");
+    server.put(signer.public(&["trusted"]));
+    server.reason("bundle", "b", "VerificationFailed");
+
+    signer.desk.write(".gnupg/gpg.conf", "faked-system-time 20200101T000000!\n");
+    signer.desk.sh("gpg -q --batch --passphrase '' --quick-gen-key lapsed ed25519 sign 1y");
+    signer.commit(&repo, "lapsed", "2");
+    server.put(signer.public(&["lapsed"]));
+    assert_contains(ready_message(&server.reconcile("b")), &format!("commit {} has a signature by", repo.head()));
+}
