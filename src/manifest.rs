@@ -199,6 +199,7 @@ mod tests {
         let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n";
         for text in [
             CLEAN.replace("https://", "https://me:hunter2@"),
+            CLEAN.replace("https://", "https://hunter2@"),
             format!("{secret}data: {{password: hunter2!}}"),
             format!("{secret}stringData: hunter2"),
             format!("{secret}stringData: {{password: [hunter2]}}"),

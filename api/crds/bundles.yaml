@@ -103,6 +103,23 @@ spec:
                     git:
                       description: Take the files from a Git repository.
                       properties:
+                        lfs:
+                          description: Fetch the Git LFS objects of the selected files.
+                          type: boolean
+                        proxySecretRef:
+                          description: A Secret with a proxy's `address`, and perhaps its `username` and `password`.
+                          properties:
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        recurseSubmodules:
+                          description: Put the files of submodules in their places.
+                          type: boolean
                         ref:
                           description: What to follow. Defaults to the remote's HEAD.
                           properties:
@@ -117,13 +134,21 @@ spec:
                               description: A full ref, such as `refs/pull/7/head`.
                               pattern: ^(HEAD|refs/.+)$
                               type: string
+                            semver:
+                              description: >-
+                                The tag with the highest version in this range, such as `1.x` or `>=1.2.0
+                                <2.0.0`.
+                              type: string
                             tag:
                               description: A tag.
+                              type: string
+                            tagPrefix:
+                              description: "With `semver`: what stands before the version in the tags to consider, such as `shop/`."
                               type: string
                           type: object
                           x-kubernetes-validations:
                           - message: takes one way to name a commit; only commit and branch go together
-                            rule: "[has(self.branch) || has(self.commit), has(self.tag), has(self.name)].exists_one(given, given) || ![has(self.branch) || has(self.commit), has(self.tag), has(self.name)].exists(given, given)"
+                            rule: "[has(self.branch) || has(self.commit), has(self.tag), has(self.name), has(self.semver)].exists_one(given, given) || ![has(self.branch) || has(self.commit), has(self.tag), has(self.name), has(self.semver)].exists(given, given)"
                         secretRef:
                           description: A Secret with credentials, in Flux's format.
                           properties:
@@ -152,6 +177,32 @@ spec:
                           x-kubernetes-validations:
                           - message: holds a password; move it to a Secret and name that in secretRef
                             rule: "!self.matches('://[^/]*:[^/]*@')"
+                        verify:
+                          description: Build only what a trusted key has signed.
+                          properties:
+                            mode:
+                              default: HEAD
+                              description: What must be signed. Defaults to `HEAD`.
+                              enum:
+                              - HEAD
+                              - head
+                              - Tag
+                              - TagAndHEAD
+                              type: string
+                            secretRef:
+                              description: "A Secret with public keys: SSH keys under names that end in `.sshpub`, armored OpenPGP keys under any other."
+                              properties:
+                                name:
+                                  description: The object's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                          required:
+                          - secretRef
+                          type: object
                       required:
                       - url
                       type: object

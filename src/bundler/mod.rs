@@ -1,9 +1,11 @@
 //! The producing loop: poll, compose, publish.
 
+mod binding;
 mod build;
 mod externals;
 mod input;
 mod once;
+mod poll;
 mod publish;
 mod record;
 mod remotes;
@@ -11,7 +13,7 @@ mod run;
 mod status;
 mod wave;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -36,6 +38,7 @@ pub struct Settings {
     pub allow_local: bool,
     /// Something offers the artifacts of Flux sources.
     pub has_flux_sources: bool,
+    pub git: crate::git::Options,
     pub limits: Limits,
     pub wave_timeout: Duration,
     pub retention: Retention,
@@ -47,6 +50,8 @@ enum Command {
     /// Look at a Bundle again without polling.
     Check(Key),
     Offer(FluxId, Option<External>),
+    /// Poll the mirrors of a repository, given in its spellings, and tell how many there are.
+    Pushed(BTreeSet<String>, oneshot::Sender<usize>),
     Describe(Vec<Arc<Bundle>>, oneshot::Sender<Vec<Vec<RemoteStatus>>>),
 }
 
@@ -82,6 +87,13 @@ impl Bundler {
     /// Tells what a Flux source now gives, or that no Bundle names it any more.
     pub async fn offer(&self, source: FluxId, external: Option<External>) {
         let _ = self.commands.send(Command::Offer(source, external)).await;
+    }
+
+    /// Polls the mirrors of a repository soon, and returns how many there are.
+    pub async fn pushed(&self, spellings: BTreeSet<String>) -> usize {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.commands.send(Command::Pushed(spellings, reply)).await;
+        answer.await.unwrap_or_default()
     }
 
     /// Reports that a Bundle's file could not be served. If the loop is busy, its sweep will see it.

@@ -41,6 +41,9 @@ pub struct Args {
     /// An address for only /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
+    /// An address for only /v1/hooks/git, which can face the internet while the API does not
+    #[arg(long, value_name = "ADDR")]
+    webhook_listen: Option<SocketAddr>,
     /// Also run an agent in this process
     #[arg(long)]
     agent: bool,
@@ -64,6 +67,8 @@ pub struct Args {
     event_limit: u32,
     #[command(flatten)]
     agent_options: agent::Options,
+    #[command(flatten)]
+    git: crate::git::Options,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
@@ -91,11 +96,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         kubernetes: args.kubernetes,
         events_addr: args.events_addr,
         metrics_listen: args.metrics_listen,
+        webhook_listen: args.webhook_listen,
         data_dir: args.data_dir.clone(),
         listen: args.listen,
         artifact_listen: args.artifact_listen,
         artifact_url: args.artifact_url,
         allow_local: args.allow_local,
+        git: args.git,
         limits: args.limits,
         wave_timeout: args.wave_timeout,
         retention: Retention { count: args.retention_count, age: args.retention_age },

@@ -34,14 +34,16 @@ pub fn bundle() -> Value {
 
     let git = "spec.includes.[].git";
     schema.duration(&format!("{git}.timeout"));
-    schema.name(&format!("{git}.secretRef.name"));
+    for secret in ["secretRef", "proxySecretRef", "verify.secretRef"] {
+        schema.name(&format!("{git}.{secret}.name"));
+    }
     schema.set(&format!("{git}.url"), json!({"minLength": 1, "maxLength": 1024}));
     schema.rule(
         &format!("{git}.url"),
         "!self.matches('://[^/]*:[^/]*@')",
         "holds a password; move it to a Secret and name that in secretRef",
     );
-    let ways = "[has(self.branch) || has(self.commit), has(self.tag), has(self.name)]";
+    let ways = "[has(self.branch) || has(self.commit), has(self.tag), has(self.name), has(self.semver)]";
     let message = "takes one way to name a commit; only commit and branch go together";
     schema.rule(
         &format!("{git}.ref"),

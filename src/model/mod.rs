@@ -18,6 +18,7 @@ mod object;
 pub(crate) mod path;
 mod revision;
 pub(crate) mod validate;
+pub(crate) mod version_range;
 
 pub use bundle::{Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, OnConflict, RemoteStatus};
 pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, StatusWrite};
@@ -32,7 +33,7 @@ pub use duration::Duration;
 pub use event::{Change, Event, EventData, Revised, Summary};
 pub(crate) use flux::FluxId;
 pub use flux::{FluxKind, FluxRef};
-pub use git::{GitRef, GitSource};
+pub use git::{GitRef, GitSource, Verify, VerifyMode};
 pub use kubernetes::{InventoryEntry, KubernetesTarget, Patch, PatchTarget};
 pub use meta::{Key, Kind, LocalRef, Metadata, ObjectRef};
 pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT, now};

@@ -3,6 +3,7 @@
 mod agents;
 mod artifacts;
 mod events;
+mod hooks;
 mod listener;
 mod objects;
 pub mod openapi;
@@ -42,11 +43,13 @@ pub struct Config {
     /// Without a trailing slash. Defaults to the artifact listener's address.
     pub artifact_url: Option<String>,
     pub metrics_listen: Option<SocketAddr>,
+    pub webhook_listen: Option<SocketAddr>,
     /// The cluster owns the specs.
     pub kubernetes: bool,
     /// Where Flux's notification-controller listens.
     pub events_addr: Option<String>,
     pub allow_local: bool,
+    pub git: crate::git::Options,
     pub limits: Limits,
     pub wave_timeout: Duration,
     pub retention: Retention,
@@ -94,6 +97,9 @@ impl Server {
         })
         .await
         .with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
+        if let Some(file) = config.git.webhook_secret_file.clone() {
+            work::blocking(move || hooks::read_secret(&file)).await.context("cannot use --webhook-secret-file")?;
+        }
         let api = bind(config.listen, "--listen").await?;
         let downloads = bind(config.artifact_listen, "--artifact-listen").await?;
         let artifact_url = config.artifact_url.unwrap_or(url_of(&downloads)?);
@@ -117,6 +123,7 @@ impl Server {
             base_url: artifact_url.clone(),
             allow_local: config.allow_local,
             has_flux_sources: config.kubernetes,
+            git: config.git,
             limits: config.limits,
             wave_timeout: config.wave_timeout,
             retention: config.retention,
@@ -143,6 +150,9 @@ impl Server {
         app.started.cancel();
         background.spawn(bundling);
         background.spawn(prune_events(store, config.event_retention, config.event_limit));
+        if let Some(address) = config.webhook_listen {
+            listen(bind(address, "--webhook-listen").await?, hook_routes());
+        }
         listen(api, api_routes());
         Ok(Self {
             api_url,
@@ -206,6 +216,7 @@ fn api_routes() -> Router<Arc<App>> {
     Router::new()
         .route("/v1/apply", post(objects::apply))
         .route("/v1/events", get(events::stream))
+        .merge(hook_routes())
         .route("/v1/{plural}", get(objects::list_all))
         .route("/v1/namespaces/{namespace}/{plural}", get(objects::list))
         .route(OBJECT, get(objects::get).put(objects::put).delete(objects::delete))
@@ -217,6 +228,10 @@ fn api_routes() -> Router<Arc<App>> {
         .route("/openapi.json", get(async || axum::Json(openapi::document())))
         .fallback(async || Problem::no_route())
         .method_not_allowed_fallback(async || Problem::wrong_method())
+}
+
+fn hook_routes() -> Router<Arc<App>> {
+    Router::new().route("/v1/hooks/git", post(hooks::receive))
 }
 
 fn probe_routes() -> Router<Arc<App>> {

@@ -4,9 +4,11 @@
 mod support;
 
 mod api;
+mod bad_days;
 mod build;
 mod commands;
 mod crashes;
+mod hooks;
 mod import;
 mod includes;
 mod ordering;
@@ -15,4 +17,5 @@ mod remotes;
 mod retention;
 mod retries;
 mod rig;
+mod submodules;
 mod targets;
