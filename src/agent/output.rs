@@ -15,7 +15,13 @@ pub struct Output {
 
 impl Output {
     pub fn new<'a>(values: impl Iterator<Item = &'a String>) -> Self {
-        let mut secrets = Vec::new();
+        let mut output = Self { bytes: Vec::new(), secrets: Vec::new(), keep: TAIL };
+        output.hide(values);
+        output
+    }
+
+    pub fn hide<'a>(&mut self, values: impl Iterator<Item = &'a String>) {
+        let secrets = &mut self.secrets;
         for value in values.filter(|value| !value.trim().is_empty()) {
             // As it is, as it stands in the values file, in base64, and line by line.
             let json = serde_json::json!(value).to_string();
@@ -32,7 +38,7 @@ impl Output {
         }
         secrets.sort();
         secrets.dedup();
-        Self { bytes: Vec::new(), keep: TAIL + secrets.iter().map(Vec::len).max().unwrap_or(0), secrets }
+        self.keep = TAIL + secrets.iter().map(Vec::len).max().unwrap_or(0);
     }
 
     pub fn push(&mut self, bytes: &[u8]) {

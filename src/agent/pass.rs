@@ -244,7 +244,9 @@ impl Pass<'_> {
     fn failed(&self, mut message: String, output: String) -> End {
         tracing::warn!(consumer = %self.key(), cause = message, "the attempt failed");
         message.truncate(message.floor_char_boundary(2048));
-        if let Some(last_line) = output.lines().rfind(|line| !line.trim().is_empty()) {
+        if let Some(last_line) =
+            output.lines().rfind(|line| !line.trim().is_empty()).filter(|line| !message.contains(line))
+        {
             message = format!("{message}: {}", &last_line[..last_line.floor_char_boundary(300)]);
         }
         End::Report(Outcome::Failed { message, output })

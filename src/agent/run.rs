@@ -132,6 +132,11 @@ impl Run {
         self.output.lock().tail()
     }
 
+    /// Masks these too from now on.
+    pub(super) fn hide<'a>(&self, secrets: impl Iterator<Item = &'a String>) {
+        self.output.lock().hide(secrets);
+    }
+
     pub(super) fn mask(&self, text: &str) -> String {
         self.output.lock().mask(text.as_bytes(), 0)
     }

@@ -81,6 +81,9 @@ pub fn import(objects: &[Value], default_namespace: &str) -> Imported {
     }
     let replaced = finish(drafts, &mut imported);
     if !replaced.is_empty() {
+        imported
+            .warnings
+            .push("Receivers and Alerts still name the old sources; add each Bundle's ExternalArtifact to them".into());
         imported.warnings.push(
             "Flux drops symlinks; in a Bundle each becomes a copy of its target, and a broken one is an error".into(),
         );

@@ -10,6 +10,11 @@ const TRANSLATED: [&str; 7] = ["interval", "suspend", "ref", "ignore", "include"
 
 pub(super) fn draft(repository: &Source<'_>, imported: &mut Imported) -> Option<Draft> {
     let (spec, label) = (repository.spec(), repository.label());
+    if spec["suspend"] == true {
+        let why = "it is suspended, and a Bundle would start from the newest commit; resume it, or set ref.commit to the one it serves";
+        imported.failures.push(format!("{label}: {why}"));
+        return None;
+    }
     let fields = spec.as_object().into_iter().flatten();
     let is_lost = |field: &&String| !CARRIED.contains(&field.as_str()) && !TRANSLATED.contains(&field.as_str());
     let mut lost: Vec<String> = fields.clone().map(|(field, _)| field).filter(is_lost).cloned().collect();
@@ -51,7 +56,7 @@ pub(super) fn draft(repository: &Source<'_>, imported: &mut Imported) -> Option<
     Some(Draft {
         replaces: FluxId { kind: FluxKind::GitRepository, key: repository.key.clone() },
         labels: carried_labels(&repository.object["metadata"]["labels"]),
-        spec: json!({"interval": spec["interval"], "suspend": spec["suspend"]}),
+        spec: json!({"interval": spec["interval"]}),
         includes,
         label,
     })

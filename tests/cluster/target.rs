@@ -203,6 +203,59 @@ fn a_tenant_cannot_apply_what_its_service_account_may_not() {
 }
 
 #[test]
+fn a_deletion_gets_past_its_own_binding_a_retired_version_and_an_earlier_owner() {
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+    let subjects = json!([{"kind": "ServiceAccount", "name": "own", "namespace": "default"}]);
+    let binding = object(
+        "RoleBinding",
+        "own",
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "roleRef": role, "subjects": subjects}),
+    );
+    let (account, merged) =
+        (object("ServiceAccount", "second", json!({})), marked(config_map("merged", "1"), "ssa", "Merge"));
+    let widget = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w}";
+    let rig = Rig::new(
+        &[
+            ("x/b.yaml", &binding.to_string()),
+            ("x/a.yaml", &account.to_string()),
+            ("x/m.yaml", &merged),
+            ("x/w.yaml", widget),
+        ],
+        &[],
+    );
+    let as_flux = |manifest: &str| {
+        process::run_with_input(
+            rig.cluster.command("kubectl").args([
+                "apply",
+                "--server-side",
+                "--field-manager=kustomize-controller",
+                "-f",
+                "-",
+            ]),
+            manifest,
+        )
+        .ok()
+    };
+    as_flux(&merged);
+    as_flux(WIDGETS);
+    rig.cluster.grant("own", false);
+    rig.consume("x", json!({"serviceAccountName": "own"}), json!({"retryInterval": "200ms"}));
+    rig.settled("x");
+    let both = "[{name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}, {name: v1, served: false";
+    as_flux(&WIDGETS.replace("[{name: v1, served: true", both));
+    eventually_eq(|| rig.cluster.kubectl("get --raw /apis/example.com/v1").code, Some(1));
+    let widget_exists =
+        || rig.cluster.kubectl("get --raw /apis/example.com/v2/namespaces/default/widgets/w").code == Some(0);
+    eventually_eq(widget_exists, true);
+
+    rig.cluster.kubectl("delete consumer x").ok();
+    assert!(!widget_exists());
+    for (kind, name) in [("rolebinding", "own"), ("serviceaccount", "second"), ("configmap", "merged")] {
+        assert!(rig.cluster.get(kind, name).is_null(), "{kind}");
+    }
+}
+
+#[test]
 fn a_health_wait_holds_no_worker_and_yields_and_dependents_are_pruned_first() {
     let guarded = with(
         serde_json::from_str(&config_map("app", "1")).unwrap(),

@@ -105,7 +105,8 @@ fn both_environments_render_to_the_same_objects_as_through_flux() {
                     object.to_string(),
                 )
                 .ok();
-                assert_eq!(content(&serde_json::from_str(&live).unwrap()), content(object));
+                let live: Value = serde_json::from_str(&live).unwrap();
+                assert_eq!(content(&live["items"][0]), content(object));
             }
             println!("{environment}: {name} gives the same {} objects", expected.len());
         }

@@ -89,6 +89,7 @@ fn what_cannot_be_carried_over_is_named_and_the_rest_is_imported() {
     let ran = import(&[
         flux_object("GitRepository", "r", json!({"url": "https://git.example.com/r"})),
         flux_object("GitRepository", "azure", json!({"url": "https://git.example.com/r", "provider": "azure"})),
+        flux_object("GitRepository", "frozen", json!({"url": "https://git.example.com/r", "suspend": true})),
         flux_object("ArtifactGenerator", "pattern", json!({"sources": sources, "pathPattern": "@r/apps/{app}"})),
         flux_object("ArtifactGenerator", "extract", json!({"sources": sources, "artifacts": extract})),
         flux_object(
@@ -99,7 +100,9 @@ fn what_cannot_be_carried_over_is_named_and_the_rest_is_imported() {
     ]);
     assert_eq!(ran.out.matches("\nkind: Bundle").count(), 1);
     let errors = ran.fails(1);
-    for part in ["provider: azure", "pathPattern", "strategy: Extract", "HelmRelease default/h: chart.spec"] {
+    for part in
+        ["provider: azure", "it is suspended", "pathPattern", "strategy: Extract", "HelmRelease default/h: chart.spec"]
+    {
         assert_contains(&errors, part);
     }
 }

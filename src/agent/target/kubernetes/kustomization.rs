@@ -133,7 +133,7 @@ impl Plan<'_> {
             return Err("uses helmCharts, which is not run; render the chart into Git, or use a HelmRelease".into());
         }
         for reference in texts(node, &["resources", "bases", "components"]) {
-            let place = resolve(directory, reference)?;
+            let place = self.resolve(directory, reference)?;
             match self.kustomization_in(&place).cloned() {
                 Some(file) if self.files.insert(file.path.clone(), file.clone()).is_none() => {
                     self.pending.push((place, file))
@@ -171,9 +171,23 @@ impl Plan<'_> {
         self.follow(configuration, directory)
     }
 
+    fn resolve(&self, directory: &str, reference: &str) -> Result<String, String> {
+        let inside = path::clean(&path::join(directory, reference)).ok().filter(|_| !reference.starts_with('/'));
+        let first = reference.split('/').next().unwrap_or_default().to_lowercase();
+        // kustomize tries a file before a repository, so `system:reader.yaml` is local.
+        let is_file = inside.as_ref().is_some_and(|place| self.file(place).is_some()) && !first.starts_with("http");
+        if (first.contains([':', '@']) || first == "github.com") && !is_file {
+            let shown = reference.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
+            return Err(format!(
+                "{shown:?} is a remote base or file, which is not fetched; add it to the Bundle as an include"
+            ));
+        }
+        inside.ok_or_else(|| format!("{reference:?} is outside the artifact; add it to the Bundle as an include"))
+    }
+
     /// Lets kustomize see one file.
     fn take(&mut self, directory: &str, reference: &str) -> Result<File, String> {
-        let place = resolve(directory, reference)?;
+        let place = self.resolve(directory, reference)?;
         let file = self.file(&place).cloned();
         let file = file.ok_or_else(|| {
             format!(
@@ -195,15 +209,6 @@ fn is_inline(text: &str) -> bool {
         text.starts_with('/') || text.split('/').any(|name| name == "..") || text.to_lowercase().starts_with("http");
     !looks_like_path
         && yaml::parse(text.as_bytes()).is_ok_and(|nodes| nodes.first().is_some_and(|node| !node.fields().is_empty()))
-}
-
-fn resolve(directory: &str, reference: &str) -> Result<String, String> {
-    let first = reference.split('/').next().unwrap_or_default().to_lowercase();
-    if first.contains([':', '@']) || first == "github.com" {
-        return Err("it names a remote base or file, which is not fetched; add that to the Bundle as an include".into());
-    }
-    let inside = path::clean(&path::join(directory, reference)).ok().filter(|_| !reference.starts_with('/'));
-    inside.ok_or_else(|| format!("{reference:?} is outside the artifact; add it to the Bundle as an include"))
 }
 
 /// SOPS ends each format that it writes with an encrypted checksum.
@@ -239,6 +244,16 @@ mod tests {
         assert_eq!(
             planned(&files).unwrap(),
             ["app/data.txt", "app/kustomization.yaml", "base/Kustomization", "base/a.yaml", "p.yaml"]
+        );
+    }
+
+    #[test]
+    fn a_file_may_have_a_colon_in_its_name() {
+        assert_eq!(
+            planned(&[("app/kustomization.yaml", "resources: ['system:a.yaml']"), ("app/system:a.yaml", "")])
+                .unwrap()
+                .len(),
+            2
         );
     }
 

@@ -80,8 +80,10 @@ impl Target for Kubernetes {
     async fn apply(&self, run: &Run) -> Result<(), TargetError> {
         let (consumer, target) = (run.consumer(), spec(run.consumer())?);
         let rendered = self.rendered(run).await?.iter();
-        let mut manifests =
-            rendered.map(|object| substitute::object(object, run.values())).collect::<Result<Vec<_>, _>>()?;
+        let mut values = substitute::Values::new(run.values(), &run.lease.claim.secret_keys);
+        let manifests = rendered.map(|object| values.substitute(object)).collect::<Result<Vec<_>, _>>();
+        run.hide(values.derived_secrets.iter());
+        let mut manifests = manifests?;
         manifests.sort_by_key(|manifest| stage(manifest["kind"].as_str().unwrap_or_default()));
         let objects = self.objects(consumer).await?;
 
@@ -171,6 +173,7 @@ async fn apply_stage(run: &Run, objects: &Objects<'_>, placed: &[Placed]) -> Res
         if let Some(error) = first_error {
             // Pruning what was refused would be refused too, for ever.
             run.lease.edit(|status| status.inventory.retain(|entry| !unmade.contains(entry)));
+            // The last line of output goes into the message, and must be about the failure.
             run.print(format!("{error}\n"));
             return Err(error.into());
         }

@@ -12,6 +12,8 @@ use crate::{
 
 /// Names the Consumer that applied an object last. Nobody else prunes it.
 const OWNER: &str = "sheaf.dev/consumer";
+const FLUX: &str = "kustomize-controller";
+const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Definitions come first, and webhooks last, since they can refuse what their own backend needs.
 pub fn stage(kind: &str) -> u8 {
@@ -95,12 +97,13 @@ pub struct Objects<'a> {
     pub discovery: &'a Discovery,
     /// Acts as the Consumer's ServiceAccount.
     cluster: Cluster,
+    account: Key,
     consumer: Key,
 }
 
 impl<'a> Objects<'a> {
     pub fn new(discovery: &'a Discovery, account: &Key, consumer: Key) -> Self {
-        Self { discovery, cluster: discovery.cluster.as_service_account(account), consumer }
+        Self { discovery, cluster: discovery.cluster.as_service_account(account), account: account.clone(), consumer }
     }
 
     /// Finds each manifest's route, waiting for the kinds that the `earlier` objects define.
@@ -164,8 +167,8 @@ impl<'a> Objects<'a> {
             Some(live) if is_marked(manifest, "ssa", "IfNotPresent") => return Ok(Some((None, live))),
             live => live,
         };
-        if let Some(live) = before.as_ref().filter(|_| !is_marked(manifest, "ssa", "Merge"))
-            && let Some(managers) = take_over(live, &entry.api_version)
+        if let Some(live) = &before
+            && let Some(managers) = take_over(live, &entry.api_version, !is_marked(manifest, "ssa", "Merge"))
         {
             let unchanged = set("/metadata/resourceVersion", &live["metadata"]["resourceVersion"]);
             match self
@@ -194,7 +197,14 @@ impl<'a> Objects<'a> {
 
     async fn locate(&self, entry: &InventoryEntry) -> Result<Option<(String, Value)>, Error> {
         let Some(route) = self.discovery.find_again(entry).await? else { return Ok(None) };
-        let path = route.object(&Key::new(&entry.namespace, &entry.name));
+        let key = Key::new(&entry.namespace, &entry.name);
+        if let Some(live) = self.cluster.get(&route.object(&key)).await? {
+            return Ok(Some((route.object(&key), live)));
+        }
+        // It may be the version that is gone, and not the object.
+        self.discovery.documents.remove(&route.api_version);
+        let other = self.discovery.find_again(entry).await?.filter(|other| other.api_version != route.api_version);
+        let Some(path) = other.map(|other| other.object(&key)) else { return Ok(None) };
         Ok(self.cluster.get(&path).await?.map(|live| (path, live)))
     }
 
@@ -203,28 +213,53 @@ impl<'a> Objects<'a> {
     }
 
     /// Deletes those that are still this Consumer's and may be pruned, definitions last, and returns them.
-    pub async fn prune(&self, mut entries: Vec<InventoryEntry>) -> Result<Vec<InventoryEntry>, Error> {
-        // The Consumer's own permissions may be among them.
-        let is_access =
-            |entry: &InventoryEntry| entry.group() == "rbac.authorization.k8s.io" || entry.kind == "ServiceAccount";
-        entries.sort_by_key(|entry| (is_access(entry), std::cmp::Reverse(stage(&entry.kind))));
-        let mut deleted = Vec::new();
+    pub async fn prune(&self, entries: Vec<InventoryEntry>) -> Result<Vec<InventoryEntry>, Error> {
+        let named =
+            |entry: &InventoryEntry, error: Error| Error { message: format!("cannot prune {entry}: {error}"), ..error };
+        let (mut doomed, mut own_roles) = (Vec::new(), Vec::new());
         for entry in entries {
-            let named = |error: Error| Error { message: format!("cannot prune {entry}: {error}"), ..error };
-            let Some((path, live)) = self.locate(&entry).await.map_err(named)? else { continue };
-            let metadata = &live["metadata"];
-            let is_own = metadata["annotations"][OWNER] == self.consumer.to_string();
-            let is_fluxs = metadata["managedFields"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|entry| entry["manager"] == "kustomize-controller");
-            if is_own && !is_fluxs && !is_left_alone(&live) && !is_marked(&live, "prune", "disabled") {
-                self.cluster.delete(&path, &metadata["uid"]).await.map_err(named)?;
-                deleted.push(entry);
+            let Some((path, live)) = self.locate(&entry).await.map_err(|error| named(&entry, error))? else { continue };
+            let is_own_binding = entry.group() == RBAC
+                && live["subjects"].as_array().into_iter().flatten().any(|subject| {
+                    let namespace = subject["namespace"].as_str().unwrap_or(&entry.namespace);
+                    subject["kind"] == "ServiceAccount" && Key::new(namespace, text(subject, "/name")) == self.account
+                });
+            own_roles.extend(is_own_binding.then(|| live["roleRef"].clone()));
+            if self.may_prune(&live) {
+                doomed.push((entry, path, live["metadata"]["uid"].clone(), is_own_binding));
+            }
+        }
+        // What lets the Consumer delete at all must go last.
+        let is_own_role = |entry: &InventoryEntry| {
+            entry.group() == RBAC
+                && own_roles.iter().any(|role| role["kind"] == *entry.kind && role["name"] == *entry.name)
+        };
+        doomed.sort_by_key(|(entry, .., is_own_binding)| {
+            (*is_own_binding || is_own_role(entry), is_own_role(entry), std::cmp::Reverse(stage(&entry.kind)))
+        });
+        let (mut deleted, mut has_lost_rights) = (Vec::new(), false);
+        for (entry, path, uid, is_own_binding) in doomed {
+            match self.cluster.delete(&path, &uid).await {
+                Err(Error { code: Some(403), .. }) if has_lost_rights => {
+                    tracing::warn!(consumer = %self.consumer, object = %entry, "left in place: the Consumer has pruned its own permissions");
+                }
+                Err(error) => return Err(named(&entry, error)),
+                Ok(()) => {
+                    has_lost_rights |= is_own_binding || is_own_role(&entry);
+                    deleted.push(entry);
+                }
             }
         }
         Ok(deleted)
+    }
+
+    fn may_prune(&self, live: &Value) -> bool {
+        let metadata = &live["metadata"];
+        let is_fluxs = metadata["managedFields"].as_array().into_iter().flatten().any(|entry| entry["manager"] == FLUX);
+        metadata["annotations"][OWNER] == self.consumer.to_string()
+            && !is_fluxs
+            && !is_left_alone(live)
+            && !is_marked(live, "prune", "disabled")
     }
 }
 
@@ -232,7 +267,7 @@ impl<'a> Objects<'a> {
 ///
 /// An apply removes only fields that nobody else owns. Without this, a field that someone added by
 /// hand, or that Flux applied before a migration, would stay for ever.
-fn take_over(live: &Value, api_version: &str) -> Option<Vec<Value>> {
+fn take_over(live: &Value, api_version: &str, from_kubectl: bool) -> Option<Vec<Value>> {
     fn merge(into: &mut Value, fields: &Value) {
         for (name, below) in fields.as_object().into_iter().flatten() {
             if let Some(own) = into.as_object_mut() {
@@ -245,7 +280,7 @@ fn take_over(live: &Value, api_version: &str) -> Option<Vec<Value>> {
         let manager = text(entry, "/manager");
         // Undoing `kubectl rollout restart` would restart the pods again.
         is_on_object(entry)
-            && (manager == "kustomize-controller" || (manager.starts_with("kubectl") && manager != "kubectl-rollout"))
+            && (manager == FLUX || (from_kubectl && manager.starts_with("kubectl") && manager != "kubectl-rollout"))
     };
     let is_own = |entry: &Value| {
         entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null()

@@ -13,32 +13,75 @@ use crate::{compose::wildcard, kubernetes::cluster::text, yaml};
 const MAX_NESTING: usize = 16;
 const MAX_LENGTH: usize = 4 << 20;
 
-type Values = BTreeMap<String, String>;
-
-/// As in Flux, nothing is substituted if there are no values, and a variable without one is an error.
-pub fn object(object: &Value, values: &Values) -> Result<Value, String> {
-    if values.is_empty() || is_marked(object, "substitute", "disabled") {
-        return Ok(object.clone());
-    }
-    value(object, values).map_err(|why| format!("{} {}: {why}", text(object, "/kind"), text(object, "/metadata/name")))
+pub struct Values<'a> {
+    all: &'a BTreeMap<String, String>,
+    secret_keys: &'a [String],
+    /// What substitution has made of Secrets' values, which an error from the cluster could quote.
+    pub derived_secrets: Vec<String>,
 }
 
-fn value(original: &Value, values: &Values) -> Result<Value, String> {
-    Ok(match original {
-        Value::Array(items) => items.iter().map(|item| value(item, values)).collect::<Result<_, _>>()?,
-        Value::Object(fields) => {
-            let fields = fields.iter().map(|(key, field)| Ok((expand(key, values)?, value(field, values)?)));
-            Value::Object(fields.collect::<Result<_, String>>()?)
+impl<'a> Values<'a> {
+    pub fn new(all: &'a BTreeMap<String, String>, secret_keys: &'a [String]) -> Self {
+        Self { all, secret_keys, derived_secrets: Vec::new() }
+    }
+
+    /// As in Flux, nothing is substituted if there are no values, and a variable without one is an error.
+    pub fn substitute(&mut self, object: &Value) -> Result<Value, String> {
+        if self.all.is_empty() || is_marked(object, "substitute", "disabled") {
+            return Ok(object.clone());
         }
-        Value::String(text) if text.contains('$') => {
-            let expanded = expand(text, values)?;
-            let retyped = is_written_plain(text).then(|| {
-                yaml::parse(format!("v: {expanded}").as_bytes()).ok()?.first()?.get("v").map(yaml::Node::to_json)
-            });
-            retyped.flatten().unwrap_or(Value::String(expanded))
+        let substituted = self.check_identity(object).and_then(|()| self.value(object));
+        substituted.map_err(|why| format!("{} {}: {why}", text(object, "/kind"), text(object, "/metadata/name")))
+    }
+
+    /// An object's identity goes into the inventory, which is stored and which any reader sees.
+    fn check_identity(&mut self, object: &Value) -> Result<(), String> {
+        let before = self.derived_secrets.len();
+        for field in ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"] {
+            self.expand(text(object, field))?;
         }
-        other => other.clone(),
-    })
+        let refusal =
+            "a Secret's value cannot be part of a name, since the status would show it; take it from a ConfigMap";
+        if self.derived_secrets.len() == before { Ok(()) } else { Err(refusal.into()) }
+    }
+
+    fn value(&mut self, original: &Value) -> Result<Value, String> {
+        Ok(match original {
+            Value::Array(items) => items.iter().map(|item| self.value(item)).collect::<Result<_, _>>()?,
+            Value::Object(fields) => {
+                let fields = fields.iter().map(|(key, field)| Ok((self.expand(key)?, self.value(field)?)));
+                Value::Object(fields.collect::<Result<_, String>>()?)
+            }
+            Value::String(text) if text.contains('$') => self.scalar(text)?,
+            other => other.clone(),
+        })
+    }
+
+    fn scalar(&mut self, text: &str) -> Result<Value, String> {
+        let before = self.derived_secrets.len();
+        let expanded = self.expand(text)?;
+        let parse =
+            || yaml::parse(format!("v: {expanded}").as_bytes()).ok()?.first()?.get("v").map(yaml::Node::to_json);
+        let Some(retyped) = is_written_plain(text).then(parse).flatten() else { return Ok(Value::String(expanded)) };
+        if self.derived_secrets.len() > before && retyped != expanded {
+            leaves(&retyped, &mut self.derived_secrets);
+        }
+        Ok(retyped)
+    }
+
+    fn expand(&mut self, text: &str) -> Result<String, String> {
+        Expander { rest: text, values: self }.until(&[], 0)
+    }
+}
+
+fn leaves(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| leaves(item, found)),
+        Value::Object(fields) => fields.values().for_each(|field| leaves(field, found)),
+        Value::String(text) => found.push(text.clone()),
+        Value::Number(number) => found.push(number.to_string()),
+        Value::Bool(_) | Value::Null => {}
+    }
 }
 
 /// Whether a YAML emitter would write this text without quotes.
@@ -52,16 +95,12 @@ fn is_written_plain(text: &str) -> bool {
         && !text.ends_with(':')
 }
 
-fn expand(text: &str, values: &Values) -> Result<String, String> {
-    Expander { rest: text, values }.until(&[], 0)
-}
-
-struct Expander<'a> {
+struct Expander<'a, 'v> {
     rest: &'a str,
-    values: &'a Values,
+    values: &'a mut Values<'v>,
 }
 
-impl Expander<'_> {
+impl Expander<'_, '_> {
     fn eat(&mut self, prefix: &str) -> bool {
         self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
     }
@@ -111,7 +150,9 @@ impl Expander<'_> {
         if !self.eat("}") || (matches!(operator, "" | "^" | "^^" | "," | ",,") && !first.is_empty()) {
             return Err(malformed());
         }
-        let found = self.values.get(name).map(|value| value.replace('\n', ""));
+        let found = self.values.all.get(name).map(|value| value.replace('\n', ""));
+        let is_secret = self.values.secret_keys.iter().any(|key| key == name);
+        self.values.derived_secrets.extend(found.clone().filter(|_| is_secret));
         if matches!(operator, ":=" | ":-" | ":?" | ":+" | "=") {
             return Ok(found.filter(|value| !value.is_empty()).unwrap_or(first));
         }
@@ -121,7 +162,10 @@ impl Expander<'_> {
         if value.len().saturating_mul(second.as_ref().map_or(1, String::len)) > 64 * MAX_LENGTH {
             return Err("a value grows past 4 MiB by substitution".into());
         }
-        Ok(if wants_length { value.len().to_string() } else { transform(value, operator, &first, second.as_deref()) })
+        let result =
+            if wants_length { value.len().to_string() } else { transform(value, operator, &first, second.as_deref()) };
+        self.values.derived_secrets.extend(is_secret.then(|| result.clone()));
+        Ok(result)
     }
 }
 
@@ -165,7 +209,15 @@ mod tests {
 
     use super::*;
 
-    fn values() -> Values {
+    fn expand(text: &str, all: &BTreeMap<String, String>) -> Result<String, String> {
+        Values::new(all, &[]).expand(text)
+    }
+
+    fn object(object: &Value, all: &BTreeMap<String, String>) -> Result<Value, String> {
+        Values::new(all, &[]).substitute(object)
+    }
+
+    fn values() -> BTreeMap<String, String> {
         [("a", "foo.tar.gz"), ("n", "3"), ("empty", ""), ("lines", "x\ny\n"), ("q", "\"")]
             .map(|(k, v)| (k.into(), v.into()))
             .into()
@@ -189,6 +241,20 @@ mod tests {
     }
 
     #[test]
+    fn what_is_made_of_a_secret_is_reported_and_cannot_name_an_object() {
+        let (all, secret) = (
+            [("pin".to_owned(), "0099".to_owned()), ("pw".into(), "hunter".into())].into(),
+            ["pin".into(), "pw".into()],
+        );
+        let mut values = Values::new(&all, &secret);
+        values.substitute(&json!({"data": ["${pin}", "${pw^^}", "${pw:1:4}"]})).unwrap();
+        assert!(["99", "HUNTER", "unte"].iter().all(|form| values.derived_secrets.contains(&(*form).to_owned())));
+        assert!(
+            values.substitute(&json!({"metadata": {"name": "db-${pw:=x}"}})).unwrap_err().contains("part of a name")
+        );
+    }
+
+    #[test]
     fn a_plain_scalar_takes_the_type_of_its_value_and_others_stay_text() {
         let object_with = |data| json!({"metadata": {}, "data": data});
         let before =
@@ -197,6 +263,6 @@ mod tests {
             object(&before, &values()).unwrap(),
             object_with(json!({"n": 3, "quoted": "3", "script": "3\n", "key-3": "x: 3"}))
         );
-        assert_eq!(object(&before, &Values::new()).unwrap(), before);
+        assert_eq!(object(&before, &BTreeMap::new()).unwrap(), before);
     }
 }
