@@ -60,6 +60,7 @@ impl Binder<'_> {
         };
         if let Some(name) = source.secret_ref.as_ref().filter(is_needed) {
             self.read(name, |data| access.add_secret(data, url)).map_err(refused)?;
+            access.add_user_of(&source.url);
         }
         if let Some(name) = source.proxy_secret_ref.as_ref().filter(is_needed) {
             self.read(name, |data| access.add_proxy(data)).map_err(refused)?;

@@ -104,6 +104,17 @@ impl Access {
         Ok(())
     }
 
+    /// As in Flux, the user in an HTTP URL goes with a password that has none.
+    pub fn add_user_of(&mut self, url: &str) {
+        let url =
+            url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http") && !url.username().is_empty());
+        if let Some(url) = url.filter(|_| self.values.contains_key("password")) {
+            self.values
+                .entry("username")
+                .or_insert_with(|| percent_encoding::percent_decode_str(url.username()).collect());
+        }
+    }
+
     pub(super) fn get(&self, key: &str) -> Option<&[u8]> {
         self.values.get(key).map(Vec::as_slice)
     }

@@ -8,7 +8,7 @@ use super::{
     pktline::{Reader, Request},
     protocol::{self, Capabilities, Fetch, Listing, Wanted},
     ssh::Ssh,
-    turns::Turn,
+    turns::{Standing, Turn},
     web::Web,
 };
 use crate::{
@@ -31,6 +31,7 @@ pub struct Connection {
     /// Held from a poll's first request to its end.
     turn: Option<Turn>,
     is_queued: bool,
+    standing: Standing,
     /// The last poll's failure, unless it succeeded.
     failure: Option<Error>,
 }
@@ -44,16 +45,33 @@ impl Connection {
             GitUrl::Local(_) => return None,
         };
         let address = endpoint.url.address()?;
-        Some(Self { git, address, transport, capabilities: None, turn: None, is_queued: false, failure: None })
+        Some(Self {
+            git,
+            address,
+            transport,
+            capabilities: None,
+            turn: None,
+            is_queued: false,
+            standing: Standing::Untried,
+            failure: None,
+        })
     }
 
     /// Gives up what one poll held.
     pub fn end_poll<T>(&mut self, outcome: &mut Result<T, Error>) {
+        // Running out of time in the queue says nothing about the remote.
+        if self.turn.is_some() {
+            self.standing = if outcome.is_ok() { Standing::Healthy } else { Standing::Failing };
+        }
         if let (true, Err(error)) = (std::mem::take(&mut self.is_queued), &mut *outcome) {
             let advice = "other requests to its host took every turn; check those, or raise --git-host-concurrency";
             error.message = format!("{}; {advice}", error.message.split(';').next().unwrap_or_default());
         }
         (self.turn, self.failure) = (None, outcome.as_ref().err().cloned());
+        // It may have moved, which only a greeting finds out.
+        if outcome.is_err() {
+            self.capabilities = None;
+        }
         if let Transport::Ssh(ssh) = &mut self.transport {
             ssh.close();
             self.capabilities = None;
@@ -68,7 +86,7 @@ impl Connection {
         }
         if self.turn.is_none() {
             self.is_queued = true;
-            self.turn = Some(self.git.turns.take(&self.address, self.failure.is_some()).await);
+            self.turn = Some(self.git.turns.take(&self.address, self.standing).await);
             self.is_queued = false;
         }
         match (&mut self.transport, request) {

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Deadline, Endpoint, Error, ErrorKind, Git, Heads, Objects,
     connection::Connection,
-    lfs, local, pack,
+    lfs, local, pack, pktline,
     protocol::{Fetch, Listing, Wanted},
     refs::{self, Target},
     saved,
@@ -42,6 +42,8 @@ pub struct Mirror {
     retired: Vec<Weak<Objects>>,
     /// The size of each pack just after this process last fetched afresh.
     fresh_packs: Vec<u64>,
+    /// The sets of tips whose whole history is here, so that a missing commit is not sought in it again.
+    searched: Vec<Digest>,
 }
 
 #[derive(Clone)]
@@ -76,6 +78,7 @@ impl Mirror {
             state: None,
             retired: Vec::new(),
             fresh_packs: Vec::new(),
+            searched: Vec::new(),
         }
     }
 
@@ -240,21 +243,34 @@ impl Mirror {
         haves: &[Oid],
         objects: &Arc<Objects>,
     ) -> Result<(), Error> {
-        let pack = if self.connection()?.capabilities().await?.serves_any_commit() {
-            self.download(&Fetch { wants: &[id], haves, with_history: false }).await
-        } else {
-            let branches = format!("refs/heads/{}", reference.branch.as_deref().unwrap_or("*"));
-            let tips = self.connection()?.list(&Wanted([branches].into())).await?;
-            let wants: Vec<Oid> = tips.refs.into_values().collect::<BTreeSet<_>>().into_iter().collect();
-            if wants.is_empty() {
-                return Ok(());
-            }
-            self.download(&Fetch { wants: &wants, haves: &[], with_history: true }).await
-        };
-        match pack {
-            Err(error) if error.message.contains("not our ref") => Ok(()),
-            pack => self.index(pack?, objects).await,
+        if self.connection()?.capabilities().await?.serves_any_commit() {
+            return match self.download(&Fetch { wants: &[id], haves, with_history: false }).await {
+                Err(error) if pktline::is_refusal(&error) => Ok(()),
+                pack => self.index(pack?, objects).await,
+            };
         }
+        // An older server gives only what its refs lead to: try the branch, and then them all.
+        let branch = reference.branch.iter().map(|branch| Wanted([format!("refs/heads/{branch}")].into()));
+        let searches: Vec<Wanted> =
+            branch.chain([Wanted(["refs/heads/*".into(), "refs/tags/*".into()].into())]).collect();
+        for wanted in searches {
+            let probed = objects.clone();
+            if work::blocking(move || probed.has(id)).await {
+                break;
+            }
+            let tips: BTreeSet<Oid> = self.connection()?.list(&wanted).await?.refs.into_values().collect();
+            let wants: Vec<Oid> = tips.into_iter().collect();
+            let search = Digest::of_parts(
+                wants.iter().map(Oid::as_bytes).chain([objects.directory().as_os_str().as_encoded_bytes()]),
+            );
+            if !wants.is_empty() && !self.searched.contains(&search) {
+                let pack = self.download(&Fetch { wants: &wants, haves: &[], with_history: true }).await?;
+                self.index(pack, objects).await?;
+                self.searched.truncate(MAX_PACKS);
+                self.searched.insert(0, search);
+            }
+        }
+        Ok(())
     }
 
     async fn download(&mut self, fetch: &Fetch<'_>) -> Result<(std::fs::File, u64), Error> {

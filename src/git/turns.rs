@@ -9,12 +9,20 @@ use crate::model::git_url::Address;
 
 pub struct Turns {
     limit: usize,
-    /// The turns of all remotes, and the share of them that failing remotes may take.
-    hosts: Mutex<HashMap<Address, [Arc<Semaphore>; 2]>>,
+    /// The turns of all remotes, and the shares of them for the lower standings.
+    hosts: Mutex<HashMap<Address, [Arc<Semaphore>; 3]>>,
+}
+
+/// How a remote's last request to its host went.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Standing {
+    Failing,
+    Untried,
+    Healthy,
 }
 
 pub struct Turn {
-    _permits: [Option<OwnedSemaphorePermit>; 2],
+    _permits: [Option<OwnedSemaphorePermit>; 3],
 }
 
 impl Turns {
@@ -22,16 +30,21 @@ impl Turns {
         Self { limit, hosts: Mutex::default() }
     }
 
-    /// Remotes that are failing get half of the turns at most, so they cannot starve their neighbours.
-    pub async fn take(&self, address: &Address, is_failing: bool) -> Turn {
-        let fresh = || [self.limit, self.limit.div_ceil(2)].map(|count| Arc::new(Semaphore::new(count)));
-        let [all, failing] = self.hosts.lock().entry(address.clone()).or_insert_with(fresh).clone();
-        let share = if is_failing { failing.acquire_owned().await.ok() } else { None };
-        Turn { _permits: [share, all.acquire_owned().await.ok()] }
+    /// Failing remotes get half of the turns at most, and with the untried ones three quarters, so
+    /// that neither can starve its betters.
+    pub async fn take(&self, address: &Address, standing: Standing) -> Turn {
+        let fresh = || {
+            [self.limit, (self.limit * 3).div_ceil(4), self.limit.div_ceil(2)]
+                .map(|count| Arc::new(Semaphore::new(count)))
+        };
+        let [all, unproven, failing] = self.hosts.lock().entry(address.clone()).or_insert_with(fresh).clone();
+        let failing = if standing == Standing::Failing { failing.acquire_owned().await.ok() } else { None };
+        let unproven = if standing < Standing::Healthy { unproven.acquire_owned().await.ok() } else { None };
+        Turn { _permits: [failing, unproven, all.acquire_owned().await.ok()] }
     }
 
     pub fn forget_idle(&self) {
-        self.hosts.lock().retain(|_, [all, _]| Arc::strong_count(all) > 1);
+        self.hosts.lock().retain(|_, [all, ..]| Arc::strong_count(all) > 1);
     }
 }
 
@@ -42,15 +55,23 @@ mod tests {
     use super::*;
 
     #[tokio::test]
+    async fn untried_remotes_leave_turns_for_healthy_ones() {
+        let (turns, at) = (Turns::new(4), Address { host: "git.test".into(), port: 1 });
+        let untried: Vec<Turn> = (0..4).filter_map(|_| turns.take(&at, Standing::Untried).now_or_never()).collect();
+        assert_eq!(untried.len(), 3);
+        assert!(turns.take(&at, Standing::Healthy).now_or_never().is_some());
+    }
+
+    #[tokio::test]
     async fn failing_remotes_leave_turns_for_healthy_ones() {
         let (turns, at) = (Turns::new(2), |port| Address { host: "git.test".into(), port });
-        let _failing = turns.take(&at(1), true).await;
-        assert!(turns.take(&at(1), true).now_or_never().is_none());
-        let healthy = turns.take(&at(1), false).await;
+        let _failing = turns.take(&at(1), Standing::Failing).await;
+        assert!(turns.take(&at(1), Standing::Failing).now_or_never().is_none());
+        let healthy = turns.take(&at(1), Standing::Healthy).await;
         turns.forget_idle();
-        assert!(turns.take(&at(1), false).now_or_never().is_none());
-        assert!(turns.take(&at(2), false).now_or_never().is_some());
+        assert!(turns.take(&at(1), Standing::Healthy).now_or_never().is_none());
+        assert!(turns.take(&at(2), Standing::Healthy).now_or_never().is_some());
         drop(healthy);
-        assert!(turns.take(&at(1), false).now_or_never().is_some());
+        assert!(turns.take(&at(1), Standing::Healthy).now_or_never().is_some());
     }
 }

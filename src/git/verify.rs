@@ -97,7 +97,13 @@ fn made_by(key: &SignedPublicKey, signature: &Signature, signed: &[u8]) -> bool 
         certification.issuer_key_id().contains(&&primary.legacy_key_id())
             || certification.issuer_fingerprint().contains(&&primary.fingerprint())
     };
-    let certifications = key.details.users.iter().flat_map(|user| &user.signatures);
+    // The revocation of a user id is newer than its certification, and says nothing of expiry.
+    let certifications = key
+        .details
+        .users
+        .iter()
+        .flat_map(|user| &user.signatures)
+        .filter(|signature| signature.typ() != Some(SignatureType::CertRevocation));
     let is_usable = matches!(signature.typ(), Some(SignatureType::Binary | SignatureType::Text))
         && key.details.revocation_signatures.is_empty()
         && !has_expired(primary, certifications.chain(&key.details.direct_signatures).filter(is_own));

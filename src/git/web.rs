@@ -141,8 +141,9 @@ fn client(access: &Access) -> Result<Client, String> {
         .user_agent(concat!("git/2.0 (sheaf ", env!("CARGO_PKG_VERSION"), ")"))
         .redirect(reqwest::redirect::Policy::none());
     if let Some(proxy) = &access.proxy {
-        builder = builder
-            .proxy(reqwest::Proxy::all(proxy.clone()).map_err(|_| "the proxy's address is unusable; correct it")?);
+        // As in Flux, the proxy resolves the name, which perhaps only it can.
+        let proxy = proxy.as_str().replacen("socks5://", "socks5h://", 1);
+        builder = builder.proxy(reqwest::Proxy::all(proxy).map_err(|_| "the proxy's address is unusable; correct it")?);
     }
     builder.build().map_err(|error| net::root_cause(&error))
 }

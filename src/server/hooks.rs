@@ -37,6 +37,9 @@ const URL_FIELDS: [&str; 11] = [
     "/url",
 ];
 
+const MAX_READERS: usize = 8;
+const READ_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+
 /// What a webhook set off.
 #[derive(Serialize, JsonSchema)]
 pub struct HookReceipt {
@@ -58,7 +61,13 @@ pub async fn receive(
     let file = (app.settings.git.webhook_secret_file.clone()).ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, "webhooks are off; start the server with --webhook-secret-file")
     })?;
-    let body = axum::body::to_bytes(body, MAX_BODY).await.map_err(|_| {
+    // Anyone can send a body, and it must be read whole before its signature can be checked.
+    static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(MAX_READERS);
+    let read = async { (READERS.acquire().await, axum::body::to_bytes(body, MAX_BODY).await) };
+    let (_turn, body) = tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| {
+        Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time; the next poll finds the push")
+    })?;
+    let body = body.map_err(|_| {
         let detail = format!(
             "the body broke off, or is larger than {}; the next poll finds the push",
             format_size(MAX_BODY as u64)

@@ -153,4 +153,10 @@ fn a_revoked_or_expired_openpgp_key_is_not_trusted() {
     signer.commit(&repo, "lapsed", "2");
     server.put(signer.public(&["lapsed"]));
     assert_contains(ready_message(&server.reconcile("b")), &format!("commit {} has a signature by", repo.head()));
+
+    signer.desk.sh("gpg -q --batch --quick-add-uid lapsed former");
+    signer.desk.write(".gnupg/gpg.conf", "faked-system-time 20200601T000000!\n");
+    signer.desk.sh("gpg -q --batch --quick-revoke-uid lapsed former");
+    server.put(signer.public(&["lapsed"]));
+    assert_eq!(condition(&server.reconcile("b"), "Ready")["reason"], "VerificationFailed");
 }

@@ -297,3 +297,55 @@ fn pinned_commits_do_not_make_each_poll_fetch_everything() {
     }
     assert!(server.metric("git_fetched_bytes_total") < f64::from(6 << 20));
 }
+
+#[test]
+fn an_old_server_is_searched_once_for_a_pinned_commit_through_branches_and_tags() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    git.behaviour().only_old_protocol = true;
+    let repo = git.repo("r", &[("f", "main")]);
+    repo.git(&["checkout", "-q", "--detach"]);
+    let off_branch = repo.commit(&[("f", "tagged")]);
+    repo.git(&["tag", "v1"]);
+    repo.git(&["checkout", "-q", "main"]);
+    let pinned = |name: &str, commit: &str| {
+        bundle(name, json!([repo.include("i", json!({"git": {"ref": {"commit": commit, "branch": "gone"}}}))]))
+    };
+    assert_eq!(files(&server.build(pinned("found", &off_branch)))["f"], "tagged");
+    server.put(pinned("typo", &"1".repeat(40)));
+    server.reason("bundle", "typo", "RefNotFound");
+    server.reconcile("typo");
+    assert_eq!(git.behaviour().fetches, 1);
+}
+
+#[test]
+fn a_refused_commit_fails_alone_and_a_pinned_mirror_follows_a_move() {
+    let (git, server, typo) = (GitServer::start(), Server::start(&[]), "1".repeat(40));
+    let (repo, root) = (git.repo("old", &[("f", "1")]), git.root.path().to_owned());
+    let front = http::serve(move |request| {
+        if String::from_utf8_lossy(&request.body).contains(&"1".repeat(40)) {
+            http::response("200 OK", "Content-Type: application/x-git-upload-pack-result\r\n", b"0011ERR not valid")
+        } else if request.target.starts_with("/old") && !root.join("old").exists() {
+            http::response("301 Moved", &format!("Location: {}\r\n", request.target.replace("/old", "/new")), b"")
+        } else {
+            backend(&root, &request)
+        }
+    });
+    let pinned = |name: &str, commit: &str| {
+        bundle(name, json!([{"name": "i", "git": {"url": format!("{front}/old"), "ref": {"commit": commit}}}]))
+    };
+    server.put(pinned("typo", &typo));
+    server.reason("bundle", "typo", "RefNotFound");
+    server.build(pinned("b", &repo.head()));
+    let second = repo.commit(&[("f", "2")]);
+    fs::rename(&repo.dir, git.root.path().join("new")).unwrap();
+    assert_eq!(files(&server.build(pinned("b", &second)))["f"], "2");
+}
+
+#[test]
+fn the_user_in_a_url_goes_with_a_password_that_has_none() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    git.behaviour().accepted = vec!["Basic Ym9iOnB3".into()];
+    let url = git.repo("r", &[("f", "1")]).url.replace("//", "//bob@");
+    server.put(object("Secret", "git", json!({"stringData": {"password": "pw"}})));
+    server.build(bundle("b", json!([{"name": "i", "git": {"url": url, "secretRef": {"name": "git"}}}])));
+}

@@ -16,6 +16,7 @@ use url::Url;
 use super::Large;
 use crate::{
     disk,
+    git::turns::Standing,
     git::{
         Error, ErrorKind, Head, Repository, access, config,
         http::below,
@@ -82,7 +83,7 @@ pub async fn download(repository: &Arc<Repository>, head: &Arc<Head>, missing: V
             Action { href: format!("{}.git/info/lfs", url.as_str().trim_end_matches(".git")), header: None }
         }
         GitUrl::Ssh(url) => {
-            let _turn = git.turns.take(&url.address, false).await;
+            let _turn = git.turns.take(&url.address, Standing::Healthy).await;
             let mut ssh = Ssh::new(url.clone(), endpoint.access.clone());
             let ticket = ssh.lfs_ticket().await?;
             ssh.close();
@@ -116,7 +117,7 @@ async fn ask(mut web: Web, server: &Action, chunk: &[Missing]) -> Result<Vec<Off
     headers.extend(
         [header::ACCEPT, header::CONTENT_TYPE].map(|name| (name, header::HeaderValue::from_static(MEDIA_TYPE))),
     );
-    let _turn = web.git.turns.take(&Address::of(&url), false).await;
+    let _turn = web.git.turns.take(&Address::of(&url), Standing::Healthy).await;
     let response = follow(&mut web, url, headers, Some(body.to_string())).await?;
     Ok(web::json::<Batch>(response).await?.objects)
 }
@@ -151,7 +152,7 @@ async fn follow(web: &mut Web, mut url: Url, mut headers: HeaderMap, body: Optio
 
 async fn save(repository: &Repository, mut web: Web, action: &Action, large: &Arc<Large>) -> Result<(), Error> {
     let url = action.url()?;
-    let _turn = repository.git.turns.take(&Address::of(&url), false).await;
+    let _turn = repository.git.turns.take(&Address::of(&url), Standing::Healthy).await;
     let mut response = follow(&mut web, url, action.headers(), None).await?;
     let directory = repository.large.directory.clone();
     let staged = work::blocking(move || disk::temporary_file(&directory)).await.map_err(Error::storage)?;
