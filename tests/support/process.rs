@@ -29,8 +29,9 @@ pub fn isolated(program: impl AsRef<std::ffi::OsStr>) -> Command {
     command
 }
 
+/// The binary of this build, unless `SHEAF` names another.
 pub fn sheaf() -> Command {
-    isolated(env!("CARGO_BIN_EXE_sheaf"))
+    isolated(std::env::var_os("SHEAF").unwrap_or_else(|| env!("CARGO_BIN_EXE_sheaf").into()))
 }
 
 #[derive(Debug)]
