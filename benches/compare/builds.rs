@@ -72,8 +72,7 @@ fn compare(repo: &Repo, rounds: usize) {
         change.0.push(time);
     }
     let memory = peak_memory(server.process.id());
-    let (ours, (time, theirs)) = (http::get(&text(&event["data"]["url"])).body, baseline::build(repo));
-    plain.0.push(time);
+    let (ours, (_, theirs)) = (http::get(&text(&event["data"]["url"])).body, baseline::build(repo));
     let files = contents(&ours);
     assert!(files == contents(&theirs), "the archives hold different files");
 

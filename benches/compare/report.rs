@@ -1,6 +1,6 @@
 use std::{fmt, time::Duration};
 
-/// The times of several rounds.
+/// The times of an odd number of rounds, so that one of them is the median.
 #[derive(Default)]
 pub struct Times(pub Vec<Duration>);
 
