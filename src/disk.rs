@@ -15,6 +15,12 @@ pub fn temporary_file(directory: &Path) -> io::Result<NamedTempFile> {
     create().or_else(|_| fs::create_dir_all(directory).and_then(|()| create()))
 }
 
+/// A file without a name, which no crash can leave behind. Creates `directory` if needed.
+pub fn unnamed_file(directory: &Path) -> io::Result<fs::File> {
+    fs::create_dir_all(directory)?;
+    tempfile::tempfile_in(directory)
+}
+
 /// Makes a directory's entries, or a file's bytes, durable.
 pub fn sync(path: &Path) -> io::Result<()> {
     fs::File::open(path)?.sync_all()

@@ -13,6 +13,7 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::{
     compose::{Blob, Blobs, File, Listing, ObjectId},
+    disk,
     hash::Hasher,
     limits::Limits,
     model::path,
@@ -51,8 +52,7 @@ impl Blobs for Unpacked {
 ///
 /// As in Flux, symlinks are skipped and the last of two entries with one name wins.
 pub fn unpack(archive: impl Read, scratch: &Path, limits: &Limits) -> Result<Listing, UnpackError> {
-    fs::create_dir_all(scratch)?;
-    let unpacked = Arc::new(Unpacked(tempfile::tempfile_in(scratch)?));
+    let unpacked = Arc::new(Unpacked(disk::unnamed_file(scratch)?));
     let mut out = io::BufWriter::with_capacity(128 << 10, &unpacked.0);
     // Headers, long names and skipped entries cost memory and time too.
     let allowance = limits.max_bundle_size.saturating_add(limits.max_files as u64 * 4096);

@@ -12,6 +12,7 @@ use super::{
     web::Web,
 };
 use crate::{
+    disk,
     metrics::METRICS,
     model::git_url::{Address, GitUrl},
     work,
@@ -149,7 +150,7 @@ impl Connection {
     pub async fn download(&mut self, fetch: &Fetch<'_>, scratch: &Path, limit: u64) -> Result<(fs::File, u64), Error> {
         let request = protocol::fetch_request(&self.capabilities().await?, fetch);
         let scratch = scratch.to_owned();
-        let file = work::blocking(move || fs::create_dir_all(&scratch).and_then(|()| tempfile::tempfile_in(&scratch)));
+        let file = work::blocking(move || disk::unnamed_file(&scratch));
         let file = tokio::fs::File::from_std(file.await.map_err(Error::storage)?);
         let mut spool = tokio::io::BufWriter::with_capacity(256 << 10, file);
         if let Transport::Ssh(_) = self.transport {

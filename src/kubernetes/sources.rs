@@ -21,7 +21,7 @@ use crate::{
     archive::{self, UnpackError},
     bundler::{Bundler, External, Settings},
     catalog::Catalog,
-    client,
+    client, disk,
     hash::Digest,
     limits::{Limits, format_size},
     model::{FluxId, FluxKind, Key, ORIGIN_REVISION, Object, Provenance},
@@ -208,8 +208,7 @@ pub async fn fetch(id: &FluxId, offer: &Offer, is_newer: bool, scratch: &Path, l
     };
     let unreachable = |cause: String| External::Unreachable { cause, is_newer };
     let directory = scratch.to_owned();
-    let spool =
-        work::blocking(move || fs::create_dir_all(&directory).and_then(|()| tempfile::tempfile_in(&directory))).await;
+    let spool = work::blocking(move || disk::unnamed_file(&directory)).await;
     let mut spool = match spool {
         Ok(file) => tokio::fs::File::from_std(file),
         Err(error) => return unreachable(format!("cannot be stored: {error}")),
