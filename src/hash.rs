@@ -82,6 +82,36 @@ impl io::Write for Hasher {
     }
 }
 
+/// Hashes and counts what passes through it.
+pub struct Hashed<W> {
+    hasher: Hasher,
+    size: u64,
+    to: W,
+}
+
+impl<W> Hashed<W> {
+    pub fn new(to: W) -> Self {
+        Self { hasher: Hasher::default(), size: 0, to }
+    }
+
+    pub fn finish(self) -> (Digest, u64) {
+        (self.hasher.finish(), self.size)
+    }
+}
+
+impl<W: io::Write> io::Write for Hashed<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.to.write_all(bytes)?;
+        self.hasher.update(bytes);
+        self.size += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.to.flush()
+    }
+}
+
 /// 128 random bits in hex, for identifiers and leases.
 pub fn random_id() -> String {
     let mut bytes = [0; 16];

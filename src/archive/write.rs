@@ -7,7 +7,7 @@ use flate2::{Compression, write::DeflateEncoder};
 use super::runs::{RunCache, plan};
 use crate::{
     compose::File,
-    hash::{Digest, Hasher},
+    hash::{Digest, Hashed},
     work,
 };
 
@@ -31,7 +31,7 @@ pub fn write(files: &[File], cache: &RunCache, threads: usize, to: impl Write) -
     let useful_threads = missing.iter().map(|run| run.bytes()).sum::<u64>() / BYTES_PER_THREAD;
     work::try_map(&missing, threads.min(useful_threads as usize), |run| cache.deflate(run).map(drop))?;
 
-    let mut out = Hashed { hasher: Hasher::default(), size: 0, to: io::BufWriter::with_capacity(64 << 10, to) };
+    let mut out = Hashed::new(io::BufWriter::with_capacity(64 << 10, to));
     let (mut crc, mut length) = (crc32fast::Hasher::new(), 0u64);
     let mut buffer = vec![0; 128 << 10];
     out.write_all(&GZIP_HEADER)?;
@@ -50,26 +50,8 @@ pub fn write(files: &[File], cache: &RunCache, threads: usize, to: impl Write) -
     // gzip records the length modulo 2^32.
     out.write_all(&(length as u32).to_le_bytes())?;
     out.flush()?;
-    Ok(Written { digest: out.hasher.finish(), size: out.size })
-}
-
-struct Hashed<W> {
-    hasher: Hasher,
-    size: u64,
-    to: W,
-}
-
-impl<W: Write> Write for Hashed<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.to.write_all(bytes)?;
-        self.hasher.update(bytes);
-        self.size += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.to.flush()
-    }
+    let (digest, size) = out.finish();
+    Ok(Written { digest, size })
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ impl Problem {
     }
 
     pub fn storage(error: impl std::fmt::Display) -> Self {
-        let message = format!("cannot store the artifact: {error}; check the data directory's disk");
+        let message = format!("cannot store the artifact: {error}; make room, or mend the storage");
         Self::new(Severity::Build, Reason::STORAGE_FAILED, message)
     }
 
@@ -54,7 +54,7 @@ impl Problem {
 impl From<&git::Error> for Problem {
     fn from(error: &git::Error) -> Self {
         let (severity, reason) = match error.kind {
-            git::ErrorKind::Unreachable => (Severity::Fetch, Reason::FETCH_FAILED),
+            git::ErrorKind::Unreachable | git::ErrorKind::Refused => (Severity::Fetch, Reason::FETCH_FAILED),
             git::ErrorKind::Authentication => (Severity::Fetch, Reason::AUTHENTICATION_FAILED),
             git::ErrorKind::Limit => (Severity::Fetch, Reason::LIMIT_EXCEEDED),
             git::ErrorKind::Storage => (Severity::Fetch, Reason::STORAGE_FAILED),

@@ -66,6 +66,15 @@ pub struct Known {
 }
 
 impl Known {
+    /// Whether no build could tell the two apart. With recipes, that is not worth working out.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let has_same_head = |(reference, head): (&GitRef, &Result<Arc<Head>, git::Error>)| matches!((head, other.heads.get(reference)), (Ok(head), Some(Ok(same))) if head.is_same(same));
+        let is_plain = |known: &Self| {
+            known.is_confirmed && known.failure.is_none() && known.prepared.is_empty() && known.underway.is_empty()
+        };
+        is_plain(self) && is_plain(other) && self.heads.iter().all(has_same_head)
+    }
+
     /// The failures that may pass without a push or a new spec.
     pub fn passing_failures(&self) -> impl Iterator<Item = &git::Error> {
         use git::ErrorKind::{Content, HostNotAllowed, Verification};

@@ -44,6 +44,10 @@ struct Remote {
     known: Known,
     /// The recipes that `Remotes::late` waits for.
     awaited: BTreeSet<Digest>,
+    /// The users that have asked for the next poll.
+    asking: BTreeSet<Key>,
+    /// The users that asked for the poll under way.
+    waiting: BTreeSet<Key>,
     failures: u32,
     polls_started: u64,
     polls_ended: u64,
@@ -151,6 +155,8 @@ impl Remotes {
             users: BTreeMap::new(),
             known: Known::default(),
             awaited: BTreeSet::new(),
+            asking: BTreeSet::new(),
+            waiting: BTreeSet::new(),
             failures: 0,
             polls_started: 0,
             polls_ended: 0,
@@ -189,6 +195,7 @@ impl Remotes {
             self.of_bundle(key).filter(|(_, remote)| remote.users.get(key).is_some_and(|u| u.interval.is_some()));
         let tickets: Vec<Ticket> = active.map(|(id, remote)| (id, remote.polls_started + 1)).collect();
         for (id, _) in &tickets {
+            self.remotes.get_mut(id).map(|remote| remote.asking.insert(key.clone()));
             self.queue.schedule(*id, Instant::now());
         }
         tickets
@@ -232,7 +239,7 @@ impl Remotes {
         is_healing
     }
 
-    /// Starts polls as they come due. Returns, when one ends, the Bundles that use it. Cancel safe.
+    /// Starts polls as they come due. Returns, when one ends, the Bundles that it concerns. Cancel safe.
     pub async fn next_polled(&mut self) -> Vec<Key> {
         loop {
             tokio::select! {
@@ -253,6 +260,7 @@ impl Remotes {
     fn start(&mut self, id: Digest) {
         let Some(remote) = self.remotes.get_mut(&id) else { return self.queue.done(&id) };
         remote.polls_started += 1;
+        remote.waiting = std::mem::take(&mut remote.asking);
         let references: BTreeSet<GitRef> = remote.active_users().flat_map(|usage| usage.references.clone()).collect();
         let timeout = remote.active_users().map(|usage| usage.timeout).max();
         let Some(timeout) = timeout else {
@@ -284,13 +292,16 @@ impl Remotes {
         for (&recipe, underway) in known.underway.iter().filter(|(recipe, _)| remote.awaited.insert(**recipe)) {
             self.late.spawn(underway.outcome.clone().map(move |_| (id, recipe)));
         }
+        // Each new Bundle asks for a poll, which must not cost a look at all the others.
+        let askers = std::mem::take(&mut remote.waiting);
+        let is_news = askers.is_empty() || !known.is_same(&remote.known);
         remote.known = known;
         remote.polls_ended += 1;
         remote.last_poll = Some(model::now());
         if let Some(pause) = remote.pause() {
             self.queue.schedule(id, Instant::now() + pause);
         }
-        let users = remote.users.keys().cloned().collect();
+        let users = if is_news { remote.users.keys().cloned().collect() } else { askers.into_iter().collect() };
         self.forget_if_unused(&id);
         users
     }

@@ -1,6 +1,8 @@
 //! One remote's side of the conversation: its refs, and packs.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
+
+use tempfile::NamedTempFile;
 
 use super::{
     Endpoint, Error, ErrorKind, Git,
@@ -146,13 +148,18 @@ impl Connection {
         Ok(listing)
     }
 
-    /// Downloads a pack into a file without a name, which a broken fetch cannot leave behind.
-    pub async fn download(&mut self, fetch: &Fetch<'_>, scratch: &Path, limit: u64) -> Result<(fs::File, u64), Error> {
+    /// Downloads a pack into a file in `scratch`, and tells its length.
+    pub async fn download(
+        &mut self,
+        fetch: &Fetch<'_>,
+        scratch: &Path,
+        limit: u64,
+    ) -> Result<(NamedTempFile, u64), Error> {
         let request = protocol::fetch_request(&self.capabilities().await?, fetch);
         let scratch = scratch.to_owned();
-        let file = work::blocking(move || disk::unnamed_file(&scratch));
-        let file = tokio::fs::File::from_std(file.await.map_err(Error::storage)?);
-        let mut spool = tokio::io::BufWriter::with_capacity(256 << 10, file);
+        let (file, path) =
+            work::blocking(move || disk::temporary_file(&scratch)).await.map_err(Error::storage)?.into_parts();
+        let mut spool = tokio::io::BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file));
         if let Transport::Ssh(_) = self.transport {
             // upload-pack may end after a pack, so another request starts with a greeting.
             self.capabilities = None;
@@ -161,6 +168,6 @@ impl Connection {
         let length = protocol::read_pack(&mut reader, &mut spool, limit).await?;
         self.finish(reader).await;
         METRICS.fetches.inc();
-        Ok((spool.into_inner().into_std().await, length))
+        Ok((NamedTempFile::from_parts(spool.into_inner().into_std().await, path), length))
     }
 }

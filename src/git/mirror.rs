@@ -8,12 +8,13 @@ use std::{
 };
 
 use git2::Oid;
+use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Deadline, Endpoint, Error, ErrorKind, Git, Heads, Objects,
     connection::Connection,
-    lfs, local, pack, pktline,
+    lfs, local, pack,
     protocol::{Fetch, Listing, Wanted},
     refs::{self, Target},
     saved,
@@ -25,7 +26,7 @@ use crate::{
     work,
 };
 
-/// libgit2 never merges packs, so a mirror that has gained this many is fetched afresh.
+/// Packs are never merged, so a mirror that has gained this many is fetched afresh.
 const MAX_PACKS: usize = 64;
 /// Packs below this size are indexed at once, without waiting behind large ones.
 const SMALL_PACK: u64 = 1 << 20;
@@ -117,7 +118,7 @@ impl Mirror {
         let (listing, directory) = work::blocking(move || local::list(&path, &wanted)).await?;
         let (targets, mut heads) = resolve_all(references, &listing);
         if !self.state.as_ref().is_some_and(|state| state.targets == targets && state.is_whole()) {
-            let objects = self.usable_objects().unwrap_or_else(|| Objects::new(&self.git, self.id, directory));
+            let objects = self.usable_objects().unwrap_or_else(|| Objects::new(&self.git, &self.endpoint, directory));
             self.state = Some(work::blocking(move || State::read(objects, targets)).await);
         }
         heads.extend(self.state.iter().flat_map(|state| state.heads.clone()));
@@ -145,10 +146,10 @@ impl Mirror {
     }
 
     async fn open(&mut self) {
-        let (git, id, directory) = (self.git.clone(), self.id, self.directory());
+        let (git, endpoint, directory) = (self.git.clone(), self.endpoint.clone(), self.directory());
         self.state = work::blocking(move || {
             let (objects, targets) = saved::load(&directory)?;
-            Some(State::read(Objects::new(&git, id, directory.join(objects)), targets))
+            Some(State::read(Objects::new(&git, &endpoint, directory.join(objects)), targets))
         })
         .await;
         self.connection = Connection::new(self.git.clone(), &self.endpoint);
@@ -168,8 +169,9 @@ impl Mirror {
         if let Some(objects) = self.usable_objects() {
             let (measured, wanted) = (objects.clone(), targets.clone());
             let fresh = self.fresh_packs.clone();
-            let suffices =
-                move || wanted.values().all(|to| measured.has(to.id)) || is_compact(&pack::sizes(&measured), &fresh);
+            let suffices = move || {
+                wanted.values().all(|to| measured.has(to.id)) || is_compact(&pack::sizes(measured.directory()), &fresh)
+            };
             if work::blocking(suffices).await {
                 state = self.fill(objects, &targets).await?;
             }
@@ -180,9 +182,9 @@ impl Mirror {
             state.heads.extend(old.heads.clone().into_iter().filter(|(reference, _)| is_followed(reference)));
         }
         if state.is_none() {
-            let objects = Objects::new(&self.git, self.id, self.directory().join(random_id()));
+            let objects = Objects::new(&self.git, &self.endpoint, self.directory().join(random_id()));
             state = self.fill(objects.clone(), &targets).await?;
-            self.fresh_packs = work::blocking(move || pack::sizes(&objects)).await;
+            self.fresh_packs = work::blocking(move || pack::sizes(objects.directory())).await;
             self.retired.extend(self.state.iter().map(|old| Arc::downgrade(&old.objects)));
         }
         let state =
@@ -245,7 +247,7 @@ impl Mirror {
     ) -> Result<(), Error> {
         if self.connection()?.capabilities().await?.serves_any_commit() {
             return match self.download(&Fetch { wants: &[id], haves, with_history: false }).await {
-                Err(error) if pktline::is_refusal(&error) => Ok(()),
+                Err(error) if error.kind == ErrorKind::Refused => Ok(()),
                 pack => self.index(pack?, objects).await,
             };
         }
@@ -273,18 +275,18 @@ impl Mirror {
         Ok(())
     }
 
-    async fn download(&mut self, fetch: &Fetch<'_>) -> Result<(std::fs::File, u64), Error> {
+    async fn download(&mut self, fetch: &Fetch<'_>) -> Result<(NamedTempFile, u64), Error> {
         let (directory, limit) = (self.directory(), self.git.limits.max_fetch_size);
         self.connection()?.download(fetch, &directory, limit).await
     }
 
-    async fn index(&mut self, (pack, length): (std::fs::File, u64), objects: &Arc<Objects>) -> Result<(), Error> {
+    async fn index(&mut self, (pack, length): (NamedTempFile, u64), objects: &Arc<Objects>) -> Result<(), Error> {
         let _turn = if length > SMALL_PACK { self.git.indexers.acquire().await.ok() } else { None };
         // When the deadline drops this future, the indexer stops too.
         let cancel = CancellationToken::new();
         let _cancel_on_drop = cancel.clone().drop_guard();
         let objects = objects.clone();
-        work::blocking(move || pack::index(pack, &objects, &cancel)).await
+        work::blocking(move || objects.add(pack, &cancel)).await
     }
 
     /// Removes the directories of objects that nothing reads, and what failed fetches left.

@@ -1,7 +1,7 @@
 //! Mirrors of Git remotes: list the wanted refs, fetch what is missing at depth 1, read objects.
 //!
-//! libgit2 stores and reads packs but opens no socket. The conversation with a server is async
-//! code of ours, so a silent remote holds no thread and every poll ends at its deadline.
+//! The conversation with a server is async code of ours, so a silent remote holds no thread and
+//! every poll ends at its deadline. libgit2 reads local repositories, and opens no socket.
 
 mod access;
 mod caller;
@@ -63,6 +63,8 @@ const MAX_CONFIG_SIZE: u64 = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     Unreachable,
+    /// The server understood a request and said no, in whatever words.
+    Refused,
     Authentication,
     RefNotFound,
     Limit,

@@ -5,32 +5,50 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
 use git2::{ObjectType, Odb, Oid};
 use jiff::Timestamp;
 use quick_cache::{Weighter, sync::Cache};
+use tempfile::NamedTempFile;
+use tokio_util::sync::CancellationToken;
 
-use super::{Error, ErrorKind, Head, lfs::Pointer, refs::Target};
+use super::{
+    Endpoint, Error, ErrorKind, Head,
+    lfs::Pointer,
+    pack::{Bases, Packs, Record},
+    refs::Target,
+};
 use crate::{
     compose::{Blobs, Entry, Node, NodeKind, ObjectId, Tree},
-    hash::Digest,
+    hash::{Digest, Hashed},
     limits::format_size,
+    model::git_url::GitUrl,
 };
 
 const MAX_TAG_DEPTH: usize = 8;
 const MAX_MESSAGE: usize = 200;
+/// Commits, tags and trees are read whole. A tree of a million files is smaller.
+const MAX_PARSED_SIZE: u64 = 64 << 20;
 
 /// An object as one mirror has it. Knowing an id must not unlock another credential's object.
 type Scoped = (u64, Oid);
 
 pub(super) struct Caches {
-    /// Open packs hold descriptors and mapped memory, so only a few mirrors stay open.
-    databases: Cache<PathBuf, Arc<Odb<'static>>>,
+    /// Open packs hold descriptors and memory, so only a few mirrors stay open.
+    databases: Cache<u64, Arc<Database>>,
     trees: Cache<Scoped, Arc<[Entry]>, ByEntries>,
+    bases: Bases,
+    /// Of local repositories. A mirror's index has these.
     blobs: Cache<Scoped, Measured>,
+}
+
+enum Database {
+    Mirror(Packs),
+    /// A repository that Git keeps, with loose objects and alternates.
+    Local(Odb<'static>),
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +72,7 @@ impl Default for Caches {
         Self {
             databases: Cache::new(16),
             trees: Cache::with_weighter(50_000, 500_000, ByEntries),
+            bases: Bases::default(),
             blobs: Cache::new(1_000_000),
         }
     }
@@ -62,11 +81,15 @@ impl Default for Caches {
 impl Caches {
     pub fn close_files(&self) {
         self.databases.clear();
+        self.bases.clear();
     }
 }
 
 pub struct Objects {
     directory: PathBuf,
+    /// Its key among the open databases. A new one makes the next read open the packs afresh.
+    opening: AtomicU64,
+    is_local: bool,
     scope: u64,
     max_size: u64,
     caches: Arc<Caches>,
@@ -84,10 +107,12 @@ pub(super) fn oid(id: ObjectId) -> io::Result<Oid> {
 }
 
 impl Objects {
-    pub(super) fn new(git: &super::Git, mirror: Digest, directory: PathBuf) -> Arc<Self> {
+    pub(super) fn new(git: &super::Git, endpoint: &Endpoint, directory: PathBuf) -> Arc<Self> {
         Arc::new(Self {
             directory,
-            scope: u64::from_le_bytes(mirror.0.as_chunks().0[0]),
+            opening: fastrand::u64(..).into(),
+            is_local: matches!(endpoint.url, GitUrl::Local(_)),
+            scope: u64::from_le_bytes(endpoint.id().0.as_chunks().0[0]),
             max_size: git.limits.max_bundle_size,
             caches: git.caches.clone(),
             damaged: AtomicBool::new(false),
@@ -103,39 +128,90 @@ impl Objects {
         self.damaged.load(Ordering::Relaxed)
     }
 
-    pub(super) fn database(&self) -> Result<Arc<Odb<'static>>, git2::Error> {
-        self.caches.databases.get_or_insert_with(&self.directory, || {
-            let database = Odb::new()?;
-            database.add_disk_alternate(&self.directory.to_string_lossy())?;
-            Ok(Arc::new(database))
+    fn database(&self) -> io::Result<Arc<Database>> {
+        self.caches.databases.get_or_insert_with(&self.opening.load(Ordering::Acquire), || {
+            if !self.is_local {
+                return Packs::open(&self.directory).map(|packs| Arc::new(Database::Mirror(packs)));
+            }
+            let database = Odb::new().map_err(of_libgit2)?;
+            database.add_disk_alternate(&self.directory.to_string_lossy()).map_err(of_libgit2)?;
+            Ok(Arc::new(Database::Local(database)))
         })
     }
 
-    /// Makes the next read open the packs afresh.
-    pub(super) fn close(&self) {
-        self.caches.databases.remove(&self.directory);
+    fn close(&self) {
+        self.caches.databases.remove(&self.opening.swap(fastrand::u64(..), Ordering::AcqRel));
+    }
+
+    /// Checks and indexes a downloaded pack, which may be thin.
+    pub(super) fn add(&self, pack: NamedTempFile, cancel: &CancellationToken) -> Result<(), Error> {
+        use io::ErrorKind::{FileTooLarge, InvalidData, InvalidInput, NotFound, UnexpectedEof};
+        let added =
+            Packs::open(&self.directory).and_then(|packs| packs.add(pack, &self.directory, &self.caches.bases, cancel));
+        self.close();
+        added.map_err(|error| match error.kind() {
+            FileTooLarge => Error::new(ErrorKind::Limit, format!("the pack that it sent is too large: {error}")),
+            InvalidData | InvalidInput | NotFound | UnexpectedEof => {
+                Error::unreachable(format!("the pack that it sent is unusable ({error}); it will be tried again"))
+            }
+            _ => Error::storage(error),
+        })
     }
 
     pub(super) fn has(&self, id: Oid) -> bool {
-        self.database().is_ok_and(|database| database.exists(id))
+        self.database().is_ok_and(|database| match &*database {
+            Database::Mirror(packs) => packs.find(id).is_some(),
+            Database::Local(database) => database.exists(id),
+        })
     }
 
-    fn read<T>(&self, id: Oid, take: impl FnOnce(ObjectType, &[u8]) -> io::Result<T>) -> io::Result<T> {
-        let damaged = |error: git2::Error| {
-            self.damaged.store(true, Ordering::Relaxed);
-            self.close();
-            io::Error::other(format!("cannot read Git object {id}: {}", error.message()))
-        };
-        let database = self.database().map_err(damaged)?;
-        if database.read_header(id).map_err(damaged)?.0 as u64 > self.max_size {
+    fn damaged(&self, id: Oid, error: io::Error) -> io::Error {
+        self.damaged.store(true, Ordering::Relaxed);
+        self.close();
+        io::Error::other(format!("cannot read Git object {id}: {error}"))
+    }
+
+    /// The object's type, and what a mirror knows of it, unless it is too large to use.
+    fn describe(&self, id: Oid) -> io::Result<(ObjectType, u64, Option<Measured>)> {
+        let described = self.database().and_then(|database| match &*database {
+            Database::Mirror(packs) => {
+                let Record { kind, digest, size, is_lfs_pointer, .. } =
+                    packs.find(id).ok_or(io::ErrorKind::NotFound)?;
+                Ok((kind, size, Some(Measured { digest, size, is_lfs_pointer })))
+            }
+            Database::Local(database) => {
+                database.read_header(id).map(|(size, kind)| (kind, size as u64, None)).map_err(of_libgit2)
+            }
+        });
+        let described = described.map_err(|error| self.damaged(id, error))?;
+        if described.1 > self.max_size {
             let message = format!(
                 "Git object {id} is larger than {}; ignore it, or raise --max-bundle-size",
                 format_size(self.max_size)
             );
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
-        let object = database.read(id).map_err(damaged)?;
-        take(object.kind(), object.data())
+        Ok(described)
+    }
+
+    fn write_to(&self, id: Oid, to: &mut dyn Write) -> io::Result<()> {
+        let mut to = Watched { to, has_failed: false };
+        let written = self.database().and_then(|database| match &*database {
+            Database::Mirror(packs) => packs.copy(id, &self.caches.bases, &mut to),
+            Database::Local(database) => to.write_all(database.read(id).map_err(of_libgit2)?.data()),
+        });
+        written.map_err(|error| if to.has_failed { error } else { self.damaged(id, error) })
+    }
+
+    fn read<T>(&self, id: Oid, take: impl FnOnce(ObjectType, &[u8]) -> io::Result<T>) -> io::Result<T> {
+        let ((kind, size, _), mut bytes) = (self.describe(id)?, Vec::new());
+        if size > MAX_PARSED_SIZE {
+            let message =
+                format!("Git {kind} {id} is larger than {}; git fsck may say why", format_size(MAX_PARSED_SIZE));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
+        self.write_to(id, &mut bytes)?;
+        take(kind, &bytes)
     }
 
     pub(super) fn raw(&self, id: Oid) -> Result<(ObjectType, Vec<u8>), Error> {
@@ -144,12 +220,20 @@ impl Objects {
 
     fn measured(&self, blob: ObjectId) -> io::Result<Measured> {
         let id = oid(blob)?;
-        self.caches.blobs.get_or_insert_with(&(self.scope, id), || {
-            self.read(id, |_, data| {
-                let is_lfs_pointer = Pointer::parse(data).is_some();
-                Ok(Measured { digest: Digest::of(data), size: data.len() as u64, is_lfs_pointer })
-            })
-        })
+        if let Some(measured) = self.is_local.then(|| self.caches.blobs.get(&(self.scope, id))).flatten() {
+            return Ok(measured);
+        }
+        let size = match self.describe(id)? {
+            (.., Some(measured)) => return Ok(measured),
+            (_, size, None) => size,
+        };
+        let (mut small, mut nowhere) = (Vec::new(), io::sink());
+        let mut hashed =
+            Hashed::<&mut dyn Write>::new(if size <= Pointer::MAX_SIZE as u64 { &mut small } else { &mut nowhere });
+        self.write_to(id, &mut hashed)?;
+        let measured = Measured { digest: hashed.finish().0, size, is_lfs_pointer: Pointer::parse(&small).is_some() };
+        self.caches.blobs.insert((self.scope, id), measured);
+        Ok(measured)
     }
 
     /// Follows tags down to the commit.
@@ -182,9 +266,29 @@ impl Objects {
     }
 }
 
+fn of_libgit2(error: git2::Error) -> io::Error {
+    io::Error::other(error.message().to_owned())
+}
+
+/// Tells a writer's failure, such as a full disk, from a damaged object.
+struct Watched<'a> {
+    to: &'a mut dyn Write,
+    has_failed: bool,
+}
+
+impl Write for Watched<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.to.write(bytes).inspect_err(|_| self.has_failed = true)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.to.flush()
+    }
+}
+
 impl Blobs for Objects {
     fn copy(&self, id: ObjectId, to: &mut dyn Write) -> io::Result<()> {
-        self.read(oid(id)?, |_, data| to.write_all(data))
+        self.write_to(oid(id)?, to)
     }
 }
 
@@ -200,7 +304,11 @@ impl Tree for Objects {
     }
 
     fn known(&self, blob: ObjectId) -> Option<(Digest, u64)> {
-        self.caches.blobs.peek(&(self.scope, oid(blob).ok()?)).map(|blob| (blob.digest, blob.size))
+        let measured = match self.is_local {
+            true => self.caches.blobs.peek(&(self.scope, oid(blob).ok()?)),
+            false => self.measured(blob).ok(),
+        };
+        measured.map(|blob| (blob.digest, blob.size))
     }
 
     fn measure(&self, blob: ObjectId) -> io::Result<(Digest, u64)> {

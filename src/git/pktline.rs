@@ -4,7 +4,7 @@ use std::pin::Pin;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::Error;
+use super::{Error, ErrorKind};
 
 #[derive(Default)]
 pub struct Request(pub Vec<u8>);
@@ -67,14 +67,7 @@ pub fn not_git() -> Error {
     Error::unreachable("the answer is not Git's smart protocol; check that the URL is the repository's clone URL")
 }
 
-const REFUSAL: &str = "the server says";
-
-/// Whether the server understood a request and said no, in whatever words.
-pub fn is_refusal(error: &Error) -> bool {
-    error.message.starts_with(REFUSAL)
-}
-
 pub fn refusal(message: &[u8]) -> Error {
     let text = String::from_utf8_lossy(&message[..message.len().min(300)]);
-    Error::unreachable(format!("{REFUSAL} {:?}", text.trim()))
+    Error::new(ErrorKind::Refused, format!("the server says {:?}", text.trim()))
 }

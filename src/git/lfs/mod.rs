@@ -29,8 +29,12 @@ pub struct Pointer {
 }
 
 impl Pointer {
+    pub const MAX_SIZE: usize = 1023;
+
     pub fn parse(blob: &[u8]) -> Option<Self> {
-        let rest = blob.strip_prefix(b"version https://git-lfs.github.com/spec/v1").filter(|_| blob.len() < 1024)?;
+        let rest = blob
+            .strip_prefix(b"version https://git-lfs.github.com/spec/v1")
+            .filter(|_| blob.len() <= Self::MAX_SIZE)?;
         let field = |name: &str| str::from_utf8(rest).ok()?.lines().find_map(|line| line.strip_prefix(name));
         Some(Self { digest: Digest::parse(field("oid sha256:")?)?, size: field("size ")?.parse().ok()? })
     }

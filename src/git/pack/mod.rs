@@ -1,0 +1,188 @@
+//! A mirror's packs, kept as the server sent them. Everything here blocks.
+//!
+//! libgit2 indexes on one core, hashes each object again on each read, and holds it whole.
+
+mod entry;
+mod index;
+mod scan;
+
+use std::{
+    fs,
+    io::{self, BufReader, BufWriter, Read, Write},
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+};
+
+use git2::Oid;
+use quick_cache::{Weighter, sync::Cache};
+use tempfile::NamedTempFile;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    disk,
+    hash::{Hashed, random_id},
+};
+use entry::{Delta, Form, Header, malformed};
+use index::Index;
+pub use index::Record;
+
+/// Git's own limit, and one more for each thin pack.
+const MAX_CHAIN: usize = 8192;
+
+/// The bases of deltas that were read lately, by pack and offset.
+pub struct Bases(Cache<(u64, u64), Arc<Vec<u8>>, ByLength>);
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<(u64, u64), Arc<Vec<u8>>> for ByLength {
+    fn weight(&self, _: &(u64, u64), bytes: &Arc<Vec<u8>>) -> u64 {
+        bytes.len() as u64 + 128
+    }
+}
+
+impl Default for Bases {
+    fn default() -> Self {
+        Self(Cache::with_weighter(256, 24 << 20, ByLength))
+    }
+}
+
+impl Bases {
+    pub fn clear(&self) {
+        self.0.clear();
+    }
+}
+
+struct Pack {
+    /// Stands for it in `Bases`.
+    key: u64,
+    file: fs::File,
+    index: Index,
+}
+
+/// Oldest first. A delta's base may be in an earlier pack.
+#[derive(Default)]
+pub struct Packs(Vec<Pack>);
+
+/// Reads a file from an offset, beside other readers.
+struct At<'a>(&'a fs::File, u64);
+
+impl Read for At<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|length| self.1 += *length as u64)
+    }
+}
+
+fn entry_at(file: &fs::File, offset: u64) -> io::Result<(Header, BufReader<At<'_>>)> {
+    let mut from = BufReader::with_capacity(8 << 10, At(file, offset));
+    Ok((Header::read(&mut from)?, from))
+}
+
+impl Packs {
+    /// A pack whose index is damaged counts as absent.
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        let (mut names, mut packs) = (disk::names(directory), Vec::new());
+        names.sort();
+        for name in names.iter().filter_map(|name| name.strip_suffix(".index")) {
+            let path = directory.join(name);
+            if let Some(index) = Index::decode(fs::read(path.with_extension("index"))?) {
+                packs.push(Pack { key: fastrand::u64(..), file: fs::File::open(path.with_extension("pack"))?, index });
+            }
+        }
+        Ok(Self(packs))
+    }
+
+    /// Checks and indexes a downloaded pack, and puts it after these in `directory`.
+    pub fn add(
+        &self,
+        pack: NamedTempFile,
+        directory: &Path,
+        bases: &Bases,
+        cancel: &CancellationToken,
+    ) -> io::Result<()> {
+        let records = scan::records(pack.as_file(), self, bases, cancel)?;
+        let mut index = disk::temporary_file(directory)?;
+        index.write_all(&Index::encode(records))?;
+        let path = directory.join(format!("{:06}-{}", sizes(directory).len(), random_id()));
+        // A reader finds a pack by its index, so that moves last.
+        pack.persist(path.with_extension("pack"))?;
+        index.persist(path.with_extension("index"))?;
+        Ok(())
+    }
+
+    fn locate(&self, id: Oid) -> Option<(&Pack, Record)> {
+        self.0.iter().find_map(|pack| Some((pack, pack.index.find(id)?)))
+    }
+
+    pub fn find(&self, id: Oid) -> Option<Record> {
+        self.locate(id).map(|(_, record)| record)
+    }
+
+    /// Writes an object's bytes. Use them only if this succeeds: they are checked at the end.
+    pub fn copy(&self, id: Oid, bases: &Bases, to: &mut dyn Write) -> io::Result<()> {
+        let (pack, record) = self.locate(id).ok_or_else(|| malformed("it is missing"))?;
+        let mut to = Hashed::new(to);
+        if let Some(bytes) = bases.0.get(&(pack.key, record.offset)) {
+            to.write_all(&bytes)?;
+        } else {
+            let (header, mut from) = entry_at(&pack.file, record.offset)?;
+            match self.base_of(&header, pack, record.offset)? {
+                None => header.inflate(&mut from, &mut to)?,
+                Some((pack, offset)) => {
+                    let mut to = BufWriter::with_capacity(record.size.min(32 << 10) as usize, &mut to);
+                    Delta::parse(&header.inflated(&mut from)?)?.apply(&self.base(pack, offset, bases)?, &mut to)?;
+                    to.into_inner().map_err(io::IntoInnerError::into_error)?;
+                }
+            }
+        }
+        if to.finish().0 == record.digest { Ok(()) } else { Err(malformed("it does not match its checksum")) }
+    }
+
+    fn base_of<'a>(&'a self, header: &Header, pack: &'a Pack, offset: u64) -> io::Result<Option<(&'a Pack, u64)>> {
+        let base = match header.form {
+            Form::Whole(_) => return Ok(None),
+            Form::Behind(distance) => offset.checked_sub(distance).map(|offset| (pack, offset)),
+            Form::Against(id) => self.locate(id).map(|(pack, record)| (pack, record.offset)),
+        };
+        base.map(Some).ok_or_else(|| malformed("the base of a delta is missing"))
+    }
+
+    /// The object at `offset`, by way of the nearest base that is whole or cached.
+    fn base<'a>(&'a self, mut pack: &'a Pack, mut offset: u64, bases: &Bases) -> io::Result<Arc<Vec<u8>>> {
+        let keep = |pack: &Pack, offset, bytes| {
+            let bytes = Arc::new(bytes);
+            bases.0.insert((pack.key, offset), Arc::clone(&bytes));
+            bytes
+        };
+        let mut chain = Vec::new();
+        let mut bytes = loop {
+            if let Some(bytes) = bases.0.get(&(pack.key, offset)) {
+                break bytes;
+            }
+            let (header, mut from) = entry_at(&pack.file, offset)?;
+            let Some(base) = self.base_of(&header, pack, offset)? else {
+                break keep(pack, offset, header.inflated(&mut from)?);
+            };
+            if chain.len() == MAX_CHAIN {
+                return Err(malformed("a chain of deltas does not end"));
+            }
+            chain.push((pack, offset));
+            (pack, offset) = base;
+        };
+        for (pack, offset) in chain.into_iter().rev() {
+            let (header, mut from) = entry_at(&pack.file, offset)?;
+            bytes = keep(pack, offset, Delta::parse(&header.inflated(&mut from)?)?.applied(&bytes)?);
+        }
+        Ok(bytes)
+    }
+}
+
+/// The size of each pack in `directory`.
+pub fn sizes(directory: &Path) -> Vec<u64> {
+    let names = disk::names(directory).into_iter().filter(|name| name.ends_with(".pack"));
+    names.filter_map(|name| Some(fs::metadata(directory.join(name)).ok()?.len())).collect()
+}
+
+#[cfg(test)]
+mod tests;
