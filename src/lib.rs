@@ -13,6 +13,7 @@ pub mod agent;
 pub mod client;
 pub mod model;
 
+mod access;
 mod archive;
 mod bundler;
 mod catalog;

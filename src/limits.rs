@@ -1,5 +1,7 @@
 //! How large things may get. Each refusal names its flag.
 
+use std::time::Duration;
+
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
@@ -63,6 +65,32 @@ impl Limits {
             Ok(())
         }
     }
+}
+
+// What clients can make a server hold.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct RequestLimits {
+    /// The largest body of a request
+    #[arg(long, default_value = "16MiB", value_name = "SIZE", value_parser = parse_size)]
+    pub max_body_size: u64,
+    /// How long a TLS handshake, and then the headers of a request, may take to arrive
+    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = parse_positive)]
+    pub header_timeout: Duration,
+    /// How long the body of a request may take to arrive
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = parse_positive)]
+    pub body_timeout: Duration,
+    /// The most open connections on each listener
+    #[arg(long, default_value_t = 8192, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    pub max_connections: u32,
+    /// The most open event streams
+    #[arg(long, default_value_t = 4096, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1 << 24))]
+    pub max_subscribers: u32,
+}
+
+pub fn parse_positive(text: &str) -> Result<Duration, String> {
+    let duration = text.parse::<crate::model::Duration>()?.get();
+    if duration.as_millis() == 0 { Err("must be at least 1ms".into()) } else { Ok(duration) }
 }
 
 const UNITS: [(&str, u64); 4] = [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use prometheus_client::{
+    encoding::text,
     metrics::{
         counter::Counter,
         family::Family,
@@ -28,7 +29,8 @@ pub struct Metrics {
     pub events: Counter,
     pub subscribers: Gauge,
     pub downloads: ByOneLabel<Counter>,
-    pub objects: ByOneLabel<Gauge>,
+    pub refusals: ByOneLabel<Counter>,
+    pub reload_failed: ByOneLabel<Gauge>,
 }
 
 impl Metrics {
@@ -60,16 +62,25 @@ impl Metrics {
             events: add!("events", "Events stored", Counter::default()),
             subscribers: add!("event_subscribers", "Open event streams", Gauge::default()),
             downloads: add!("artifact_requests", "Requests for artifacts, by result", ByOneLabel::<Counter>::default()),
-            objects: add!("objects", "Stored objects, by kind", ByOneLabel::<Gauge>::default()),
+            refusals: add!(
+                "refusals",
+                "Requests refused by access control or a limit, by reason",
+                ByOneLabel::<Counter>::default()
+            ),
+            reload_failed: add!(
+                "reload_failed",
+                "1 while a changed file cannot be used, by its flag",
+                ByOneLabel::<Gauge>::default()
+            ),
             registry,
         }
     }
 
-    /// In the OpenMetrics text format.
-    pub fn render(&self) -> String {
-        let mut text = String::new();
+    /// These metrics and `others`, in the OpenMetrics text format.
+    pub fn render(&self, others: &Registry) -> String {
+        let mut page = String::new();
         // Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        text
+        let _ = text::encode_registry(&mut page, &self.registry).and_then(|()| text::encode(&mut page, others));
+        page
     }
 }

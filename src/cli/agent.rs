@@ -43,7 +43,7 @@ pub const OPTION_IDS: [&str; 10] = [
 pub struct Options {
     /// Run the Consumers that have this in spec.agent
     #[arg(long, default_value = "default", value_parser = parse_name)]
-    name: String,
+    pub name: String,
     /// A namespace to serve; may be repeated
     #[arg(short = 'n', long = "namespace", default_value = "default", value_name = "NS", value_parser = parse_namespace)]
     namespaces: Vec<String>,
@@ -107,7 +107,7 @@ impl Options {
     }
 }
 
-pub async fn run(client: Client, args: Args) -> anyhow::Result<()> {
+pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let stop = daemon::start(&args.logs)?;
-    Ok(args.options.agent(client, args.data_dir, args.limits, false).run(stop).await?)
+    Ok(args.options.agent(client.clone(), args.data_dir, args.limits, false).run(stop).await?)
 }

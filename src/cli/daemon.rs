@@ -39,6 +39,11 @@ pub fn start(logs: &Logs) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     stop_signal()
 }
 
+/// How many files the process may have open, if that is limited.
+pub fn open_files() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
 pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()> + use<>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

@@ -26,6 +26,7 @@ use std::{process::ExitCode, time::Duration};
 use clap::{Parser, Subcommand};
 
 use crate::client;
+use options::Remote;
 
 /// Composes Git repositories into one checksummed artifact, and applies it in dependency order
 #[derive(Parser)]
@@ -49,27 +50,27 @@ enum Command {
     /// Run the server
     Serve(Box<serve::Args>),
     /// Run Consumers
-    Agent(Box<agent::Args>),
+    Agent(Box<Remote<agent::Args>>),
     /// Create or replace the objects in manifests
-    Apply(apply::Args),
+    Apply(Remote<apply::Args>),
     /// List objects, or print them whole
-    Get(get::Args),
+    Get(Remote<get::Args>),
     /// Explain the state of objects
-    Describe(describe::Args),
+    Describe(Remote<describe::Args>),
     /// Delete objects
-    Delete(delete::Args),
+    Delete(Remote<delete::Args>),
     /// Poll a Bundle's remotes, or run a Consumer's target, now
-    Reconcile(reconcile::Args),
+    Reconcile(Remote<reconcile::Args>),
     /// Stop building a Bundle or running a Consumer
-    Suspend(suspend::Args),
+    Suspend(Remote<suspend::Args>),
     /// Undo suspend
-    Resume(suspend::Args),
+    Resume(Remote<suspend::Args>),
     /// Wait until objects are Ready or Stalled
-    Wait(wait::Args),
+    Wait(Remote<wait::Args>),
     /// Follow events
-    Events(events::Args),
+    Events(Remote<events::Args>),
     /// Download a Bundle's artifact and check its digest
-    Pull(pull::Args),
+    Pull(Remote<pull::Args>),
 }
 
 /// Bad usage or input, as opposed to work that failed.
@@ -96,6 +97,9 @@ pub fn main() -> ExitCode {
     }
     let from_client = error.downcast_ref::<client::Error>();
     let advice = match from_client {
+        Some(client::Error::Unreachable { cause, .. }) if cause.contains("certificate") => {
+            "; is the server's authority in --ca-file or SHEAF_CA_FILE, and its name in --server?"
+        }
         Some(client::Error::Unreachable { .. }) => "; is the server running, and is --server or SHEAF_SERVER right?",
         _ => "",
     };
@@ -106,22 +110,25 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
-    let client = || connection.client();
     match command {
         Command::Build(args) => build::run(args).await,
         Command::Validate(args) => validate::run(&args),
         Command::Import(args) => import::run(args).await,
         Command::Serve(args) => serve::run(*args).await,
-        Command::Agent(args) => agent::run(client()?, *args).await,
-        Command::Apply(args) => apply::run(&client()?, args).await,
-        Command::Get(args) => get::run(&client()?, args).await,
-        Command::Describe(args) => describe::run(&client()?, args).await,
-        Command::Delete(args) => delete::run(&client()?, args).await,
-        Command::Reconcile(args) => reconcile::run(&client()?, args).await,
-        Command::Suspend(args) => suspend::run(&client()?, args, true).await,
-        Command::Resume(args) => suspend::run(&client()?, args, false).await,
-        Command::Wait(args) => wait::run(&client()?, args).await,
-        Command::Events(args) => events::run(&client()?, args).await,
-        Command::Pull(args) => pull::run(&client()?, args).await,
+        Command::Agent(args) => args.run(&connection, agent::run).await,
+        Command::Apply(args) => args.run(&connection, apply::run).await,
+        Command::Get(args) => args.run(&connection, get::run).await,
+        Command::Describe(args) => args.run(&connection, describe::run).await,
+        Command::Delete(args) => args.run(&connection, delete::run).await,
+        Command::Reconcile(args) => args.run(&connection, reconcile::run).await,
+        Command::Suspend(args) => {
+            args.run(&connection, async |client, args| suspend::run(client, args, true).await).await
+        }
+        Command::Resume(args) => {
+            args.run(&connection, async |client, args| suspend::run(client, args, false).await).await
+        }
+        Command::Wait(args) => args.run(&connection, wait::run).await,
+        Command::Events(args) => args.run(&connection, events::run).await,
+        Command::Pull(args) => args.run(&connection, pull::run).await,
     }
 }

@@ -1,25 +1,45 @@
 //! Options that several commands take, after kubectl's habits.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use super::{bad_input, terminal};
+pub use crate::limits::parse_positive;
 use crate::{
-    client::Client,
-    model::{Duration, Id, Key, Kind, validate},
+    client::{Client, DEFAULT_SERVER},
+    model::{Id, Key, Kind, validate},
     suggest,
 };
 
 #[derive(clap::Args)]
 pub struct Connection {
     /// The server that client commands and the agent talk to
-    #[arg(long, global = true, env = "SHEAF_SERVER", default_value = "http://127.0.0.1:7480", value_name = "URL")]
+    #[arg(long, global = true, env = "SHEAF_SERVER", default_value = DEFAULT_SERVER, value_name = "URL")]
     #[arg(hide_env_values = true, help_heading = "Connection")]
     server: String,
 }
 
-impl Connection {
-    pub fn client(&self) -> anyhow::Result<Client> {
-        Ok(Client::new(&self.server)?)
+// A command that talks to a server. These flags are not global, since `serve` has a `--token-file` of its own.
+#[derive(clap::Args)]
+pub struct Remote<T: clap::Args> {
+    #[command(flatten)]
+    args: T,
+    /// A file that holds the bearer token, read for each request [default: the token in SHEAF_TOKEN]
+    #[arg(long, env = "SHEAF_TOKEN_FILE", value_name = "FILE", help_heading = "Connection")]
+    token_file: Option<PathBuf>,
+    /// Authorities in PEM to trust beside the system's, for the API and for downloads
+    #[arg(long, env = "SHEAF_CA_FILE", value_name = "FILE", help_heading = "Connection")]
+    ca_file: Option<PathBuf>,
+}
+
+impl<T: clap::Args> Remote<T> {
+    pub async fn run(
+        self,
+        connection: &Connection,
+        command: impl AsyncFnOnce(&Client, T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        command(&Client::configured(&connection.server, self.token_file, self.ca_file)?, self.args).await
     }
 }
 
@@ -27,16 +47,11 @@ pub fn parse_namespace(text: &str) -> Result<String, String> {
     validate::namespace(text).map(|()| text.to_owned())
 }
 
-pub fn parse_named_path(text: &str) -> Result<(String, std::path::PathBuf), String> {
+pub fn parse_named_path(text: &str) -> Result<(String, PathBuf), String> {
     match text.split_once('=') {
         Some((name, path)) if !name.is_empty() && !path.is_empty() => Ok((name.to_owned(), path.into())),
         _ => Err("write a name, \"=\" and a path".into()),
     }
-}
-
-pub fn parse_positive(text: &str) -> Result<std::time::Duration, String> {
-    let duration = text.parse::<Duration>()?.get();
-    if duration.as_millis() == 0 { Err("must be at least 1ms".into()) } else { Ok(duration) }
 }
 
 #[derive(clap::Args)]

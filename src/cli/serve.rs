@@ -1,15 +1,14 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use super::{
-    agent, daemon,
+    agent, bad_input, daemon,
     files::Files,
     options::{Namespace, parse_positive},
 };
 use crate::{
     bundler::Retention,
-    client::Client,
-    limits::Limits,
-    server::{self, Config, Server},
+    limits::{Limits, RequestLimits},
+    server::{self, Config, Security, Server},
 };
 
 #[derive(clap::Args)]
@@ -38,7 +37,7 @@ pub struct Args {
     /// The address of Flux's notification-controller, to post events to
     #[arg(long, value_name = "URL", value_parser = parse_base_url, requires = "kubernetes")]
     events_addr: Option<String>,
-    /// An address for only /healthz, /readyz and /metrics
+    /// An address for only /healthz, /readyz and /metrics, which asks for no token
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
     /// An address for only /v1/hooks/git, which can face the internet while the API does not
@@ -66,11 +65,15 @@ pub struct Args {
     #[arg(long, default_value_t = 100_000, value_name = "N", help_heading = "Retention")]
     event_limit: u32,
     #[command(flatten)]
+    security: Security,
+    #[command(flatten)]
     agent_options: agent::Options,
     #[command(flatten)]
     git: crate::git::Options,
     #[command(flatten)]
     limits: Limits,
+    #[command(flatten)]
+    request_limits: RequestLimits,
     #[command(flatten)]
     logs: daemon::Logs,
 }
@@ -83,6 +86,7 @@ fn parse_base_url(text: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    args.security.check(args.listen, args.kubernetes).map_err(bad_input)?;
     let manifests =
         if args.files.paths.is_empty() { Vec::new() } else { args.files.load(&Namespace { given: None })? };
     for manifest in &manifests {
@@ -91,6 +95,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let stop = daemon::start(&args.logs)?;
     if args.artifact_url.is_none() && args.artifact_listen.ip().is_unspecified() {
         tracing::warn!("artifact URLs will work only on this machine; set --artifact-url");
+    }
+    if args.security.exposes_tokens(args.listen) {
+        tracing::warn!("tokens will cross the network in the clear; set --tls-cert-file, unless a proxy adds TLS");
     }
     let starting = Server::start(Config {
         kubernetes: args.kubernetes,
@@ -104,6 +111,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         allow_local: args.allow_local,
         git: args.git,
         limits: args.limits,
+        request_limits: args.request_limits,
+        security: args.security,
+        agent: args.agent.then(|| args.agent_options.name.clone()),
         wave_timeout: args.wave_timeout,
         retention: Retention { count: args.retention_count, age: args.retention_age },
         event_retention: args.event_retention,
@@ -117,11 +127,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         () = &mut stop => return Ok(()),
     };
     tracing::info!(api = server.api_url, artifacts = server.artifact_url, "listening");
+    if let Some(files) = daemon::open_files().filter(|files| *files < args.request_limits.max_connections.into()) {
+        tracing::warn!(files, "too few files may be open for --max-connections; lower that, or raise ulimit -n");
+    }
 
     // The agent stops first, since it needs the API to report its last results.
-    let (client, mut agent_outcome) = (Client::new(&server.api_url)?, Ok(()));
+    let (client, mut agent_outcome) = (server.agent_client.clone(), Ok(()));
     let stop = async {
-        if args.agent {
+        if let Some(client) = client {
             agent_outcome = args
                 .agent_options
                 .agent(client, args.data_dir.join("agent"), args.limits, args.kubernetes)

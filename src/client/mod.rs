@@ -3,16 +3,24 @@
 mod download;
 mod events;
 mod subscription;
+mod token;
 
-use std::time::Duration;
+use std::{
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response, header::AUTHORIZATION};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use url::Url;
 
+use download::Downloader;
 pub(crate) use download::download;
 pub(crate) use events::{EventFilter, Feed};
 pub use subscription::{Subscription, Update};
+use token::Token;
 
 use crate::{
     model::{
@@ -21,6 +29,7 @@ use crate::{
     net,
 };
 
+pub(crate) const DEFAULT_SERVER: &str = "http://127.0.0.1:7480";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Why a call failed.
@@ -83,6 +92,10 @@ impl Error {
 pub struct Client {
     http: reqwest::Client,
     server: String,
+    token: Option<Arc<Token>>,
+    downloader: Arc<Downloader>,
+    /// Artifact URLs that start with the first are fetched from the second.
+    shortcut: Option<(String, String)>,
 }
 
 impl Client {
@@ -95,7 +108,57 @@ impl Client {
             return Err(invalid());
         }
         let http = net::direct_client(&url).map_err(Error::Invalid)?;
-        Ok(Self { http, server: url.as_str().trim_end_matches('/').to_owned() })
+        let server = url.as_str().trim_end_matches('/').to_owned();
+        Ok(Self { http, server, token: None, downloader: Arc::default(), shortcut: None })
+    }
+
+    /// A client as the commands make it, from `SHEAF_SERVER`, `SHEAF_TOKEN_FILE` or else
+    /// `SHEAF_TOKEN`, and `SHEAF_CA_FILE`.
+    pub fn from_env() -> Result<Self, Error> {
+        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let server = env::var("SHEAF_SERVER").unwrap_or_else(|_| DEFAULT_SERVER.into());
+        Self::configured(&server, path("SHEAF_TOKEN_FILE"), path("SHEAF_CA_FILE"))
+    }
+
+    pub(crate) fn configured(
+        server: &str,
+        token_file: Option<PathBuf>,
+        ca_file: Option<PathBuf>,
+    ) -> Result<Self, Error> {
+        let client = match (token_file, env::var("SHEAF_TOKEN")) {
+            (Some(file), _) => Self::new(server)?.with_token_file(file)?,
+            (None, Ok(token)) if !token.is_empty() => Self::new(server)?.with_token(&token)?,
+            (None, _) => Self::new(server)?,
+        };
+        match ca_file {
+            Some(file) => client.with_ca_file(file),
+            None => Ok(client),
+        }
+    }
+
+    /// Sends this bearer token to the API. No download carries it.
+    pub fn with_token(self, token: &str) -> Result<Self, Error> {
+        Ok(Self { token: Some(Arc::new(Token::given(token)?)), ..self })
+    }
+
+    /// Like [`with_token`](Self::with_token), but reads the file now and again for each request,
+    /// so that the token can be rotated.
+    pub fn with_token_file(self, file: impl Into<PathBuf>) -> Result<Self, Error> {
+        Ok(Self { token: Some(Arc::new(Token::in_file(file.into())?)), ..self })
+    }
+
+    /// Trusts the authorities in this PEM file beside the system's, for the API and for downloads.
+    pub fn with_ca_file(self, file: impl AsRef<Path>) -> Result<Self, Error> {
+        let unusable = |why| Error::Invalid(format!("cannot use the CA file {}: {why}", file.as_ref().display()));
+        let roots = net::roots_with(file.as_ref()).map_err(unusable)?;
+        let url = Url::parse(&self.server).map_err(|error| Error::Invalid(error.to_string()))?;
+        let http = net::direct_client_trusting(&url, Some(&roots)).map_err(Error::Invalid)?;
+        Ok(Self { http, downloader: Arc::new(Downloader::trusting(roots)), ..self })
+    }
+
+    /// Fetches the artifacts that are published under `base_url` from `nearby` instead.
+    pub(crate) fn with_shortcut(self, base_url: String, nearby: String) -> Self {
+        Self { shortcut: Some((base_url, nearby)), ..self }
     }
 
     /// Reads one object. A Secret comes without its values.
@@ -196,7 +259,10 @@ impl Client {
         Ok(self.request(method, &format!("{}{suffix}", id.route())).timeout(REQUEST_TIMEOUT))
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
+    async fn send(&self, mut request: RequestBuilder) -> Result<Response, Error> {
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, token.header().await);
+        }
         checked(request.send().await.map_err(|error| Error::unreachable(&self.server, &error))?).await
     }
 

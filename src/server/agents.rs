@@ -1,6 +1,6 @@
 //! The routes for agents.
 
-use axum::{Json, body::Body, extract::State, http::StatusCode};
+use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -8,9 +8,11 @@ use super::{
     problem::{Named, Problem, read_body},
 };
 use crate::{
+    access::{Action, Caller},
+    catalog::Catalog,
     gate::{self, Refusal},
     hash::random_id,
-    model::{self, Claim, Id, Kind},
+    model::{self, Claim, ClaimRequest, Id, Kind},
 };
 
 /// A status holds an inventory, which can be larger than a spec.
@@ -28,22 +30,45 @@ fn refused(id: &Id, refusal: Refusal) -> Problem {
 }
 
 async fn read_json<T: DeserializeOwned>(app: &App, body: Body) -> Result<T, Problem> {
-    let bytes = read_body(body, app.settings.limits.max_object_size.saturating_mul(STATUS_SIZE_FACTOR)).await?;
+    let bytes =
+        read_body(app, body, Some(app.settings.limits.max_object_size.saturating_mul(STATUS_SIZE_FACTOR))).await?;
     serde_json::from_slice(&bytes).map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))
 }
 
-pub async fn claim(State(app): Shared, named: Named, body: Body) -> Result<Json<Claim>, Problem> {
-    let (id, request) = (named.of(&[Kind::Consumer])?, read_json(&app, body).await?);
+pub async fn claim(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    named: Named,
+    body: Body,
+) -> Result<Json<Claim>, Problem> {
+    let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<ClaimRequest>(&app, body).await?);
+    // The gate refuses a Consumer of any other agent.
+    caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
     let claimed = app.store.write(move |catalog| {
         gate::claim(catalog, &id.key, request, random_id(), model::now()).map_err(|refusal| refused(&id, refusal))
     });
     claimed.await.map(Json)
 }
 
-pub async fn write_status(State(app): Shared, named: Named, body: Body) -> Result<StatusCode, Problem> {
+pub async fn write_status(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    named: Named,
+    body: Body,
+) -> Result<StatusCode, Problem> {
     let (id, write) = (named.of(&[Kind::Consumer])?, read_json(&app, body).await?);
+    let agent = agent_of(&app.store.snapshot().catalog, &id).ok_or_else(|| Problem::not_found(&id))?;
+    caller.require(Action::RunAs { agent: &agent, namespace: &id.key.namespace }).await?;
     let written = app.store.write(move |catalog| {
+        // It may have changed hands since that check.
+        if let Some(other) = agent_of(catalog, &id).filter(|current| *current != agent) {
+            return Err(refused(&id, Refusal::OtherAgent(other)));
+        }
         gate::write_status(catalog, &id.key, write, model::now()).map_err(|refusal| refused(&id, refusal))
     });
     written.await.map(|()| StatusCode::NO_CONTENT)
+}
+
+fn agent_of(catalog: &Catalog, id: &Id) -> Option<String> {
+    catalog.consumer(&id.key).map(|consumer| consumer.spec.agent.clone())
 }

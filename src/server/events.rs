@@ -1,23 +1,28 @@
 //! The event stream. A reader is only a position in the log, so a slow one costs one page of memory.
 
-use std::{convert::Infallible, fmt::Write, sync::Arc, time::Duration};
+use std::{borrow::Cow, convert::Infallible, fmt::Write, sync::Arc, time::Duration};
 
 use axum::{
+    Extension,
     body::Body,
     extract::State,
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::Instant,
+};
 
 use super::{
     App, Shared,
     problem::{Params, Problem},
 };
 use crate::{
+    access::{Action, Caller, Denial, Scope, Verb},
     metrics::METRICS,
-    model::CURSOR_HEADER,
+    model::{CURSOR_HEADER, Event, EventData, Kind, Summary},
     store::{Cursor, Logged, Snapshot},
 };
 
@@ -48,13 +53,21 @@ impl Filter {
             && given(&self.name).is_none_or(|name| name == event.key.name)
             && given(&self.types).is_none_or(|types| types.split(',').any(is_type))
     }
+
+    /// A stream of a namespace in which the caller may watch nothing would stay silent for ever.
+    async fn check(&self, caller: &Caller) -> Result<(), Denial> {
+        let scope = given(&self.namespace).map_or(Scope::Somewhere, Scope::Namespace);
+        caller.require_any(Kind::ALL.map(|kind| Action::Objects(Verb::Watch, kind, scope))).await
+    }
 }
 
 pub async fn stream(
     State(app): Shared,
+    Extension(caller): Extension<Caller>,
     Params(filter): Params<Filter>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    filter.check(&caller).await?;
     // A browser that reconnects repeats its URL, so its header is the newer of the two.
     let resumed = headers.get("last-event-id").and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
     let cursor =
@@ -64,8 +77,16 @@ pub async fn stream(
             "the cursor is pruned, or from another or a restored database; list again and follow the new cursor";
         return Err(Problem::new(StatusCode::GONE, detail));
     };
+    // Other readers must not be able to shut out the server's own agent.
+    let place =
+        (!caller.is_own_agent).then(|| app.subscribers.clone().try_acquire_owned()).transpose().map_err(|_| {
+            let limit = app.request_limits.max_subscribers;
+            let detail = format!("{limit} event streams are open; try again, or raise --max-subscribers");
+            Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).counted("subscribers")
+        })?;
     METRICS.subscribers.inc();
-    let subscriber = Subscriber { snapshots: app.store.watch(), app, filter, position, passed: None };
+    let subscriber =
+        Subscriber { snapshots: app.store.watch(), app, caller, filter, position, passed: None, _place: place };
     let frames = futures_util::stream::unfold((subscriber, true), async |(mut subscriber, is_first)| {
         let frame = if is_first { ": connected\n\n".to_owned() } else { subscriber.next_frames().await? };
         Some((Ok::<_, Infallible>(frame), (subscriber, false)))
@@ -81,28 +102,32 @@ pub async fn stream(
 struct Subscriber {
     app: Arc<App>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
+    caller: Caller,
     filter: Filter,
     position: i64,
     /// The last event that the filter dropped, if none was sent after it.
     passed: Option<Cursor>,
+    _place: Option<OwnedSemaphorePermit>,
 }
 
 impl Subscriber {
-    /// Nothing ends the stream. A reader that has fallen off the log gets its 410 when it reconnects.
+    /// `None` ends the stream. A reader that has lost its rights, or has fallen off the log, learns
+    /// that when it reconnects.
     async fn next_frames(&mut self) -> Option<String> {
         let keep_alive = Instant::now() + KEEP_ALIVE;
         let mut frames = String::new();
         while frames.is_empty() && !self.app.stopping.is_cancelled() {
+            if !self.caller.is_current().await || self.filter.check(&self.caller).await.is_err() {
+                return None;
+            }
             if self.position < self.snapshots.borrow_and_update().cursor.position {
                 for event in self.app.store.events_after(self.position).await.ok()?? {
+                    // Without a verdict the stream ends, so that its reader resumes and misses nothing.
+                    let data = self.shown(&event).await.ok()?;
                     self.position = event.cursor.position;
-                    self.passed = (!self.filter.admits(&event)).then(|| event.cursor.clone());
-                    if self.passed.is_none() {
-                        let _ = write!(
-                            frames,
-                            "id: {}\nevent: {}\ndata: {}\n\n",
-                            event.cursor, event.event_type, event.json
-                        );
+                    self.passed = data.is_none().then(|| event.cursor.clone());
+                    if let Some(data) = data {
+                        let _ = write!(frames, "id: {}\nevent: {}\ndata: {data}\n\n", event.cursor, event.event_type);
                     }
                 }
                 continue;
@@ -110,6 +135,7 @@ impl Subscriber {
             tokio::select! {
                 changed = self.snapshots.changed() => changed.ok()?,
                 () = self.app.stopping.cancelled() => {}
+                () = self.caller.tokens_changed() => {}
                 // An id without data moves the reader's cursor, so that a quiet filter can still resume.
                 () = tokio::time::sleep_until(keep_alive) => frames = match self.passed.take() {
                     Some(cursor) => format!(": keep-alive\nid: {cursor}\n\n"),
@@ -119,6 +145,32 @@ impl Subscriber {
         }
         (!frames.is_empty()).then_some(frames)
     }
+
+    /// The event as this reader gets it, if it does.
+    async fn shown<'a>(&self, event: &'a Logged) -> Result<Option<Cow<'a, str>>, Denial> {
+        let singular = event.event_type.split('.').nth(2);
+        let kind = Kind::ALL.into_iter().find(|kind| Some(kind.singular()) == singular);
+        let Some(kind) = kind.filter(|_| self.filter.admits(event)) else { return Ok(None) };
+        if !self.caller.may(Action::Objects(Verb::Watch, kind, Scope::Namespace(&event.key.namespace))).await? {
+            return Ok(None);
+        }
+        Ok(match self.caller.agent() {
+            Some(agent) => for_agent(&event.json, agent),
+            None => Some(Cow::Borrowed(&event.json)),
+        })
+    }
+}
+
+/// Of another agent's Consumer, an agent learns only whose it is: that tells it to let go of one
+/// that was its own. The message may hold a target's output.
+fn for_agent<'a>(json: &'a str, agent: &str) -> Option<Cow<'a, str>> {
+    let mut event: Event = serde_json::from_str(json).ok()?;
+    let EventData::Summary(summary) = &mut event.data else { return None };
+    if summary.agent.as_deref() == Some(agent) {
+        return Some(Cow::Borrowed(json));
+    }
+    *summary = Summary { generation: summary.generation, agent: summary.agent.take(), ..Summary::default() };
+    serde_json::to_string(&event).ok().map(Cow::Owned)
 }
 
 impl Drop for Subscriber {

@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::{Problem, Shared};
 use crate::{limits::format_size, model::git_url::GitUrl, work};
 
-const MAX_BODY: usize = 8 << 20;
+const MAX_BODY: u64 = 8 << 20;
 
 /// Where the senders put a repository's addresses.
 const URL_FIELDS: [&str; 11] = [
@@ -63,15 +63,14 @@ pub async fn receive(
     })?;
     // Anyone can send a body, and it must be read whole before its signature can be checked.
     static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(MAX_READERS);
-    let read = async { (READERS.acquire().await, axum::body::to_bytes(body, MAX_BODY).await) };
+    let limit = app.request_limits.max_body_size.min(MAX_BODY);
+    let read = async { (READERS.acquire().await, axum::body::to_bytes(body, limit as usize).await) };
     let (_turn, body) = tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| {
         Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time; the next poll finds the push")
     })?;
     let body = body.map_err(|_| {
-        let detail = format!(
-            "the body broke off, or is larger than {}; the next poll finds the push",
-            format_size(MAX_BODY as u64)
-        );
+        let detail =
+            format!("the body broke off, or is larger than {}; the next poll finds the push", format_size(limit));
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     })?;
     let repositories = work::blocking(move || {

@@ -2,36 +2,46 @@
 
 mod agents;
 mod artifacts;
+mod connection;
 mod events;
+mod guard;
 mod hooks;
 mod listener;
+mod monitoring;
 mod objects;
 pub mod openapi;
+mod origin;
 mod problem;
+mod reload;
+mod routes;
+mod security;
+mod tls;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context;
-use axum::{
-    Router,
-    extract::State,
-    http::{StatusCode, header},
-    response::IntoResponse,
-    routing::{get, post, put},
-};
-use tokio::{net::TcpListener, task::JoinSet};
+use axum::{Router, extract::State, http::StatusCode};
+use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use listener::Listener;
 pub use objects::admit;
 use problem::Problem;
+pub use security::Security;
 
 use crate::{
+    access::Access,
     bundler::{self, Bundler, Retention},
+    client::Client,
     disk,
     kubernetes::{self, Cluster},
-    limits::Limits,
-    metrics::METRICS,
-    model::{self, Kind, Object},
+    limits::{Limits, RequestLimits},
+    model::{self, Object},
     store::{self, Secrets, Store},
     work,
 };
@@ -51,6 +61,10 @@ pub struct Config {
     pub allow_local: bool,
     pub git: crate::git::Options,
     pub limits: Limits,
+    pub request_limits: RequestLimits,
+    pub security: Security,
+    /// The name of the agent that will run in this process.
+    pub agent: Option<String>,
     pub wave_timeout: Duration,
     pub retention: Retention,
     pub event_retention: Duration,
@@ -66,6 +80,10 @@ struct App {
     store: Store,
     bundler: Bundler,
     settings: bundler::Settings,
+    access: Arc<Access>,
+    request_limits: RequestLimits,
+    /// A permit for each event stream that may be open.
+    subscribers: Arc<Semaphore>,
     /// Present when the cluster owns the specs.
     cluster: Option<Cluster>,
     /// Cancelled once the store has what the cluster had at the start.
@@ -78,6 +96,8 @@ type Shared = State<Arc<App>>;
 pub struct Server {
     pub api_url: String,
     pub artifact_url: String,
+    /// For the agent of `Config::agent`.
+    pub agent_client: Option<Client>,
     stopping: CancellationToken,
     shutdown_timeout: Duration,
     listeners: JoinSet<()>,
@@ -100,9 +120,11 @@ impl Server {
         if let Some(file) = config.git.webhook_secret_file.clone() {
             work::blocking(move || hooks::read_secret(&file)).await.context("cannot use --webhook-secret-file")?;
         }
-        let api = bind(config.listen, "--listen").await?;
-        let downloads = bind(config.artifact_listen, "--artifact-listen").await?;
-        let artifact_url = config.artifact_url.unwrap_or(url_of(&downloads)?);
+        let security::Loaded { mut access, api_tls, artifact_tls } = config.security.load(cluster.clone()).await?;
+        let agent_token = config.agent.map(|agent| access.admit_own_agent(agent));
+        let api = Listener::bind(config.listen, "--listen", api_tls.clone())?;
+        let downloads = Listener::bind(config.artifact_listen, "--artifact-listen", artifact_tls.clone())?;
+        let artifact_url = config.artifact_url.unwrap_or_else(|| downloads.url.clone());
         let store = Store::open(&data_dir.join(DATABASE), secrets)
             .await
             .with_context(|| format!("cannot open the store in {}", data_dir.display()))?;
@@ -131,15 +153,24 @@ impl Server {
         let (bundler, bundling) = Bundler::new(store.clone(), settings.clone());
         let stopping = CancellationToken::new();
         let started = CancellationToken::new();
-        let app =
-            Arc::new(App { store: store.clone(), bundler, settings, cluster, started, stopping: stopping.clone() });
-        let (api_url, mut listeners, mut background) = (url_of(&api)?, JoinSet::new(), JoinSet::new());
-        let mut listen = |listener, routes: Router<Arc<App>>| {
-            listeners.spawn(listener::serve(listener, routes.with_state(app.clone()), stopping.clone()));
+        let app = Arc::new(App {
+            store: store.clone(),
+            bundler,
+            settings,
+            access: Arc::new(access),
+            request_limits: config.request_limits,
+            subscribers: Arc::new(Semaphore::new(config.request_limits.max_subscribers as usize)),
+            cluster,
+            started,
+            stopping: stopping.clone(),
+        });
+        let (api_url, mut listeners, mut background) = (api.url.clone(), JoinSet::new(), JoinSet::new());
+        let mut listen = |listener: Listener, routes: Router<Arc<App>>| {
+            listeners.spawn(listener.serve(routes.with_state(app.clone()), app.request_limits, stopping.clone()));
         };
         listen(downloads, artifacts::routes());
         if let Some(address) = config.metrics_listen {
-            listen(bind(address, "--metrics-listen").await?, probe_routes());
+            listen(Listener::bind(address, "--metrics-listen", None)?, routes::probes(&app));
         }
         // Until the Secrets are back in memory, a build or a claim would go without them.
         if let Some(cluster) = app.cluster.clone() {
@@ -151,12 +182,28 @@ impl Server {
         background.spawn(bundling);
         background.spawn(prune_events(store, config.event_retention, config.event_limit));
         if let Some(address) = config.webhook_listen {
-            listen(bind(address, "--webhook-listen").await?, hook_routes());
+            listen(Listener::bind(address, "--webhook-listen", api_tls)?, routes::webhook(&app));
         }
-        listen(api, api_routes());
+        listen(api, routes::api(&app));
+        let mut agent_client = None;
+        if let Some(token) = agent_token {
+            // On ports of its own, the agent needs no authority, no name in the certificate and no free connection.
+            let mut open = |routes| {
+                let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), "--agent", None)?;
+                let url = listener.url.clone();
+                listen(listener, routes);
+                anyhow::Ok(url)
+            };
+            let client = Client::new(&open(routes::api(&app))?)?.with_token(&token)?;
+            agent_client = Some(match artifact_tls {
+                Some(_) => client.with_shortcut(artifact_url.clone(), open(artifacts::routes())?),
+                None => client,
+            });
+        }
         Ok(Self {
             api_url,
             artifact_url,
+            agent_client,
             stopping,
             shutdown_timeout: config.shutdown_timeout,
             listeners,
@@ -189,19 +236,6 @@ fn private_database(data_dir: &std::path::Path) -> std::io::Result<()> {
     std::fs::File::options().append(true).create(true).mode(0o600).open(data_dir.join(DATABASE)).map(drop)
 }
 
-async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    listener::bind(address).with_context(|| format!("cannot listen on {address} (choose another address with {flag})"))
-}
-
-/// How a client on this machine reaches a listener.
-fn url_of(listener: &TcpListener) -> std::io::Result<String> {
-    let mut address = listener.local_addr()?;
-    if address.ip().is_unspecified() {
-        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-    }
-    Ok(format!("http://{address}"))
-}
-
 async fn prune_events(store: Store, age: Duration, count: u32) {
     loop {
         tokio::time::sleep(age.clamp(Duration::from_millis(100), Duration::from_secs(10))).await;
@@ -209,33 +243,6 @@ async fn prune_events(store: Store, age: Duration, count: u32) {
             tracing::warn!(%error, "cannot prune events");
         }
     }
-}
-
-fn api_routes() -> Router<Arc<App>> {
-    const OBJECT: &str = "/v1/namespaces/{namespace}/{plural}/{name}";
-    Router::new()
-        .route("/v1/apply", post(objects::apply))
-        .route("/v1/events", get(events::stream))
-        .merge(hook_routes())
-        .route("/v1/{plural}", get(objects::list_all))
-        .route("/v1/namespaces/{namespace}/{plural}", get(objects::list))
-        .route(OBJECT, get(objects::get).put(objects::put).delete(objects::delete))
-        .route(&format!("{OBJECT}/reconcile"), post(objects::reconcile))
-        .route(&format!("{OBJECT}/revisions"), get(objects::revisions))
-        .route(&format!("{OBJECT}/claim"), post(agents::claim))
-        .route(&format!("{OBJECT}/status"), put(agents::write_status))
-        .merge(probe_routes())
-        .route("/openapi.json", get(async || axum::Json(openapi::document())))
-        .fallback(async || Problem::no_route())
-        .method_not_allowed_fallback(async || Problem::wrong_method())
-}
-
-fn hook_routes() -> Router<Arc<App>> {
-    Router::new().route("/v1/hooks/git", post(hooks::receive))
-}
-
-fn probe_routes() -> Router<Arc<App>> {
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).route("/metrics", get(metrics))
 }
 
 async fn readiness(State(app): Shared) -> Result<&'static str, Problem> {
@@ -249,13 +256,4 @@ async fn readiness(State(app): Shared) -> Result<&'static str, Problem> {
     } else {
         Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the store does not answer; see the server's log"))
     }
-}
-
-async fn metrics(State(app): Shared) -> impl IntoResponse {
-    let snapshot = app.store.snapshot();
-    for kind in Kind::ALL {
-        let count = snapshot.catalog.list(kind, None).count();
-        METRICS.objects.get_or_create(&[("kind", kind.singular())]).set(count as i64);
-    }
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], METRICS.render())
 }

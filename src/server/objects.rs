@@ -1,9 +1,9 @@
 //! Reading and writing objects.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::State,
     http::StatusCode,
@@ -16,6 +16,7 @@ use super::{
     problem::{self, Named, Params, Problem, Segments, read_body},
 };
 use crate::{
+    access::{Action, Caller, Denial, Scope, Verb},
     bundler::LOCAL_REFUSED,
     catalog::Catalog,
     gate,
@@ -77,24 +78,51 @@ async fn show(app: &App, catalog: &Catalog, id: &Id) -> Result<Json<Object>, Pro
     shown(app, catalog, object).await.pop().map(Json).ok_or_else(|| Problem::not_found(id))
 }
 
-pub async fn get(State(app): Shared, Named(id): Named) -> Result<Json<Object>, Problem> {
-    show(&app, &app.store.snapshot().catalog, &id).await
+/// An agent is shown no other agent's Consumer, whose spec holds values.
+fn is_kept_from(caller: &Caller, object: &Object) -> bool {
+    caller.agent().is_some_and(|own| !matches!(object, Object::Consumer(consumer) if consumer.spec.agent == own))
 }
 
-pub async fn list_all(State(app): Shared, Segments(plural): Segments<String>) -> Result<Response, Problem> {
-    list_in(&app, &plural, None).await
+pub async fn get(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    Named(id): Named,
+) -> Result<Json<Object>, Problem> {
+    let snapshot = app.store.snapshot();
+    if snapshot.catalog.get(&id).is_some_and(|object| is_kept_from(&caller, object)) {
+        return Err(Denial::Forbidden(format!("{id} belongs to another agent; read it with a reader's token")).into());
+    }
+    show(&app, &snapshot.catalog, &id).await
+}
+
+pub async fn list_all(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    Segments(plural): Segments<String>,
+) -> Result<Response, Problem> {
+    list_in(&app, &caller, &plural, None).await
 }
 
 pub async fn list(
     State(app): Shared,
+    Extension(caller): Extension<Caller>,
     Segments((namespace, plural)): Segments<(String, String)>,
 ) -> Result<Response, Problem> {
-    list_in(&app, &plural, Some(&namespace)).await
+    list_in(&app, &caller, &plural, Some(&namespace)).await
 }
 
-async fn list_in(app: &App, plural: &str, namespace: Option<&str>) -> Result<Response, Problem> {
-    let snapshot = app.store.snapshot();
-    let objects = snapshot.catalog.list(problem::kind(plural)?, namespace).cloned().collect();
+async fn list_in(app: &App, caller: &Caller, plural: &str, namespace: Option<&str>) -> Result<Response, Problem> {
+    let (kind, snapshot) = (problem::kind(plural)?, app.store.snapshot());
+    let mut objects: Vec<Object> = snapshot.catalog.list(kind, namespace).cloned().collect();
+    let mut allowed = BTreeSet::new();
+    for namespace in
+        snapshot.catalog.list(kind, namespace).map(|object| &object.metadata().namespace).collect::<BTreeSet<_>>()
+    {
+        if caller.may(Action::Objects(Verb::List, kind, Scope::Namespace(namespace))).await? {
+            allowed.insert(namespace);
+        }
+    }
+    objects.retain(|object| allowed.contains(&object.metadata().namespace) && !is_kept_from(caller, object));
     let list = List { items: shown(app, &snapshot.catalog, objects).await, cursor: snapshot.cursor.to_string() };
     Ok(work::blocking(move || Json(list).into_response()).await)
 }
@@ -115,7 +143,7 @@ pub async fn put(
 ) -> Result<Response, Problem> {
     refuse_if_in_cluster(&app)?;
     let (settings, named) = (app.settings.clone(), id.clone());
-    let bytes = read_body(body, settings.limits.max_object_size).await?;
+    let bytes = read_body(&app, body, Some(settings.limits.max_object_size)).await?;
     let parsed = work::blocking(move || {
         let document = manifest::single(&bytes, named.kind, &named.key)?;
         admit(&document, settings.allow_local, &settings.limits).map(|()| document.object)
@@ -144,13 +172,13 @@ pub struct ApplyOptions {
 /// Stores many objects in one transaction, so that no agent acts on half of a change.
 pub async fn apply(
     State(app): Shared,
+    Extension(caller): Extension<Caller>,
     Params(options): Params<ApplyOptions>,
     body: Body,
 ) -> Result<Json<Vec<Applied>>, Problem> {
-    const OBJECTS_OF_FULL_SIZE: u64 = 16;
     refuse_if_in_cluster(&app)?;
     let settings = app.settings.clone();
-    let bytes = read_body(body, settings.limits.max_object_size.saturating_mul(OBJECTS_OF_FULL_SIZE)).await?;
+    let bytes = read_body(&app, body, None).await?;
     let parsed = work::blocking(move || {
         let documents = manifest::parse(&bytes, "default")?.into_iter();
         let admitted = documents
@@ -158,6 +186,10 @@ pub async fn apply(
         admitted.collect::<Result<Vec<Object>, yaml::Error>>()
     });
     let objects = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    for object in &objects {
+        let scope = Scope::Object { namespace: &object.metadata().namespace, name: &object.metadata().name };
+        caller.require(Action::Objects(Verb::Write, object.kind(), scope)).await?;
+    }
     write(&app, options.dry_run, |catalog| objects.into_iter().map(|object| apply_one(catalog, object)).collect())
         .await
         .map(Json)

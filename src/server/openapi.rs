@@ -29,7 +29,15 @@ pub fn document() -> Value {
         "openapi": "3.1.0",
         "info": {"title": "Sheaf", "version": "v1", "description": env!("CARGO_PKG_DESCRIPTION")},
         "paths": api.paths,
-        "components": {"schemas": api.schemas.take_definitions(true)},
+        "security": [{"token": []}],
+        "components": {
+            "schemas": api.schemas.take_definitions(true),
+            "securitySchemes": {"token": {
+                "type": "http",
+                "scheme": "bearer",
+                "description": "From `--token-file`, or from Kubernetes with `--kubernetes`. A server with neither asks for none.",
+            }},
+        },
     })
 }
 
@@ -144,7 +152,8 @@ impl Api {
     }
 
     fn other_routes(&mut self) {
-        let manifests = json!({"schema": {"description": "YAML documents, or a `kind: List`, of up to 16 times the largest object."}});
+        let manifests =
+            json!({"schema": {"description": "YAML documents, or a `kind: List`, of up to `--max-body-size`."}});
         let apply = json!({
             "parameters": [query("dryRun", "boolean", "Check the objects and store nothing.")],
             "requestBody": {"required": true, "content": {"application/json": manifests, "application/yaml": manifests}},
@@ -166,6 +175,7 @@ impl Api {
         });
         self.add("get", "/v1/events", "followEvents", "Follow changes", events);
         let hook = json!({
+            "security": [],
             "description": "Signed with the secret in `--webhook-secret-file`, as GitHub, GitLab, Gitea or Bitbucket do, or with `X-Signature: sha256=<hex HMAC of the body>`.",
             "requestBody": {
                 "description": "A push event, or the repository's address as `url`.",
@@ -181,13 +191,11 @@ impl Api {
             ("/metrics", "metrics", "Metrics for Prometheus", "application/openmetrics-text"),
             ("/openapi.json", "openapi", "This document", "application/json"),
         ] {
-            self.add(
-                "get",
-                path,
-                id,
-                summary,
-                json!({"responses": {"200": {"description": summary, "content": {media_type: {}}}}}),
-            );
+            let mut operation = json!({"responses": {"200": {"description": summary, "content": {media_type: {}}}}});
+            if path != "/metrics" {
+                operation["security"] = json!([]);
+            }
+            self.add("get", path, id, summary, operation);
         }
     }
 }

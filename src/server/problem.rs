@@ -10,11 +10,16 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::App;
 use crate::{
+    access::Denial,
     limits::format_size,
+    metrics::METRICS,
     model::{Id, Key, Kind, validate},
     store,
 };
+
+const MEDIA_TYPE: &str = "application/problem+json";
 
 /// An error, as RFC 9457 describes.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -34,6 +39,19 @@ impl Problem {
             status: status.as_u16(),
             detail: detail.to_string(),
         }
+    }
+
+    /// Counts this as a refusal by access control or by a limit.
+    pub fn counted(self, reason: &'static str) -> Self {
+        METRICS.refusals.get_or_create(&[("reason", reason)]).inc();
+        self
+    }
+
+    /// On the wire, for a connection that ends before it has given a request to answer.
+    pub fn to_last_response(&self) -> String {
+        let (Self { status, title, .. }, body) = (self, serde_json::json!(self).to_string());
+        let headers = format!("content-type: {MEDIA_TYPE}\r\ncontent-length: {}\r\nconnection: close", body.len());
+        format!("HTTP/1.1 {status} {title}\r\n{headers}\r\n\r\n{body}")
     }
 
     pub fn bad_request(detail: impl ToString) -> Self {
@@ -62,11 +80,22 @@ impl From<store::Error> for Problem {
     }
 }
 
+impl From<Denial> for Problem {
+    fn from(denial: Denial) -> Self {
+        let (status, reason) = match denial {
+            Denial::NoToken | Denial::BadToken => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Denial::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Denial::Undecided => (StatusCode::SERVICE_UNAVAILABLE, "review_failed"),
+        };
+        Self::new(status, denial).counted(reason)
+    }
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, [(header::CONTENT_TYPE, "application/problem+json")], serde_json::json!(self).to_string())
-            .into_response()
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, [(header::CONTENT_TYPE, MEDIA_TYPE)], serde_json::json!(self).to_string()).into_response()
     }
 }
 
@@ -122,14 +151,25 @@ pub fn kind(plural: &str) -> Result<Kind, Problem> {
     Kind::ALL.into_iter().find(|kind| kind.plural() == plural).ok_or_else(Problem::no_route)
 }
 
-pub async fn read_body(body: Body, limit: u64) -> Result<Bytes, Problem> {
-    axum::body::to_bytes(body, usize::try_from(limit).unwrap_or(usize::MAX)).await.map_err(|error| {
-        if crate::net::root_cause(&error).contains("length limit") {
-            let detail =
-                format!("the body is larger than {}; shorten it, or raise --max-object-size", format_size(limit));
-            Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
-        } else {
-            Problem::bad_request("the body broke off; send it again")
+/// Reads a body within the limits for all, and within `object_limit` if it holds one object.
+pub async fn read_body(app: &App, body: Body, object_limit: Option<u64>) -> Result<Bytes, Problem> {
+    let limits = &app.request_limits;
+    let (limit, flag) = match object_limit {
+        Some(limit) if limit <= limits.max_body_size => (limit, "--max-object-size"),
+        _ => (limits.max_body_size, "--max-body-size"),
+    };
+    let read = axum::body::to_bytes(body, usize::try_from(limit).unwrap_or(usize::MAX));
+    match tokio::time::timeout(limits.body_timeout, read).await {
+        Ok(Ok(bytes)) => Ok(bytes),
+        Ok(Err(error)) if crate::net::root_cause(&error).contains("length limit") => {
+            let detail = format!("the body is larger than {}; shorten it, or raise {flag}", format_size(limit));
+            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail).counted("body_size"))
         }
-    })
+        Ok(Err(_)) => Err(Problem::bad_request("the body broke off; send it again")),
+        Err(_) => {
+            let detail =
+                format!("the body took over {:?}; send it again, or raise --body-timeout", limits.body_timeout);
+            Err(Problem::new(StatusCode::REQUEST_TIMEOUT, detail).counted("body_time"))
+        }
+    }
 }

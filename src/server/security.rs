@@ -1,0 +1,71 @@
+//! What an operator decides about tokens and TLS.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use super::{reload, tls::Tls};
+use crate::{
+    access::{Access, Reviewer, Tokens},
+    kubernetes::Cluster,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access")]
+pub struct Security {
+    /// Accept the bearer tokens in this YAML file, which is reloaded when it changes
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Accept only Kubernetes tokens that were issued for this audience [default: the API server's]
+    #[arg(long, value_name = "NAME", requires = "kubernetes")]
+    token_audience: Option<String>,
+    /// Serve the API and webhooks over TLS with this PEM chain, which is reloaded when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key_file")]
+    tls_cert_file: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_key_file: Option<PathBuf>,
+    /// Serve downloads over TLS with this PEM chain, which is reloaded when it changes
+    #[arg(long, value_name = "FILE", requires = "artifact_tls_key_file")]
+    artifact_tls_cert_file: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "artifact_tls_cert_file")]
+    artifact_tls_key_file: Option<PathBuf>,
+}
+
+pub struct Loaded {
+    pub access: Access,
+    pub api_tls: Option<Tls>,
+    pub artifact_tls: Option<Tls>,
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+impl Security {
+    /// Refuses an API that other machines could use without a token.
+    pub fn check(&self, listen: SocketAddr, has_cluster: bool) -> Result<(), String> {
+        if is_loopback(listen) || has_cluster || self.token_file.is_some() {
+            return Ok(());
+        }
+        Err(format!(
+            "--listen {listen} would let anyone on the network use the API; add --token-file or --kubernetes, or listen on 127.0.0.1"
+        ))
+    }
+
+    pub fn exposes_tokens(&self, listen: SocketAddr) -> bool {
+        !is_loopback(listen) && self.tls_cert_file.is_none()
+    }
+
+    pub(super) async fn load(self, cluster: Option<Cluster>) -> anyhow::Result<Loaded> {
+        let tokens = match self.token_file {
+            Some(file) => Some(reload::follow("--token-file", [file], |[bytes]| Tokens::parse(bytes)).await?),
+            None => None,
+        };
+        let (certificate, key) = (self.artifact_tls_cert_file, self.artifact_tls_key_file);
+        Ok(Loaded {
+            access: Access::new(tokens, cluster.map(|cluster| Reviewer::new(cluster, self.token_audience))),
+            api_tls: Tls::load("--tls-cert-file", self.tls_cert_file, self.tls_key_file).await?,
+            artifact_tls: Tls::load("--artifact-tls-cert-file", certificate, key).await?,
+        })
+    }
+}
