@@ -10,6 +10,19 @@ spec:
     - from: [{podSelector: {}}]
       ports: [{port: artifacts}]
 ---
+# The API asks for a token.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: sheaf-api}
+spec:
+  podSelector:
+    matchLabels: {app: sheaf}
+  policyTypes: [Ingress]
+  ingress:
+    - from: [{namespaceSelector: {}}]
+      ports: [{port: api}]
+---
+# This port asks for no token, and the metrics name the objects of every namespace.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: sheaf-metrics}
@@ -18,5 +31,5 @@ spec:
     matchLabels: {app: sheaf}
   policyTypes: [Ingress]
   ingress:
-    - from: [{namespaceSelector: {}}]
+    - from: [{namespaceSelector: {matchLabels: {metrics: enabled}}}]
       ports: [{port: metrics}]

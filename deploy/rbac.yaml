@@ -19,6 +19,9 @@ rules:
   # `delete` is what admission asks of whoever sets an owner reference.
   - {apiGroups: [source.toolkit.fluxcd.io], resources: [externalartifacts], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [source.toolkit.fluxcd.io], resources: [externalartifacts/status], verbs: [patch]}
+  # Who calls the API, and what they may do.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -55,3 +58,17 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
 rules:
   - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [create, update, patch, delete, deletecollection]}
+---
+# For an agent outside the server's pod. It also needs `use` on `agents`, with its name in resourceNames.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sheaf-remote-agent}
+rules:
+  - {apiGroups: [sheaf.dev], resources: [consumers], verbs: [get, list, watch]}
+---
+# For scraping through the API's port.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sheaf-metrics}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}

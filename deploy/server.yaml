@@ -24,12 +24,14 @@ spec:
       containers:
         - name: sheaf
           image: sheaf
-          # The API stays on the pod's loopback; `kubectl port-forward` reaches it.
           args:
             - serve
             - --kubernetes
             - --agent
             - --all-namespaces
+            - --listen=0.0.0.0:7480
+            # A token for this audience is useless against the cluster itself. The component tls/ encrypts it.
+            - --token-audience=sheaf
             - --artifact-listen=0.0.0.0:7490
             - --artifact-url=http://sheaf.$(POD_NAMESPACE).svc.cluster.local.
             - --metrics-listen=0.0.0.0:8080
@@ -40,6 +42,7 @@ spec:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
           ports:
+            - {name: api, containerPort: 7480}
             - {name: artifacts, containerPort: 7490}
             - {name: metrics, containerPort: 8080}
           livenessProbe:
@@ -77,3 +80,4 @@ spec:
   selector: {app: sheaf}
   ports:
     - {name: http, port: 80, targetPort: artifacts}
+    - {name: api, port: 7480, targetPort: api}

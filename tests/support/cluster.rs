@@ -186,7 +186,7 @@ impl Cluster {
     /// Sheaf and its agent under the ServiceAccount from `deploy/`. Only an event can end a wait.
     pub fn sheaf(&self, args: &[&str]) -> Server {
         Server::start_with(|command| {
-            command.env("KUBECONFIG", self.kubeconfig("sheaf"));
+            command.env("KUBECONFIG", self.kubeconfig("sheaf")).env("SHEAF_TOKEN", "admin-token");
             command.args(["--kubernetes", "--agent", "-A", "--requeue-dependency", "1h"]).args(args);
         })
     }

@@ -18,7 +18,16 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
+/// A response whose body is still to be read.
+pub type Opened = ureq::http::Response<ureq::Body>;
+
 impl Answer {
+    pub fn read(response: Opened) -> Result<Self, String> {
+        let ((parts, reply), mut body) = (response.into_parts(), Vec::new());
+        reply.into_reader().read_to_end(&mut body).map_err(|error| error.to_string())?;
+        Ok(Self { status: parts.status.as_u16(), headers: parts.headers, body })
+    }
+
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("{} {}", self.status, self.text()))
@@ -34,12 +43,7 @@ impl Answer {
 }
 
 /// Sends a request, and returns as soon as the headers have come.
-pub fn open(
-    method: &str,
-    url: &str,
-    headers: &[(&str, &str)],
-    body: &[u8],
-) -> Result<ureq::http::Response<ureq::Body>, String> {
+pub fn open(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<Opened, String> {
     let config =
         ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE * 2));
     let request =
@@ -53,15 +57,28 @@ pub fn open(
 }
 
 pub fn send(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<Answer, String> {
-    let (parts, reply) = open(method, url, headers, body)?.into_parts();
-    let mut body = Vec::new();
-    reply.into_reader().read_to_end(&mut body).map_err(|error| error.to_string())?;
-    Ok(Answer { status: parts.status.as_u16(), headers: parts.headers, body })
+    Answer::read(open(method, url, headers, body)?)
 }
 
 #[track_caller]
 pub fn get(url: &str) -> Answer {
     send("GET", url, &[], b"").unwrap()
+}
+
+/// A bare connection to the server at `url`.
+pub fn connect(url: &str) -> TcpStream {
+    let stream = TcpStream::connect(url.split_once("://").unwrap().1).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+/// Sends bytes as they are, and returns all that comes until the server closes the connection.
+#[track_caller]
+pub fn exchange(mut stream: impl Read + Write, request: &str) -> String {
+    let mut answer = String::new();
+    stream.write_all(request.as_bytes()).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
 }
 
 #[derive(Clone, Debug)]

@@ -1,11 +1,11 @@
 use std::{
     collections::BTreeMap,
     io::{BufRead, BufReader},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
 };
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
@@ -20,6 +20,8 @@ pub struct Server {
     pub process: Daemon,
     pub url: String,
     pub artifact_url: String,
+    /// What the test and its commands send: the `SHEAF_TOKEN` that the server was started with.
+    token: Option<String>,
     command: Command,
     pub dir: TempDir,
 }
@@ -31,6 +33,18 @@ impl Server {
         })
     }
 
+    /// With a token file that holds `entries`, and the administrator as whom the test acts.
+    pub fn with_tokens(entries: &[Value], configure: impl FnOnce(&mut Command)) -> Self {
+        Self::start_with(|command| {
+            write_tokens(command.get_current_dir().unwrap(), entries);
+            configure(command.args(["--token-file", TOKEN_FILE]).env("SHEAF_TOKEN", token("root")));
+        })
+    }
+
+    pub fn set_tokens(&self, entries: &[Value]) {
+        write_tokens(self.dir.path(), entries);
+    }
+
     pub fn start_with(configure: impl FnOnce(&mut Command)) -> Self {
         let (dir, api, artifacts) = (tempfile::tempdir().unwrap(), free_port(), free_port());
         let mut command = sheaf();
@@ -38,8 +52,16 @@ impl Server {
         command.arg(format!("--listen=127.0.0.1:{api}")).arg(format!("--artifact-listen=127.0.0.1:{artifacts}"));
         configure(&mut command);
         let process = Daemon::start(&mut command, &dir.path().join("server.log"));
-        let (url, artifact_url) = (format!("http://127.0.0.1:{api}"), format!("http://127.0.0.1:{artifacts}"));
-        let mut server = Self { process, url, artifact_url, command, dir };
+        let [url, artifact_url] =
+            [("--tls-cert-file", api), ("--artifact-tls-cert-file", artifacts)].map(|(flag, port)| {
+                format!(
+                    "{}://127.0.0.1:{port}",
+                    if command.get_args().any(|arg| arg == flag) { "https" } else { "http" }
+                )
+            });
+        let token = command.get_envs().find(|(name, _)| *name == "SHEAF_TOKEN");
+        let token = token.and_then(|(_, value)| Some(value?.to_str()?.to_owned()));
+        let mut server = Self { process, url, artifact_url, token, command, dir };
         server.await_start();
         server
     }
@@ -47,6 +69,9 @@ impl Server {
     fn await_start(&mut self) {
         eventually(|| {
             assert!(!self.process.has_ended(), "the server ended");
+            if self.url.starts_with("https:") {
+                return self.process.log().contains("listening").then_some(()).ok_or("it does not listen yet".into());
+            }
             let answer = http::send("GET", &format!("{}/readyz", self.url), &[], b"")?;
             if answer.status == 200 { Ok(()) } else { Err(answer.text()) }
         });
@@ -66,6 +91,7 @@ impl Server {
     pub fn client(&self) -> Command {
         let mut command = sheaf();
         command.env("SHEAF_SERVER", &self.url).current_dir(&self.dir);
+        command.envs(self.token.iter().map(|token| ("SHEAF_TOKEN", token)));
         command
     }
 
@@ -76,7 +102,20 @@ impl Server {
 
     #[track_caller]
     pub fn send(&self, method: &str, route: &str, body: &str) -> Answer {
-        http::send(method, &format!("{}{route}", self.url), &[], body.as_bytes()).unwrap()
+        self.send_as(self.token.as_deref(), method, route, body)
+    }
+
+    #[track_caller]
+    pub fn send_as(&self, token: Option<&str>, method: &str, route: &str, body: &str) -> Answer {
+        Answer::read(self.open_as(token, method, route, body)).unwrap()
+    }
+
+    /// Returns as soon as the headers have come.
+    #[track_caller]
+    pub fn open_as(&self, token: Option<&str>, method: &str, route: &str, body: &str) -> http::Opened {
+        let bearer = token.map(|token| format!("Bearer {token}"));
+        let headers = Vec::from_iter(bearer.as_deref().map(|bearer| ("Authorization", bearer)));
+        http::open(method, &format!("{}{route}", self.url), &headers, body.as_bytes()).unwrap()
     }
 
     #[track_caller]
@@ -89,7 +128,7 @@ impl Server {
     /// Lays `spec` over that of a stored object.
     #[track_caller]
     pub fn patch(&self, kind: &str, name: &str, spec: Value) {
-        self.put(with(self.get(kind, name), serde_json::json!({"spec": spec})));
+        self.put(with(self.get(kind, name), json!({"spec": spec})));
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Value {
@@ -145,7 +184,8 @@ impl Server {
     /// Every event from `cursor` up to now.
     pub fn events_since(&self, cursor: &str) -> Vec<Value> {
         let (last, mut events) = (self.cursor(), Vec::<Value>::new());
-        let mut stream = follow(&format!("{}/v1/events?after={cursor}", self.url), &[]).unwrap();
+        let mut stream =
+            events_of(self.open_as(self.token.as_deref(), "GET", &format!("/v1/events?after={cursor}"), ""));
         while events.last().map_or(cursor, |event| event["id"].as_str().unwrap()) != last {
             events.push(stream.next().unwrap());
         }
@@ -161,6 +201,24 @@ impl Server {
     }
 }
 
+pub const TOKEN_FILE: &str = "tokens.yaml";
+
+/// The token of the entry with this name.
+pub fn token(name: &str) -> String {
+    format!("{name}-0123456789abcdef")
+}
+
+/// An entry of the token file. `role` may be `agent:NAME`.
+pub fn grant(name: &str, role: &str, namespace: &str) -> Value {
+    let (role, agent) = role.split_once(':').map_or((role, None), |(role, agent)| (role, Some(agent)));
+    with(json!({"name": name, "token": token(name), "role": role, "namespaces": [namespace]}), json!({"agent": agent}))
+}
+
+fn write_tokens(directory: &Path, entries: &[Value]) {
+    let tokens = [entries, &[grant("root", "admin", "*")]].concat();
+    std::fs::write(directory.join(TOKEN_FILE), json!({"tokens": tokens}).to_string()).unwrap();
+}
+
 pub fn route(kind: &str, name: &str) -> String {
     let (namespace, name) = split_name(name);
     format!("/v1/namespaces/{namespace}/{}s/{name}", kind.to_lowercase())
@@ -173,10 +231,14 @@ pub fn route_of(object: &Value) -> String {
 
 /// The events of a stream, until it ends.
 pub fn follow(url: &str, headers: &[(&str, &str)]) -> Result<impl Iterator<Item = Value> + use<>, String> {
-    let response = http::open("GET", url, headers, b"")?;
+    http::open("GET", url, headers, b"").map(events_of)
+}
+
+#[track_caller]
+pub fn events_of(response: http::Opened) -> impl Iterator<Item = Value> {
     assert_eq!(response.status(), 200);
     let lines = BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok);
-    Ok(lines.filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok()))
+    lines.filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok())
 }
 
 /// Downloads a Bundle's artifact, checks its digest and size, and unpacks it.
