@@ -32,3 +32,33 @@ CREATE TABLE events (
     time     BIGINT NOT NULL, -- milliseconds since 1970
     body     TEXT   NOT NULL
 );
+
+-- Facts that are fixed when the database is first used.
+CREATE TABLE settings (
+    name  TEXT NOT NULL PRIMARY KEY,
+    value TEXT NOT NULL
+);
+
+-- The tables below serve replicas, and stay empty in SQLite.
+
+-- The recent transactions, which the other replicas replay. The oldest row is an anchor, as above.
+CREATE TABLE journal (
+    position BIGINT NOT NULL PRIMARY KEY,
+    tag      TEXT   NOT NULL,
+    time     BIGINT NOT NULL,
+    body     TEXT   NOT NULL
+);
+
+-- One row. Each election raises the epoch.
+CREATE TABLE leader (
+    epoch   BIGINT NOT NULL,
+    expires BIGINT NOT NULL -- milliseconds since 1970, by the database's clock
+);
+
+-- What the other replicas ask of the leader.
+CREATE TABLE requests (
+    id     TEXT   NOT NULL PRIMARY KEY,
+    time   BIGINT NOT NULL,
+    body   TEXT   NOT NULL,
+    answer TEXT
+);

@@ -28,6 +28,7 @@ mod graph;
 mod hash;
 mod import;
 mod kubernetes;
+mod leadership;
 mod limits;
 mod manifest;
 mod metrics;

@@ -26,6 +26,8 @@ pub struct Metrics {
     pub runs_compressed: Counter,
     pub wave_duration: Histogram,
     pub transactions: Counter,
+    pub statements: Counter,
+    pub leader: Gauge,
     pub events: Counter,
     pub subscribers: Gauge,
     pub downloads: ByOneLabel<Counter>,
@@ -59,6 +61,12 @@ impl Metrics {
                 "Transactions that changed objects or revisions",
                 Counter::default()
             ),
+            statements: add!(
+                "store_statements",
+                "SQL statements that wrote objects, revisions, leases or events",
+                Counter::default()
+            ),
+            leader: add!("leader", "1 in the server that bundles", Gauge::default()),
             events: add!("events", "Events stored", Counter::default()),
             subscribers: add!("event_subscribers", "Open event streams", Gauge::default()),
             downloads: add!("artifact_requests", "Requests for artifacts, by result", ByOneLabel::<Counter>::default()),

@@ -22,6 +22,15 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     joined(tokio::task::spawn_blocking(work)).await
 }
 
+/// Waits, on a thread of the blocking pool, for async work.
+pub fn block_on<T: Send + 'static>(
+    work: impl Future<Output = std::io::Result<T>> + Send + 'static,
+) -> std::io::Result<T> {
+    // As a task it is dropped at shutdown; polled from here, its timers would panic then.
+    let runtime = tokio::runtime::Handle::current();
+    runtime.block_on(runtime.spawn(work))?
+}
+
 /// Runs `work` to its end, whether or not anyone still waits for it.
 pub fn detach<T: Clone + Send + 'static>(
     work: impl Future<Output = T> + Send + 'static,

@@ -88,10 +88,10 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(data_dir: &Path, limits: Limits, explain: bool) -> Arc<Self> {
+    pub fn new(data_dir: &Path, artifacts: Arc<Artifacts>, limits: Limits, explain: bool) -> Arc<Self> {
         Arc::new(Self {
             limits,
-            artifacts: Arc::new(Artifacts::new(data_dir.join("artifacts"))),
+            artifacts,
             explain,
             runs: RunCache::new(data_dir.join("runs")),
             scratch: data_dir.join("scratch"),

@@ -10,6 +10,7 @@ use crate::{
     limits::Limits,
     model::{self, Bundle, Key},
     source::Taken,
+    store::Artifacts,
 };
 
 pub struct BuiltOnce {
@@ -51,7 +52,8 @@ pub async fn build_once(
         remotes.next_polled().await;
     }
     let wave = Wave::new(trimmed, [key.clone()], &remotes, externals);
-    let outcome = wave.run(Builder::new(work_dir, limits, explain), None).await.outcomes.remove(key)?;
+    let builder = Builder::new(work_dir, Artifacts::new(work_dir, None), limits, explain);
+    let outcome = wave.run(builder, None).await.outcomes.remove(key)?;
     let mut bundle = Bundle::clone(catalog.bundle(key)?);
     let mut unheld = bundle.clone();
     (unheld.spec.suspend, unheld.spec.pin) = (false, String::new());

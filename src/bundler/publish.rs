@@ -51,6 +51,10 @@ pub async fn publish(
             let Some(current) = catalog.bundle(&key).filter(|current| identity(current) == identity(&built)) else {
                 continue;
             };
+            // An earlier commit that seemed to fail went through, and this wave would undo it.
+            if current.status != built.status {
+                return Err(store::Error::outdated());
+            }
             catalog.put(Bundle { status: status.clone(), ..Bundle::clone(current) });
             catalog.histories.insert(key, history);
             written.push((built, status));
@@ -124,6 +128,8 @@ pub async fn sweep(
         });
         pruned = prune.await;
     }
+    // A commit that seemed to fail may have published files.
+    store.catch_up().await?;
     let (snapshot, builder, git) = (store.snapshot(), builder.clone(), git.clone());
     work::blocking(move || {
         builder.artifacts.sweep(&snapshot.catalog, |key| building.contains(key));

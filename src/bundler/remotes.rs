@@ -52,6 +52,7 @@ struct Remote {
     polls_started: u64,
     polls_ended: u64,
     last_poll: Option<Timestamp>,
+    last_fetch: Option<Timestamp>,
     last_healed: Option<Instant>,
 }
 
@@ -161,6 +162,7 @@ impl Remotes {
             polls_started: 0,
             polls_ended: 0,
             last_poll: None,
+            last_fetch: None,
             last_healed: None,
         });
         let first_poll = remote.polls_started + 1;
@@ -298,6 +300,7 @@ impl Remotes {
         remote.known = known;
         remote.polls_ended += 1;
         remote.last_poll = Some(model::now());
+        remote.last_fetch = remote.last_poll.filter(|_| remote.known.failure.is_none()).or(remote.last_fetch);
         if let Some(pause) = remote.pause() {
             self.queue.schedule(id, Instant::now() + pause);
         }
@@ -334,6 +337,7 @@ impl Remotes {
                 include: include.name.clone(),
                 newest_commit: head.map(|head| head.revision()),
                 last_poll: remote.last_poll,
+                last_fetch: remote.last_fetch,
                 next_poll: pause
                     .map(|pause| model::Duration::from(Duration::from_secs(pause.as_secs())).after(model::now())),
             })

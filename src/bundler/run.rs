@@ -14,9 +14,10 @@ use tokio::{
 };
 
 use super::{
-    Command, Externals, Settings,
+    Externals, Settings,
     binding::Mode,
     build::{Builder, Outcome},
+    handle::{Answer, Command, Question},
     input::{Problem, Severity},
     publish::{publish, sweep},
     remotes::{Remotes, Ticket},
@@ -42,7 +43,7 @@ struct Request {
 
 enum Asker {
     Annotation(String),
-    Caller(oneshot::Sender<()>),
+    Caller(oneshot::Sender<Answer>),
 }
 
 /// The end of one step of the work that runs beside the loop.
@@ -73,15 +74,15 @@ pub struct Loop {
 }
 
 impl Loop {
-    pub fn new(store: Store, settings: Settings) -> Self {
+    pub fn new(store: Store, settings: Arc<Settings>, artifacts: Arc<Artifacts>) -> Self {
         let git = Git::new(settings.data_dir.join("mirrors"), settings.limits, settings.git.clone());
         Self {
             store,
-            builder: Builder::new(&settings.data_dir, settings.limits, false),
+            builder: Builder::new(&settings.data_dir, artifacts, settings.limits, false),
             externals: Externals::new(settings.has_flux_sources),
             remotes: Remotes::new(git.clone(), Mode::Server { allow_local: settings.allow_local }),
             git,
-            settings: Arc::new(settings),
+            settings,
             catalog: Catalog::default(),
             dirty: BTreeSet::new(),
             requests: Vec::new(),
@@ -92,13 +93,9 @@ impl Loop {
         }
     }
 
-    pub fn artifacts(&self) -> Arc<Artifacts> {
-        self.builder.artifacts.clone()
-    }
-
     pub async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
         let mut snapshots = self.store.watch();
-        let sweep_period = self.settings.retention.age.clamp(Duration::from_millis(200), Duration::from_secs(60));
+        let sweep_period = self.settings.sweep_period();
         let mut next_sweep = Instant::now() + sweep_period;
         let mut work: JoinSet<Step> = JoinSet::new();
         loop {
@@ -173,7 +170,7 @@ impl Loop {
     fn obey(&mut self, command: Command) {
         self.follow_catalog();
         match command {
-            Command::Reconcile(key, caller) => self.reconcile(key, caller.map(Asker::Caller)),
+            Command::Ask(question, reply) => self.answer(question, reply),
             Command::Check(key) => drop(self.dirty.insert(key)),
             Command::Offer(source, external) => {
                 let in_namespace = self.catalog.list(Kind::Bundle, Some(&source.key.namespace));
@@ -181,11 +178,25 @@ impl Loop {
                 self.dirty.extend(users.map(|user| user.metadata().key()));
                 self.externals.set(source, external);
             }
-            Command::Pushed(spellings, reply) => drop(reply.send(self.remotes.pushed(&spellings))),
-            Command::Describe(bundles, reply) => {
-                drop(reply.send(bundles.iter().map(|bundle| self.remotes.statuses(bundle)).collect()));
+        }
+    }
+
+    fn answer(&mut self, question: Question, reply: oneshot::Sender<Answer>) {
+        let mut answer = Answer::default();
+        match question {
+            Question::Reconcile { namespace, name, wait: true } => {
+                return self.reconcile(Key::new(namespace, name), Some(Asker::Caller(reply)));
+            }
+            Question::Reconcile { namespace, name, .. } => self.reconcile(Key::new(namespace, name), None),
+            Question::Pushed(spellings) => answer.mirrors = self.remotes.pushed(&spellings),
+            Question::Describe(bundles) => {
+                let bundles =
+                    bundles.into_iter().map(|(namespace, name)| self.catalog.bundle(&Key::new(namespace, name)));
+                answer.remotes =
+                    bundles.map(|bundle| bundle.map(|it| self.remotes.statuses(it)).unwrap_or_default()).collect();
             }
         }
+        let _ = reply.send(answer);
     }
 
     fn reconcile(&mut self, key: Key, asker: Option<Asker>) {
@@ -260,7 +271,7 @@ impl Loop {
         for request in requests {
             match request.asker {
                 _ if result.is_err() || is_pending(&finished, &request.key) => self.requests.push(request),
-                Asker::Caller(caller) => drop(caller.send(())),
+                Asker::Caller(caller) => drop(caller.send(Answer::default())),
                 Asker::Annotation(_) => {}
             }
         }

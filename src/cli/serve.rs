@@ -8,7 +8,7 @@ use super::{
 use crate::{
     bundler::Retention,
     limits::{Limits, RequestLimits},
-    server::{self, Config, Security, Server},
+    server::{self, Config, Security, Server, Storage},
 };
 
 #[derive(clap::Args)]
@@ -37,6 +37,9 @@ pub struct Args {
     /// The address of Flux's notification-controller, to post events to
     #[arg(long, value_name = "URL", value_parser = parse_base_url, requires = "kubernetes")]
     events_addr: Option<String>,
+    /// Serve only the Bundles and Consumers that have these labels, as one shard of several
+    #[arg(long, value_name = "SELECTOR", requires = "kubernetes")]
+    watch_label_selector: Option<String>,
     /// An address for only /healthz, /readyz and /metrics, which asks for no token
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
@@ -64,6 +67,8 @@ pub struct Args {
     /// How many events to keep at most
     #[arg(long, default_value_t = 100_000, value_name = "N", help_heading = "Retention")]
     event_limit: u32,
+    #[command(flatten)]
+    storage: Storage,
     #[command(flatten)]
     security: Security,
     #[command(flatten)]
@@ -99,9 +104,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.security.exposes_tokens(args.listen) {
         tracing::warn!("tokens will cross the network in the clear; set --tls-cert-file, unless a proxy adds TLS");
     }
+    if args.storage.database_url.is_some() && (args.storage.artifact_store.is_none() || args.artifact_url.is_none()) {
+        tracing::warn!("for several replicas, give them all one --artifact-store and one --artifact-url");
+    }
     let starting = Server::start(Config {
         kubernetes: args.kubernetes,
         events_addr: args.events_addr,
+        selector: args.watch_label_selector,
+        storage: args.storage,
         metrics_listen: args.metrics_listen,
         webhook_listen: args.webhook_listen,
         data_dir: args.data_dir.clone(),

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use super::{
+    Options,
     announce::Announcer,
     cluster::{Cluster, Error, Route, key_of, text},
     export::{self, Exported, InCluster},
@@ -31,11 +32,10 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const BATCH: usize = 512;
 
 pub struct Bridge {
-    pub cluster: Cluster,
+    pub options: Options,
     pub store: Store,
     pub bundler: Bundler,
     pub settings: Settings,
-    pub events_addr: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,27 +54,32 @@ struct Loop {
     changes: Changes,
     /// The ConfigMaps and Secrets to read before it does.
     stale: BTreeSet<Id>,
+    /// The Bundles whose ExternalArtifacts were asked to reconcile.
+    polls: BTreeSet<Key>,
     exports: Queue<Id>,
-    has_started: bool,
 }
 
 impl Bridge {
     /// Brings the store up to date with the cluster, and returns the loop that keeps both so.
-    pub async fn start(self) -> anyhow::Result<impl Future<Output = ()> + Send> {
+    pub async fn start(self) -> anyhow::Result<impl Future<Output = ()> + Send + use<>> {
         let (tell, mut news) = mpsc::channel(BATCH);
-        let mut tasks = JoinSet::new();
+        let (mut tasks, Options { cluster, events_addr, selector }) = (JoinSet::new(), self.options.clone());
         for kind in Kind::ALL {
-            let detail = if matches!(kind, Kind::Bundle | Kind::Consumer) { Detail::Whole } else { Detail::Metadata };
-            tasks.spawn(watch(self.cluster.clone(), kind.into(), detail, Watched::Own(kind), tell.clone()));
+            let detail = if matches!(kind, Kind::Bundle | Kind::Consumer) {
+                Detail::Labelled(selector.clone())
+            } else {
+                Detail::Metadata
+            };
+            tasks.spawn(watch(cluster.clone(), kind.into(), detail, Watched::Own(kind), tell.clone()));
         }
         tasks.spawn(watch(
-            self.cluster.clone(),
+            cluster.clone(),
             FluxKind::ExternalArtifact.into(),
             Detail::Whole,
             Watched::ExternalArtifacts,
             tell,
         ));
-        let (announcer, announcing) = Announcer::new(self.cluster.clone(), self.events_addr.as_deref())?;
+        let (announcer, announcing) = Announcer::new(cluster.clone(), events_addr.as_deref())?;
         tasks.spawn(announcing);
 
         let mut state = Loop {
@@ -83,8 +88,8 @@ impl Bridge {
             external_artifacts: None,
             changes: Changes::new(),
             stale: BTreeSet::new(),
+            polls: BTreeSet::new(),
             exports: Queue::default(),
-            has_started: false,
         };
         let mut unlisted: BTreeSet<Watched> = Kind::ALL.into_iter().map(Watched::Own).collect();
         while !unlisted.is_empty()
@@ -96,7 +101,7 @@ impl Bridge {
             state.observe(watched, seen);
         }
         state.ingest().await;
-        let Bridge { cluster, store, bundler, settings, .. } = &state.bridge;
+        let Bridge { store, bundler, settings, .. } = &state.bridge;
         tasks.spawn(sources::follow(cluster.clone(), store.clone(), bundler.clone(), settings.clone()));
         Ok(async move {
             tokio::select! {
@@ -123,6 +128,10 @@ impl Loop {
                 1.. = news.recv_many(&mut batch, BATCH) => {
                     batch.drain(..).for_each(|(watched, seen)| self.observe(watched, seen));
                     self.ingest().await;
+                    for key in std::mem::take(&mut self.polls) {
+                        // This fails only if the loop has ended, and the next one polls everything.
+                        let _ = self.bridge.bundler.reconcile(key, false).await;
+                    }
                 }
                 id = self.exports.next(), if exporting.len() < CONCURRENT_REQUESTS => {
                     let Some(in_cluster) = self.in_cluster.get(&id).cloned() else {
@@ -135,7 +144,7 @@ impl Loop {
                         id,
                         in_cluster,
                     };
-                    exporting.spawn(job.run(self.bridge.cluster.clone(), announcer.clone()));
+                    exporting.spawn(job.run(self.bridge.options.cluster.clone(), announcer.clone()));
                 }
                 Some(exported) = exporting.join_next() => match exported {
                     Ok((id, exported)) => self.after_export(id, exported),
@@ -194,7 +203,12 @@ impl Loop {
         if is_admissible || is_still_stored {
             match ingest::decode(id.kind, json) {
                 Ok(object) => {
-                    self.changes.insert(id.clone(), Some(object));
+                    // Most news is the echo of a status that was written from here.
+                    if self.changes.contains_key(&id)
+                        || !ingest::is_stored(&self.bridge.store.snapshot().catalog, &object)
+                    {
+                        self.changes.insert(id.clone(), Some(object));
+                    }
                     seen.is_admitted = true;
                 }
                 Err(error) => tracing::error!(object = %id, error, "cannot read it; are the CRDs from this release?"),
@@ -230,7 +244,7 @@ impl Loop {
                     && seen.requested_at.is_some()
                     && before.is_some_and(|before| before.requested_at != seen.requested_at)
                 {
-                    self.bridge.bundler.request_poll(key.clone());
+                    self.polls.insert(key.clone());
                 }
                 self.remember_external_artifact(key.clone(), seen);
                 vec![key]
@@ -284,15 +298,12 @@ impl Loop {
     /// Commits the changes together with the ConfigMaps and Secrets that they newly refer to.
     async fn ingest(&mut self) {
         let catalog = self.bridge.store.snapshot().catalog.clone();
-        for (id, object) in &self.changes {
-            let known = catalog.get(id).map(|old| old.references()).unwrap_or_default();
-            let named = object.iter().flat_map(|object| object.references());
-            let data =
-                named.filter(|id| matches!(id.kind, Kind::ConfigMap | Kind::Secret) && catalog.get(id).is_none());
-            // After a restart the Secrets are missing although the references are known.
-            self.stale.extend(data.filter(|id| !known.contains(id) || id.kind == Kind::Secret && !self.has_started));
-        }
-        let reads = stream::iter(std::mem::take(&mut self.stale)).map(|id| read(self.bridge.cluster.clone(), id));
+        let named = self.changes.values().flatten().flat_map(|object| object.references());
+        // For one that is referred to already, the watch tells when it comes.
+        let is_new = |id: &Id| catalog.get(id).is_none() && !ingest::is_referenced(&catalog, id);
+        self.stale.extend(named.filter(|id| matches!(id.kind, Kind::ConfigMap | Kind::Secret) && is_new(id)));
+        let reads =
+            stream::iter(std::mem::take(&mut self.stale)).map(|id| read(self.bridge.options.cluster.clone(), id));
         self.changes.extend(reads.buffer_unordered(CONCURRENT_REQUESTS).collect::<Vec<_>>().await);
         while !self.changes.is_empty() {
             let changes = self.changes.clone();
@@ -305,7 +316,6 @@ impl Loop {
                 Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
             }
         }
-        self.has_started = true;
     }
 }
 

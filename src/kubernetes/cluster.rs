@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::{Method, header};
 use kube::core::ApiResource;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::{
@@ -75,11 +76,9 @@ impl Route {
 
 /// Names come from users' manifests, and must stay one part of the path.
 fn segment(text: &str) -> String {
-    let is_plain =
-        |byte: u8| byte.is_ascii_alphanumeric() || b"-_:".contains(&byte) || (byte == b'.' && !text.starts_with('.'));
-    text.bytes()
-        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
-        .collect()
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b':');
+    const BUT_DOTS: &AsciiSet = &ESCAPED.remove(b'.');
+    utf8_percent_encode(text, if text.starts_with('.') { ESCAPED } else { BUT_DOTS }).to_string()
 }
 
 impl From<Kind> for Route {

@@ -47,6 +47,12 @@ pub fn is_referenced(catalog: &Catalog, id: &Id) -> bool {
     [Kind::Bundle, Kind::Consumer].into_iter().any(|kind| !catalog.referrers(id, kind).is_empty())
 }
 
+/// Whether applying `object` would change nothing.
+pub fn is_stored(catalog: &Catalog, object: &Object) -> bool {
+    let is_same = |stored: &Object| stored.metadata() == object.metadata() && stored.has_same_spec(object);
+    object.metadata().deletion_timestamp.is_none() && catalog.get(&object.id()).is_some_and(is_same)
+}
+
 pub fn apply(catalog: &mut Catalog, changes: Changes) {
     let mut released = BTreeSet::new();
     for (id, object) in changes {

@@ -20,9 +20,30 @@ pub use bridge::Bridge;
 pub use cluster::Cluster;
 
 use crate::{
-    model::{Id, REQUESTED_AT},
+    model::{Id, Kind, REQUESTED_AT},
     store::Store,
 };
+
+#[derive(Clone)]
+pub struct Options {
+    pub cluster: Cluster,
+    /// Where Flux's notification-controller listens.
+    pub events_addr: Option<String>,
+    /// Only the Bundles and Consumers with these labels are this server's. Empty is all.
+    pub selector: String,
+}
+
+impl Options {
+    /// Lets the API server judge the selector, so that a typo does not look like an outage.
+    pub async fn check(&self) -> anyhow::Result<()> {
+        let selector: String = url::form_urlencoded::byte_serialize(self.selector.as_bytes()).collect();
+        let bundles = cluster::Route::from(Kind::Bundle).collection("");
+        match self.cluster.get(&format!("{bundles}?limit=1&labelSelector={selector}")).await {
+            Err(error) if error.code == Some(400) => anyhow::bail!("correct --watch-label-selector: {error}"),
+            _ => Ok(()),
+        }
+    }
+}
 
 /// Sets the annotation that asks for a run, and waits until that has come round to the store.
 pub async fn request_run(cluster: &Cluster, store: &Store, id: &Id) -> anyhow::Result<()> {

@@ -26,28 +26,35 @@ pub enum Seen {
     Unavailable(Error),
 }
 
-#[derive(Clone, Copy)]
 pub enum Detail {
     Whole,
+    /// Whole, and only those that match a label selector. One that no longer does counts as deleted.
+    Labelled(String),
     Metadata,
 }
 
 /// Sends each change, with `tag`, until nobody listens.
 pub async fn watch<T: Clone>(cluster: Cluster, route: Route, detail: Detail, tag: T, to: mpsc::Sender<(T, Seen)>) {
+    // A page is parsed whole, at many times its size.
+    let all = watcher::Config::default().page_size(100);
     match detail {
-        Detail::Whole => follow::<DynamicObject, T>(cluster, route, tag, to).await,
-        Detail::Metadata => follow::<PartialObjectMeta<DynamicObject>, T>(cluster, route, tag, to).await,
+        Detail::Whole => follow::<DynamicObject, T>(cluster, route, all, tag, to).await,
+        Detail::Labelled(selector) => follow::<DynamicObject, T>(cluster, route, all.labels(&selector), tag, to).await,
+        Detail::Metadata => follow::<PartialObjectMeta<DynamicObject>, T>(cluster, route, all, tag, to).await,
     }
 }
 
-async fn follow<K, T: Clone>(cluster: Cluster, route: Route, tag: T, to: mpsc::Sender<(T, Seen)>)
-where
+async fn follow<K, T: Clone>(
+    cluster: Cluster,
+    route: Route,
+    config: watcher::Config,
+    tag: T,
+    to: mpsc::Sender<(T, Seen)>,
+) where
     K: kube::Resource<DynamicType = ApiResource> + Clone + Serialize + DeserializeOwned + Debug + Send + 'static,
 {
-    let start = || {
-        watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &route.resource()), watcher::Config::default())
-            .boxed()
-    };
+    let start =
+        || watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &route.resource()), config.clone()).boxed();
     let (mut events, mut listed, mut failures, mut last_error) = (start(), BTreeSet::new(), 0u32, None);
     let slim = |mut object: K| {
         object.meta_mut().managed_fields = None;

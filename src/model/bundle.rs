@@ -197,6 +197,9 @@ pub struct RemoteStatus {
     /// When the last poll ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_poll: Option<Timestamp>,
+    /// When the last poll that succeeded ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_fetch: Option<Timestamp>,
     /// When the next poll is due.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_poll: Option<Timestamp>,

@@ -12,6 +12,7 @@ use axum::{
 };
 use bytes::Bytes;
 use http_range_header::RangeUnsatisfiableError;
+use tokio::sync::Semaphore;
 
 use super::{
     App, Shared,
@@ -40,21 +41,18 @@ async fn download(
     request: HeaderMap,
 ) -> Result<Response, Problem> {
     let key = Key::new(namespace, name);
-    let digest = format!("sha256:{}", file_name.strip_suffix(".tar.gz").ok_or_else(not_found)?);
-    // Only what is in a history is looked for on disk, so no request chooses a path.
-    if Digest::parse(&digest).is_none()
-        || !app.store.snapshot().catalog.history(&key).iter().any(|r| r.digest == digest)
-    {
-        return Err(not_found());
-    }
+    let digest = file_name.strip_suffix(".tar.gz").and_then(Digest::parse).ok_or_else(not_found)?;
     let etag = format!("\"{digest}\"");
-    let (artifacts, bundle) = (app.bundler.artifacts.clone(), key.clone());
-    let opened = work::blocking(move || artifacts.open(&bundle, &digest)).await;
-    let unreadable =
-        |error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("cannot read the artifact: {error}"));
-    let Some((file, length)) = opened.map_err(unreadable)? else {
-        app.bundler.report_lost(key);
-        return Err(not_found());
+    // Only what is in a history is looked for on disk, so no request chooses a path.
+    let is_retained = || app.store.snapshot().catalog.history(&key).iter().any(|r| r.digest == etag.trim_matches('"'));
+    if !is_retained() {
+        // Another replica may have announced it a moment ago.
+        app.store.catch_up().await?;
+        is_retained().then_some(()).ok_or_else(not_found)?;
+    }
+    let (content, length) = match app.hot.get(&digest) {
+        Some(bytes) => (Content::Memory(bytes.clone()), bytes.len() as u64),
+        None => open(&app, key, digest).await?,
     };
     METRICS.downloads.get_or_create(&[("result", "served")]).inc();
 
@@ -77,8 +75,39 @@ async fn download(
     }
     headers.push((header::CONTENT_TYPE, "application/gzip".into()));
     headers.push((header::CONTENT_LENGTH, (range.end - range.start).to_string()));
-    let body = if method == Method::HEAD { Body::empty() } else { stream(file, range) };
+    let body = match content {
+        _ if method == Method::HEAD => Body::empty(),
+        Content::Memory(bytes) => bytes.slice(range.start as usize..range.end as usize).into(),
+        Content::File(file) => stream(file, range),
+    };
     Ok((status, AppendHeaders(headers), body).into_response())
+}
+
+enum Content {
+    Memory(Bytes),
+    File(File),
+}
+
+async fn open(app: &App, bundle: Key, digest: Digest) -> Result<(Content, u64), Problem> {
+    // Each may wait for the bucket on a thread, and the store needs threads too.
+    static OPENERS: Semaphore = Semaphore::const_new(64);
+    let (artifacts, hot, key) = (app.bundler.artifacts.clone(), app.hot.clone(), bundle.clone());
+    let turn = OPENERS.acquire().await;
+    let opened = work::blocking(move || {
+        let _turn = turn;
+        let Some((file, length)) = artifacts.open(&key, &digest.hex())? else { return Ok(None) };
+        let Some(mut room) = hot.room_for(length) else { return Ok(Some((Content::File(file), length))) };
+        file.read_exact_at(&mut room.bytes, 0)?;
+        io::Result::Ok(Some((Content::Memory(hot.keep(digest, room)), length)))
+    });
+    let unreadable = |error| {
+        tracing::warn!(%bundle, %error, "cannot read an artifact");
+        Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the artifact cannot be read just now; see the server's log")
+    };
+    opened.await.map_err(unreadable)?.ok_or_else(|| {
+        app.bundler.report_lost(bundle.clone());
+        not_found()
+    })
 }
 
 /// The status and the bytes that the request's conditions and range call for.

@@ -70,8 +70,8 @@ pub async fn stream(
     filter.check(&caller).await?;
     // A browser that reconnects repeats its URL, so its header is the newer of the two.
     let resumed = headers.get("last-event-id").and_then(|value| value.to_str().ok()).filter(|text| !text.is_empty());
-    let cursor =
-        resumed.or(given(&filter.after)).map_or_else(|| app.store.snapshot().cursor.to_string(), str::to_owned);
+    let now = app.snapshot().await?.cursor.to_string();
+    let cursor = resumed.or(given(&filter.after)).map_or(now, str::to_owned);
     let Some(position) = app.store.position_of(&cursor).await? else {
         let detail =
             "the cursor is pruned, or from another or a restored database; list again and follow the new cursor";

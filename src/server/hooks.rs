@@ -87,7 +87,7 @@ pub async fn receive(
             Problem::bad_request(r#"the body is not JSON; send a push event, or {"url": "<the repository>"}"#)
         })
     });
-    let remotes = app.bundler.pushed(repositories.await?).await;
+    let remotes = app.bundler.pushed(repositories.await?).await?;
     Ok((StatusCode::ACCEPTED, Json(HookReceipt { remotes })))
 }
 

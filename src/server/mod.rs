@@ -6,6 +6,7 @@ mod connection;
 mod events;
 mod guard;
 mod hooks;
+mod hot;
 mod listener;
 mod monitoring;
 mod objects;
@@ -15,6 +16,7 @@ mod problem;
 mod reload;
 mod routes;
 mod security;
+mod storage;
 mod tls;
 
 use std::{
@@ -33,6 +35,7 @@ use listener::Listener;
 pub use objects::admit;
 use problem::Problem;
 pub use security::Security;
+pub use storage::Storage;
 
 use crate::{
     access::Access,
@@ -40,9 +43,10 @@ use crate::{
     client::Client,
     disk,
     kubernetes::{self, Cluster},
+    leadership::Duties,
     limits::{Limits, RequestLimits},
     model::{self, Object},
-    store::{self, Secrets, Store},
+    store::{self, Snapshot, Store},
     work,
 };
 
@@ -58,6 +62,9 @@ pub struct Config {
     pub kubernetes: bool,
     /// Where Flux's notification-controller listens.
     pub events_addr: Option<String>,
+    /// Only the Bundles and Consumers with these labels are this server's.
+    pub selector: Option<String>,
+    pub storage: Storage,
     pub allow_local: bool,
     pub git: crate::git::Options,
     pub limits: Limits,
@@ -80,6 +87,7 @@ struct App {
     store: Store,
     bundler: Bundler,
     settings: bundler::Settings,
+    hot: Arc<hot::Hot>,
     access: Arc<Access>,
     request_limits: RequestLimits,
     /// A permit for each event stream that may be open.
@@ -89,6 +97,13 @@ struct App {
     /// Cancelled once the store has what the cluster had at the start.
     started: CancellationToken,
     stopping: CancellationToken,
+}
+
+impl App {
+    /// Has every write that any replica has acknowledged.
+    async fn snapshot(&self) -> Result<Arc<Snapshot>, store::Error> {
+        self.store.catch_up().await.map(|()| self.store.snapshot())
+    }
 }
 
 type Shared = State<Arc<App>>;
@@ -101,7 +116,8 @@ pub struct Server {
     stopping: CancellationToken,
     shutdown_timeout: Duration,
     listeners: JoinSet<()>,
-    background: JoinSet<()>,
+    duties: JoinSet<anyhow::Result<()>>,
+    store: JoinSet<()>,
     _lock: std::fs::File,
 }
 
@@ -110,13 +126,18 @@ impl Server {
         // The cluster's objects would replace those that a server without it has stored here.
         let data_dir = std::path::absolute(config.data_dir.join(if config.kubernetes { "kubernetes" } else { "" }))?;
         let cluster = if config.kubernetes { Some(Cluster::connect().await?) } else { None };
-        let secrets = if config.kubernetes { Secrets::InMemory } else { Secrets::Stored };
+        let kubernetes = cluster.clone().map(|cluster| kubernetes::Options {
+            cluster,
+            events_addr: config.events_addr,
+            selector: config.selector.unwrap_or_default(),
+        });
+        if let Some(options) = kubernetes.as_ref().filter(|options| !options.selector.is_empty()) {
+            options.check().await?;
+        }
         let locked = data_dir.clone();
-        let lock = work::blocking(move || {
-            disk::lock(&locked, "server.lock").and_then(|lock| private_database(&locked).map(|()| lock))
-        })
-        .await
-        .with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
+        let lock = work::blocking(move || disk::lock(&locked, "server.lock"))
+            .await
+            .with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
         if let Some(file) = config.git.webhook_secret_file.clone() {
             work::blocking(move || hooks::read_secret(&file)).await.context("cannot use --webhook-secret-file")?;
         }
@@ -125,9 +146,7 @@ impl Server {
         let api = Listener::bind(config.listen, "--listen", api_tls.clone())?;
         let downloads = Listener::bind(config.artifact_listen, "--artifact-listen", artifact_tls.clone())?;
         let artifact_url = config.artifact_url.unwrap_or_else(|| downloads.url.clone());
-        let store = Store::open(&data_dir.join(DATABASE), secrets)
-            .await
-            .with_context(|| format!("cannot open the store in {}", data_dir.display()))?;
+        let storage::Opened { store, artifacts, task } = config.storage.open(&data_dir, kubernetes.as_ref()).await?;
         store
             .write(move |catalog| {
                 for object in config.objects {
@@ -150,13 +169,14 @@ impl Server {
             wave_timeout: config.wave_timeout,
             retention: config.retention,
         };
-        let (bundler, bundling) = Bundler::new(store.clone(), settings.clone());
+        let bundler = Bundler::new(store.clone(), settings.clone(), artifacts);
         let stopping = CancellationToken::new();
         let started = CancellationToken::new();
         let app = Arc::new(App {
             store: store.clone(),
             bundler,
             settings,
+            hot: hot::Hot::new(),
             access: Arc::new(access),
             request_limits: config.request_limits,
             subscribers: Arc::new(Semaphore::new(config.request_limits.max_subscribers as usize)),
@@ -164,7 +184,7 @@ impl Server {
             started,
             stopping: stopping.clone(),
         });
-        let (api_url, mut listeners, mut background) = (api.url.clone(), JoinSet::new(), JoinSet::new());
+        let (api_url, mut listeners, mut running) = (api.url.clone(), JoinSet::new(), JoinSet::new());
         let mut listen = |listener: Listener, routes: Router<Arc<App>>| {
             listeners.spawn(listener.serve(routes.with_state(app.clone()), app.request_limits, stopping.clone()));
         };
@@ -172,15 +192,17 @@ impl Server {
         if let Some(address) = config.metrics_listen {
             listen(Listener::bind(address, "--metrics-listen", None)?, routes::probes(&app));
         }
-        // Until the Secrets are back in memory, a build or a claim would go without them.
-        if let Some(cluster) = app.cluster.clone() {
-            let (store, bundler, settings) = (store.clone(), app.bundler.clone(), app.settings.clone());
-            let bridge = kubernetes::Bridge { cluster, store, bundler, settings, events_addr: config.events_addr };
-            background.spawn(bridge.start().await?);
-        }
+        let duties = Duties {
+            store,
+            bundler: app.bundler.clone(),
+            settings: app.settings.clone(),
+            kubernetes,
+            event_retention: config.event_retention,
+            event_limit: config.event_limit,
+            lease: config.storage.leader_lease,
+        };
+        running.spawn(duties.start(stopping.clone()).await?);
         app.started.cancel();
-        background.spawn(bundling);
-        background.spawn(prune_events(store, config.event_retention, config.event_limit));
         if let Some(address) = config.webhook_listen {
             listen(Listener::bind(address, "--webhook-listen", api_tls)?, routes::webhook(&app));
         }
@@ -207,7 +229,8 @@ impl Server {
             stopping,
             shutdown_timeout: config.shutdown_timeout,
             listeners,
-            background,
+            duties: running,
+            store: task,
             _lock: lock,
         })
     }
@@ -216,32 +239,15 @@ impl Server {
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         tokio::select! {
             () = stop => {}
-            // Serving on without the bundler would look healthy and publish nothing.
-            _ = self.background.join_next() => anyhow::bail!("a background task stopped; please report this with the log"),
+            Some(ended) = self.duties.join_next() => return ended?,
+            _ = self.store.join_next() => anyhow::bail!("the store cannot go on; see the log"),
         }
         self.stopping.cancel();
-        self.background.shutdown().await;
+        self.duties.join_all().await;
         if tokio::time::timeout(self.shutdown_timeout, self.listeners.join_all()).await.is_err() {
             tracing::warn!("requests were still in progress at the end of --shutdown-timeout");
         }
         Ok(())
-    }
-}
-
-const DATABASE: &str = "sheaf.db";
-
-/// The database holds Secrets. SQLite gives its other files the mode of this one.
-fn private_database(data_dir: &std::path::Path) -> std::io::Result<()> {
-    use std::os::unix::fs::OpenOptionsExt;
-    std::fs::File::options().append(true).create(true).mode(0o600).open(data_dir.join(DATABASE)).map(drop)
-}
-
-async fn prune_events(store: Store, age: Duration, count: u32) {
-    loop {
-        tokio::time::sleep(age.clamp(Duration::from_millis(100), Duration::from_secs(10))).await;
-        if let Err(error) = store.prune_events(age, count).await {
-            tracing::warn!(%error, "cannot prune events");
-        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The metrics that describe objects. They are made at each scrape, so a deleted object leaves none behind.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{extract::State, http::header, response::IntoResponse};
 use jiff::Timestamp;
@@ -22,8 +22,12 @@ const BUNDLER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub async fn metrics(State(app): Shared) -> impl IntoResponse {
     let catalog = app.store.snapshot().catalog.clone();
-    let remotes = tokio::time::timeout(BUNDLER_TIMEOUT, app.bundler.remotes(catalog.bundles().cloned().collect()));
-    let remotes = remotes.await.unwrap_or_default();
+    // Only the leader fetches, so only it tells of that.
+    let mut remotes = Vec::new();
+    if app.bundler.is_here() {
+        let asked = app.bundler.remotes(catalog.bundles().map(|bundle| bundle.metadata.key()).collect());
+        remotes = tokio::time::timeout(BUNDLER_TIMEOUT, asked).await.unwrap_or_default();
+    }
     let text = work::blocking(move || METRICS.render(&describe(&catalog, &remotes))).await;
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
@@ -67,13 +71,10 @@ fn describe(catalog: &Catalog, remotes: &[Vec<RemoteStatus>]) -> Registry {
     registry
 }
 
-/// The last poll of the remote that was polled longest ago. Failed polls count as polls too, so
-/// while they fail this stays at the first of them.
-fn last_fetch(bundle: &Arc<Bundle>, remotes: &[RemoteStatus]) -> Option<Timestamp> {
-    match bundle.status.conditions.get(&ConditionType::FETCH_FAILED) {
-        Some(failed) if failed.status == ConditionStatus::True => {
-            bundle.status.artifact.as_ref().map(|_| failed.last_transition_time)
-        }
-        _ => remotes.iter().map(|remote| remote.last_poll.filter(|_| remote.newest_commit.is_some())).min()?,
-    }
+/// Of the remote that answered longest ago. For one that has not answered this process, the start of
+/// its failures is the best that is known.
+fn last_fetch(bundle: &Bundle, remotes: &[RemoteStatus]) -> Option<Timestamp> {
+    let failed = bundle.status.conditions.get(&ConditionType::FETCH_FAILED);
+    let failed = failed.filter(|failed| failed.status == ConditionStatus::True && bundle.status.artifact.is_some());
+    remotes.iter().map(|remote| remote.last_fetch.or(failed.map(|failed| failed.last_transition_time))).min()?
 }

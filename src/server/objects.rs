@@ -22,7 +22,7 @@ use crate::{
     gate,
     limits::Limits,
     manifest::{self, Document},
-    model::{self, Applied, Bundle, Id, Kind, List, Object, RESULT_HEADER, Revision, git_url::GitUrl},
+    model::{self, Applied, Id, Key, Kind, List, Object, RESULT_HEADER, Revision, git_url::GitUrl},
     store, work, yaml,
 };
 
@@ -56,10 +56,10 @@ fn refuse_if_in_cluster(app: &App) -> Result<(), Problem> {
 /// Objects as reads show them: with what is not stored, and without a Secret's values.
 async fn shown(app: &App, catalog: &Catalog, objects: Vec<Object>) -> Vec<Object> {
     let bundles = objects.iter().filter_map(|object| match object {
-        Object::Bundle(bundle) => Some(bundle.clone()),
+        Object::Bundle(bundle) => Some(bundle.metadata.key()),
         _ => None,
     });
-    let bundles: Vec<Arc<Bundle>> = bundles.collect();
+    let bundles: Vec<Key> = bundles.collect();
     let mut remotes = if bundles.is_empty() { Vec::new() } else { app.bundler.remotes(bundles).await }.into_iter();
     let show = |object: Object| match object {
         Object::Bundle(mut bundle) => {
@@ -88,7 +88,7 @@ pub async fn get(
     Extension(caller): Extension<Caller>,
     Named(id): Named,
 ) -> Result<Json<Object>, Problem> {
-    let snapshot = app.store.snapshot();
+    let snapshot = app.snapshot().await?;
     if snapshot.catalog.get(&id).is_some_and(|object| is_kept_from(&caller, object)) {
         return Err(Denial::Forbidden(format!("{id} belongs to another agent; read it with a reader's token")).into());
     }
@@ -112,7 +112,7 @@ pub async fn list(
 }
 
 async fn list_in(app: &App, caller: &Caller, plural: &str, namespace: Option<&str>) -> Result<Response, Problem> {
-    let (kind, snapshot) = (problem::kind(plural)?, app.store.snapshot());
+    let (kind, snapshot) = (problem::kind(plural)?, app.snapshot().await?);
     let mut objects: Vec<Object> = snapshot.catalog.list(kind, namespace).cloned().collect();
     let mut allowed = BTreeSet::new();
     for namespace in
@@ -204,8 +204,11 @@ async fn write<T: Send + 'static>(
     dry_run: bool,
     edit: impl FnOnce(&mut Catalog) -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
-    let mut copy = app.store.snapshot().catalog.clone();
-    if dry_run { work::blocking(move || edit(&mut copy)).await } else { app.store.write(edit).await }
+    if !dry_run {
+        return app.store.write(edit).await;
+    }
+    let mut copy = app.snapshot().await?.catalog.clone();
+    work::blocking(move || edit(&mut copy)).await
 }
 
 #[derive(Deserialize)]
@@ -242,13 +245,10 @@ pub async fn reconcile(
     Params(options): Params<ReconcileOptions>,
 ) -> Result<Response, Problem> {
     let id = named.of(&[Kind::Bundle, Kind::Consumer])?;
-    app.store.snapshot().catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
+    app.snapshot().await?.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let mut status = StatusCode::ACCEPTED;
     if id.kind == Kind::Bundle {
-        app.bundler.reconcile(id.key.clone(), options.wait).await;
-        if app.stopping.is_cancelled() {
-            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping; ask again"));
-        }
+        app.bundler.reconcile(id.key.clone(), options.wait).await?;
         if options.wait {
             status = StatusCode::OK;
         }
@@ -265,7 +265,7 @@ pub async fn reconcile(
 }
 
 pub async fn revisions(State(app): Shared, named: Named) -> Result<Json<List<Revision>>, Problem> {
-    let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.store.snapshot());
+    let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.snapshot().await?);
     snapshot.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let with_url = |record: &Arc<Revision>| Revision {
         url: record.url(&id.key, &app.settings.base_url),

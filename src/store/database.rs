@@ -1,23 +1,28 @@
-//! All of the SQL.
+//! SQLite and PostgreSQL behind one kind of connection.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, time::Duration};
 
-use jiff::Timestamp;
 use sqlx::{
-    Connection as _, SqliteConnection, SqlitePool,
-    migrate::MigrateError,
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+    AssertSqlSafe, ConnectOptions, Connection as _, FromRow, PgPool, Postgres, Sqlite, SqlitePool,
+    migrate::{MigrateError, Migrator},
+    pool::{PoolConnection, PoolOptions},
+    postgres::{PgConnectOptions, PgConnection, PgRow},
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous},
 };
 
-use super::{Cursor, Error, Logged, Secrets, Snapshot};
-use crate::{
-    catalog::{Catalog, History, differences},
-    model::{self, Id, Key, Kind, Object},
-};
+use super::Error;
+
+static MIGRATIONS: Migrator = sqlx::migrate!();
+/// A network that has gone silent must not hold a statement for ever.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Self(format!("the database failed: {error}"))
+        match error {
+            sqlx::Error::PoolTimedOut => Self("the database cannot be reached".into()),
+            error => Self(format!("the database failed: {error}")),
+        }
     }
 }
 
@@ -28,215 +33,138 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-/// The rows that one transaction writes. A row without a body is deleted.
-pub struct Batch {
-    objects: Vec<(Id, Option<String>)>,
-    revisions: Vec<(Key, String, Option<String>)>,
-    leases: Vec<(Key, Option<String>)>,
-    pub events: Vec<Arc<Logged>>,
-    time: Timestamp,
-}
-
-impl Batch {
-    pub fn between(
-        before: &Catalog,
-        after: &Catalog,
-        events: Vec<Arc<Logged>>,
-        time: Timestamp,
-    ) -> Result<Self, Error> {
-        let mut batch = Self { objects: Vec::new(), revisions: Vec::new(), leases: Vec::new(), events, time };
-        for (id, _, new) in after.changes_since(before) {
-            batch.objects.push((id.clone(), new.map(serde_json::to_string).transpose()?));
-        }
-        for (key, old, new) in differences(&before.histories, &after.histories) {
-            let mut old: BTreeMap<&str, _> =
-                old.into_iter().flatten().map(|record| (&*record.revision, record)).collect();
-            for record in new.into_iter().flatten() {
-                if old.remove(&*record.revision).is_none_or(|was| !Arc::ptr_eq(was, record)) {
-                    batch.revisions.push((key.clone(), record.revision.clone(), Some(serde_json::to_string(record)?)));
-                }
+impl From<MigrateError> for Error {
+    fn from(error: MigrateError) -> Self {
+        Self(match error {
+            MigrateError::VersionMissing(_) => {
+                "the database was written by a newer release of Sheaf; run that release".into()
             }
-            batch.revisions.extend(old.into_keys().map(|revision| (key.clone(), revision.to_owned(), None)));
-        }
-        for (key, _, new) in differences(&before.runtimes, &after.runtimes) {
-            batch.leases.push((key.clone(), new.map(serde_json::to_string).transpose()?));
-        }
-        Ok(batch)
-    }
-
-    /// Leases alone need not survive a power cut: an agent that finds its lease gone stops its run.
-    pub fn is_durable(&self) -> bool {
-        !(self.objects.is_empty() && self.revisions.is_empty() && self.events.is_empty())
+            other => format!("cannot migrate the database: {other}"),
+        })
     }
 }
 
-/// For reading and pruning the log.
 #[derive(Clone)]
-pub struct Database(SqlitePool);
-
-/// For the writer.
-pub struct Connection {
-    connection: SqliteConnection,
-    is_durable: bool,
-    secrets: Secrets,
+pub enum Database {
+    Sqlite(SqlitePool),
+    Postgres(PgPool),
 }
+
+pub enum Connection {
+    Sqlite(PoolConnection<Sqlite>),
+    Postgres(PoolConnection<Postgres>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Text(&'a str),
+    Integer(i64),
+}
+
+pub trait Row: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin {}
+
+impl<T: for<'r> FromRow<'r, SqliteRow> + for<'r> FromRow<'r, PgRow> + Send + Unpin> Row for T {}
 
 impl Database {
-    pub async fn open(path: &Path, secrets: Secrets) -> Result<(Self, Connection), Error> {
+    /// Creates and migrates the file as needed.
+    pub async fn sqlite(path: &Path) -> Result<Self, Error> {
         let options = SqliteConnectOptions::new()
             .filename(path)
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             .pragma("secure_delete", "fast")
-            .busy_timeout(Duration::from_secs(30));
-        let mut connection = SqliteConnection::connect_with(&options).await?;
-        sqlx::migrate!().run(&mut connection).await.map_err(|error| match error {
-            MigrateError::VersionMissing(_) => {
-                Error("the database was written by a newer release of Sheaf; run that release".into())
-            }
-            other => Error(format!("cannot migrate the database: {other}")),
-        })?;
-        sqlx::query("INSERT INTO events SELECT 0, $1, $2, '' WHERE NOT EXISTS (SELECT 1 FROM events)")
-            .bind(Cursor::random_tag())
-            .bind(model::now().as_millisecond())
-            .execute(&mut connection)
-            .await?;
-        let pool = SqlitePoolOptions::new().max_connections(2).connect_lazy_with(options);
-        Ok((Self(pool), Connection { connection, is_durable: true, secrets }))
+            .busy_timeout(Duration::from_secs(30))
+            .disable_statement_logging();
+        let pool: SqlitePool =
+            PoolOptions::new().max_connections(3).test_before_acquire(false).connect_with(options).await?;
+        MIGRATIONS.run(&pool).await?;
+        Ok(Self::Sqlite(pool))
     }
 
-    pub async fn tag_at(&self, position: i64) -> Result<Option<String>, Error> {
-        Ok(sqlx::query_scalar("SELECT tag FROM events WHERE position = $1")
-            .bind(position)
-            .fetch_optional(&self.0)
-            .await?)
+    /// Creates and migrates the tables as needed. No error quotes the URL, which may hold a password.
+    pub async fn postgres(url: &str) -> Result<Self, Error> {
+        let options = (url.parse::<PgConnectOptions>().ok())
+            .filter(|_| url.starts_with("postgres://") || url.starts_with("postgresql://"))
+            .ok_or_else(|| Error("--database-url is not valid; write postgres://USER:PASSWORD@HOST/DATABASE".into()))?
+            .application_name("sheaf")
+            .disable_statement_logging();
+        // A pool would hide why the first connection fails.
+        let mut first = within(STATEMENT_TIMEOUT, PgConnection::connect_with(&options)).await?;
+        MIGRATIONS.run(&mut first).await?;
+        first.close().await?;
+        Ok(Self::Postgres(
+            PoolOptions::new().max_connections(8).acquire_timeout(CONNECT_TIMEOUT).connect_lazy_with(options),
+        ))
     }
 
-    pub async fn events_after(&self, position: i64, limit: usize) -> Result<Vec<Arc<Logged>>, Error> {
-        let rows: Vec<(i64, String, String)> =
-            sqlx::query_as("SELECT position, tag, body FROM events WHERE position > $1 ORDER BY position LIMIT $2")
-                .bind(position)
-                .bind(limit as i64)
-                .fetch_all(&self.0)
-                .await?;
-        let logged = |(position, tag, body): (i64, String, String)| {
-            Ok(Logged::new(Cursor { position, tag }, &serde_json::from_str(&body)?, body))
-        };
-        rows.into_iter().map(logged).collect()
+    /// Whether other processes may write to it too.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Postgres(_))
     }
 
-    /// Keeps the last event before `time`, or the one at `position` if that is later, as the anchor.
-    pub async fn prune_events(&self, time: i64, position: i64) -> Result<(), Error> {
-        let (oldest, expired): (i64, i64) = sqlx::query_as(
-            "SELECT (SELECT MIN(position) FROM events),
-                    COALESCE((SELECT position - 1 FROM events WHERE time >= $1 ORDER BY position LIMIT 1),
-                             (SELECT MAX(position) FROM events))",
-        )
-        .bind(time)
-        .fetch_one(&self.0)
-        .await?;
-        let anchor = expired.max(position);
-        if anchor > oldest {
-            sqlx::query("DELETE FROM events WHERE position < $1").bind(anchor).execute(&self.0).await?;
+    pub async fn connection(&self) -> Result<Connection, Error> {
+        Ok(match self {
+            Self::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?),
+            Self::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
+        })
+    }
+
+    /// A connection that is closed after use, so that no transaction or lock of it can outlive its user.
+    pub async fn private_connection(&self) -> Result<Connection, Error> {
+        let mut connection = self.connection().await?;
+        match &mut connection {
+            Connection::Sqlite(connection) => connection.close_on_drop(),
+            Connection::Postgres(connection) => connection.close_on_drop(),
         }
-        Ok(())
+        Ok(connection)
     }
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T, Error> {
+    Ok(tokio::time::timeout(limit, work).await.map_err(|_| Error("the database did not answer in time".into()))??)
+}
+
+/// Users' text reaches SQL only as values.
+macro_rules! run {
+    ($connection:expr, $query:expr, $values:expr, $method:ident $(, $then:ident)?) => {{
+        let query = $values.iter().fold($query, |query, value| match *value {
+            Value::Text(text) => query.bind(text),
+            Value::Integer(number) => query.bind(number),
+        });
+        within(STATEMENT_TIMEOUT, query.$method(&mut **$connection)).await?$(.$then())?
+    }};
 }
 
 impl Connection {
-    pub async fn load(&mut self) -> Result<Snapshot, Error> {
-        let mut catalog = Catalog::default();
-        for kind in Kind::ALL {
-            let bodies: Vec<String> = sqlx::query_scalar("SELECT body FROM objects WHERE kind = $1")
-                .bind(kind.to_string())
-                .fetch_all(&mut self.connection)
-                .await?;
-            for body in bodies {
-                catalog.put(Object::deserialize(kind, &mut serde_json::Deserializer::from_str(&body))?);
-            }
-        }
-        let mut histories: BTreeMap<Key, History> = BTreeMap::new();
-        for (key, body) in self.rows("SELECT namespace, name, body FROM revisions").await? {
-            histories.entry(key).or_default().push(serde_json::from_str(&body)?);
-        }
-        for (key, mut history) in histories {
-            history.sort_by_key(|record| std::cmp::Reverse(record.created_at));
-            catalog.histories.insert(key, history);
-        }
-        for (key, body) in self.rows("SELECT namespace, name, body FROM leases").await? {
-            catalog.runtimes.insert(key, serde_json::from_str(&body)?);
-        }
-        let (position, tag) = sqlx::query_as("SELECT position, tag FROM events ORDER BY position DESC LIMIT 1")
-            .fetch_one(&mut self.connection)
-            .await?;
-        Ok(Snapshot { catalog, cursor: Cursor { position, tag } })
+    /// Returns how many rows changed.
+    pub async fn execute(&mut self, sql: &str, values: &[Value<'_>]) -> Result<u64, Error> {
+        Ok(match self {
+            Self::Sqlite(to) => run!(to, sqlx::query(AssertSqlSafe(sql)), values, execute, rows_affected),
+            Self::Postgres(to) => run!(to, sqlx::query(AssertSqlSafe(sql)), values, execute, rows_affected),
+        })
     }
 
-    async fn rows(&mut self, query: &'static str) -> Result<Vec<(Key, String)>, Error> {
-        let rows: Vec<(String, String, String)> = sqlx::query_as(query).fetch_all(&mut self.connection).await?;
-        Ok(rows.into_iter().map(|(namespace, name, body)| (Key::new(namespace, name), body)).collect())
+    pub async fn fetch<T: Row>(&mut self, sql: &str, values: &[Value<'_>]) -> Result<Vec<T>, Error> {
+        Ok(match self {
+            Self::Sqlite(from) => run!(from, sqlx::query_as(AssertSqlSafe(sql)), values, fetch_all),
+            Self::Postgres(from) => run!(from, sqlx::query_as(AssertSqlSafe(sql)), values, fetch_all),
+        })
     }
 
-    pub async fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
-        if !batch.is_durable() && batch.leases.is_empty() {
-            return Ok(());
+    /// Several statements in one round trip.
+    pub async fn script(&mut self, sql: &'static str) -> Result<(), Error> {
+        match self {
+            Self::Sqlite(to) => within(STATEMENT_TIMEOUT, sqlx::raw_sql(sql).execute(&mut **to)).await.map(drop),
+            Self::Postgres(to) => within(STATEMENT_TIMEOUT, sqlx::raw_sql(sql).execute(&mut **to)).await.map(drop),
         }
-        if self.is_durable != batch.is_durable() {
-            let pragma = if batch.is_durable() { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" };
-            sqlx::raw_sql(pragma).execute(&mut self.connection).await?;
-            self.is_durable = batch.is_durable();
-        }
-        let mut transaction = self.connection.begin_with("BEGIN IMMEDIATE").await?;
-        let written = write(&mut transaction, batch, self.secrets).await;
-        let committed = match written {
-            Ok(()) => transaction.commit().await,
-            Err(error) => transaction.rollback().await.and(Err(error)),
-        };
-        Ok(committed?)
     }
-}
 
-async fn write(connection: &mut SqliteConnection, batch: &Batch, secrets: Secrets) -> Result<(), sqlx::Error> {
-    async fn row(
-        connection: &mut SqliteConnection,
-        (upsert, delete): (&'static str, &'static str),
-        key: &[&str],
-        body: &Option<String>,
-    ) -> Result<(), sqlx::Error> {
-        let query = sqlx::query(if body.is_some() { upsert } else { delete });
-        let values = key.iter().copied().chain(body.as_deref());
-        values.fold(query, |query, value| query.bind(value)).execute(connection).await.map(drop)
+    /// The table, with the one column `value`, of the elements of the JSON array in `$1`.
+    pub fn elements(&self) -> &'static str {
+        match self {
+            Self::Sqlite(_) => "json_each($1)",
+            Self::Postgres(_) => "json_array_elements($1::json)",
+        }
     }
-    for (id, body) in batch.objects.iter().filter(|(id, _)| id.kind != Kind::Secret || secrets == Secrets::Stored) {
-        let queries = (
-            "INSERT INTO objects VALUES ($1, $2, $3, $4) ON CONFLICT (kind, namespace, name) DO UPDATE SET body = $4",
-            "DELETE FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3",
-        );
-        row(connection, queries, &[&id.kind.to_string(), &id.key.namespace, &id.key.name], body).await?;
-    }
-    for (key, revision, body) in &batch.revisions {
-        let queries = (
-            "INSERT INTO revisions VALUES ($1, $2, $3, $4) ON CONFLICT (namespace, name, revision) DO UPDATE SET body = $4",
-            "DELETE FROM revisions WHERE namespace = $1 AND name = $2 AND revision = $3",
-        );
-        row(connection, queries, &[&key.namespace, &key.name, revision], body).await?;
-    }
-    for (key, body) in &batch.leases {
-        let queries = (
-            "INSERT INTO leases VALUES ($1, $2, $3) ON CONFLICT (namespace, name) DO UPDATE SET body = $3",
-            "DELETE FROM leases WHERE namespace = $1 AND name = $2",
-        );
-        row(connection, queries, &[&key.namespace, &key.name], body).await?;
-    }
-    for event in &batch.events {
-        sqlx::query("INSERT INTO events VALUES ($1, $2, $3, $4)")
-            .bind(event.cursor.position)
-            .bind(&event.cursor.tag)
-            .bind(batch.time.as_millisecond())
-            .bind(&event.json)
-            .execute(&mut *connection)
-            .await?;
-    }
-    Ok(())
 }

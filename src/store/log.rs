@@ -1,18 +1,18 @@
-//! Events and their cursors.
+//! A table that grows at its end and is pruned at its start, and cursors into it.
 
-use std::{collections::VecDeque, fmt, sync::Arc};
+use std::fmt;
 
-use jiff::Timestamp;
-use parking_lot::RwLock;
-
-use crate::{
-    catalog::Catalog,
-    model::{self, Event, EventData, Id, Key, Object, Revised},
+use super::{
+    Error,
+    database::{Connection, Value},
 };
+use crate::model;
 
-/// The most events that one reader holds at a time.
-pub const PAGE: usize = 128;
-const MAX_RECENT: usize = 1024;
+pub const EVENTS: Log = Log("events");
+pub const JOURNAL: Log = Log("journal");
+
+/// Position, tag, time in milliseconds, and body.
+pub type Entry = (i64, String, i64, String);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cursor {
@@ -37,76 +37,62 @@ impl fmt::Display for Cursor {
     }
 }
 
-/// An event, serialized once for all its readers.
-pub struct Logged {
-    pub cursor: Cursor,
-    pub event_type: String,
-    pub key: Key,
-    pub json: String,
-}
+/// The name of the table.
+pub struct Log(&'static str);
 
-impl Logged {
-    pub fn new(cursor: Cursor, event: &Event, json: String) -> Arc<Self> {
-        Arc::new(Self { cursor, event_type: event.event_type.clone(), key: event.key(), json })
-    }
-}
-
-/// The one event for the change of `id` between two catalogs.
-pub fn describe(id: &Id, before: &Catalog, after: &Catalog, cursor: &Cursor, time: Timestamp) -> Event {
-    let summary = |object: &Object| EventData::Summary(object.summary());
-    let (verb, data) = match (before.get(id), after.get(id)) {
-        (None, Some(new)) => ("created", summary(new)),
-        (Some(_), Some(new)) => match revised(id, before, after) {
-            Some(revised) => ("revised", EventData::Revised(revised)),
-            None => ("updated", summary(new)),
-        },
-        (old, None) => ("deleted", EventData::Summary(old.map(Object::summary).unwrap_or_default())),
-    };
-    Event {
-        specversion: "1.0".into(),
-        id: cursor.to_string(),
-        source: id.route(),
-        event_type: format!("dev.sheaf.{}.{verb}", id.kind.singular()),
-        subject: id.key.to_string(),
-        time,
-        datacontenttype: "application/json".into(),
-        data,
-    }
-}
-
-fn revised(id: &Id, before: &Catalog, after: &Catalog) -> Option<Revised> {
-    let (Object::Bundle(old), Object::Bundle(new)) = (before.get(id)?, after.get(id)?) else { return None };
-    let previous = old.status.artifact.as_ref().map(|artifact| &artifact.revision);
-    let artifact = new.status.artifact.as_ref().filter(|artifact| Some(&artifact.revision) != previous)?;
-    let old_record = before.history(&id.key).iter().find(|record| Some(&record.revision) == previous);
-    let new_record = after.history(&id.key).iter().find(|record| record.revision == artifact.revision);
-    Some(Revised {
-        revision: artifact.revision.clone(),
-        previous_revision: previous.cloned(),
-        digest: artifact.digest.clone(),
-        url: artifact.url.clone(),
-        changed: new_record.map(|new| model::changes(old_record.map(|old| &**old), new)).unwrap_or_default(),
-    })
-}
-
-/// The newest events, so that readers who keep up never touch the database.
-#[derive(Default)]
-pub struct Recent(RwLock<VecDeque<Arc<Logged>>>);
-
-impl Recent {
-    pub fn extend(&self, events: Vec<Arc<Logged>>) {
-        let mut recent = self.0.write();
-        for event in events {
-            if recent.len() == MAX_RECENT {
-                recent.pop_front();
-            }
-            recent.push_back(event);
+impl Log {
+    /// The cursor of the last entry. An empty log gets its anchor. Needs a transaction.
+    pub async fn end(&self, connection: &mut Connection) -> Result<Cursor, Error> {
+        let query = format!("SELECT position, tag FROM {} ORDER BY position DESC LIMIT 1", self.0);
+        if let Some((position, tag)) = connection.fetch(&query, &[]).await?.pop() {
+            return Ok(Cursor { position, tag });
         }
+        let tag = Cursor::random_tag();
+        self.append(connection, &[(0, tag.clone(), model::now().as_millisecond(), String::new())]).await?;
+        Ok(Cursor { position: 0, tag })
     }
 
-    pub fn after(&self, position: i64) -> Option<Vec<Arc<Logged>>> {
-        let recent = self.0.read();
-        let skip = usize::try_from(position + 1 - recent.front()?.cursor.position).ok()?;
-        Some(recent.iter().skip(skip).take(PAGE).cloned().collect())
+    pub async fn append(&self, to: &mut Connection, entries: &[Entry]) -> Result<(), Error> {
+        let statement = format!(
+            "INSERT INTO {} SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, CAST(value ->> 2 AS BIGINT), value ->> 3 FROM {}",
+            self.0,
+            to.elements()
+        );
+        to.execute(&statement, &[Value::Text(&serde_json::to_string(entries)?)]).await.map(drop)
+    }
+
+    pub async fn tag_at(&self, from: &mut Connection, position: i64) -> Result<Option<String>, Error> {
+        let query = format!("SELECT tag FROM {} WHERE position = $1", self.0);
+        Ok(from.fetch(&query, &[Value::Integer(position)]).await?.pop().map(|(tag,)| tag))
+    }
+
+    /// The entry at `position`, without its body, and up to `limit` after it.
+    pub async fn read(&self, from: &mut Connection, position: i64, limit: usize) -> Result<Vec<Entry>, Error> {
+        let query = format!(
+            "SELECT position, tag, time, CASE WHEN position > $1 THEN body ELSE '' END FROM {}
+             WHERE position >= $1 ORDER BY position LIMIT $2",
+            self.0
+        );
+        from.fetch(&query, &[Value::Integer(position), Value::Integer(limit as i64 + 1)]).await
+    }
+
+    /// Drops the entries that are older than `age` or not among the newest `count`, but for the last
+    /// of those, which is the new anchor.
+    pub async fn prune(&self, connection: &mut Connection, age: std::time::Duration, count: u32) -> Result<(), Error> {
+        let (table, time) = (self.0, model::now().as_millisecond().saturating_sub_unsigned(age.as_millis() as u64));
+        let query = format!(
+            "SELECT (SELECT MIN(position) FROM {table}), (SELECT MAX(position) FROM {table}),
+                    (SELECT position - 1 FROM {table} WHERE time >= $1 ORDER BY position LIMIT 1)"
+        );
+        let bounds: Vec<(i64, i64, Option<i64>)> = connection.fetch(&query, &[Value::Integer(time)]).await?;
+        for (oldest, newest, expired) in bounds {
+            let anchor = expired.unwrap_or(newest).max(newest - i64::from(count));
+            if anchor > oldest {
+                connection
+                    .execute(&format!("DELETE FROM {table} WHERE position < $1"), &[Value::Integer(anchor)])
+                    .await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,34 +1,68 @@
 //! Objects, the event log and artifact files.
 //!
 //! Readers take a snapshot from memory. A writer gives a function that edits a copy of the newest
-//! snapshot; the difference is committed with its events, and only then becomes visible.
+//! snapshot; the difference is committed with its events, and only then becomes visible. Replicas
+//! on PostgreSQL take turns to write, and replay each other's transactions from a journal.
 
 mod artifacts;
+mod bucket;
 mod database;
 mod edit;
+mod election;
+mod event;
+mod keys;
 mod log;
+mod open;
+mod requests;
+mod reserve;
+mod rows;
+mod settings;
+mod signals;
+mod transaction;
 mod writer;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use artifacts::Artifacts;
+pub use bucket::Bucket;
 pub use edit::{apply, delete, request_run};
-pub use log::{Cursor, Logged};
+pub use event::Logged;
+pub use keys::Keys;
+pub use log::Cursor;
+pub use open::Location;
 
 use crate::catalog::Catalog;
 use database::Database;
-use log::Recent;
+use election::Epoch;
+use event::Recent;
+use log::{EVENTS, JOURNAL};
+use signals::Signals;
+use writer::Task;
 
-#[derive(Clone, Debug, thiserror::Error)]
+/// A replica that is further behind than this reads everything again.
+const JOURNAL_RETENTION: (Duration, u32) = (Duration::from_secs(300), 10_000);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
+impl Error {
+    fn stopped() -> Self {
+        Self("the store has stopped".into())
+    }
+
+    /// For an edit that finds that it was planned on an older snapshot.
+    pub fn outdated() -> Self {
+        Self("the snapshot was out of date".into())
+    }
+}
+
 /// Where Secrets are kept.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Secrets {
-    Stored,
+    Sealed(Arc<Keys>),
     /// Someone else has them, and gives them again after a restart.
     InMemory,
 }
@@ -43,22 +77,23 @@ pub struct Snapshot {
 #[derive(Clone)]
 pub struct Store {
     database: Database,
-    jobs: mpsc::Sender<writer::Job>,
+    /// The same for all replicas, and for what is restored from a backup.
+    pub identity: Arc<str>,
+    tasks: mpsc::Sender<Task>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     recent: Arc<Recent>,
+    signals: Arc<Signals>,
+    /// Present in the handle that a leader writes through.
+    epoch: Option<Epoch>,
 }
 
 impl Store {
-    /// Opens the SQLite database at `path`, creating and migrating it as needed.
-    pub async fn open(path: &Path, secrets: Secrets) -> Result<Self, Error> {
-        let (database, mut connection) = Database::open(path, secrets).await?;
-        let (publish, snapshots) = watch::channel(Arc::new(connection.load().await?));
-        let (jobs, queue) = mpsc::channel(writer::MAX_BATCH);
-        let recent = Arc::new(Recent::default());
-        tokio::spawn(writer::run(connection, queue, publish, recent.clone()));
-        Ok(Self { database, jobs, snapshots, recent })
+    /// Whether other replicas may use it too.
+    pub fn is_shared(&self) -> bool {
+        self.database.is_shared()
     }
 
+    /// It may lack what another replica has only just committed; see `catch_up`.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshots.borrow().clone()
     }
@@ -68,7 +103,18 @@ impl Store {
         self.snapshots.clone()
     }
 
-    /// Applies `edit` in one durable transaction. If it fails, nothing changes.
+    /// Returns once the snapshot has everything that was committed before this call.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        if !self.is_shared() {
+            return Ok(());
+        }
+        let (reply, answer) = oneshot::channel();
+        self.tasks.send(Task::CatchUp(reply)).await.map_err(|_| Error::stopped())?;
+        answer.await.map_err(|_| Error::stopped())?
+    }
+
+    /// Applies `edit` in one durable transaction. If `edit` fails, nothing changes; if the
+    /// connection breaks during the commit, the error does not tell whether that took effect.
     ///
     /// Once queued, the edit goes ahead even if this future is dropped.
     pub async fn write<T, E>(&self, edit: impl FnOnce(&mut Catalog) -> Result<T, E> + Send + 'static) -> Result<T, E>
@@ -77,17 +123,15 @@ impl Store {
         E: From<Error> + Send + 'static,
     {
         let (reply, answer) = oneshot::channel();
-        let job: writer::Job = Box::new(move |catalog| {
-            let mut edited = catalog.clone();
-            let result = edit(&mut edited);
-            if result.is_ok() {
-                *catalog = edited;
-            }
+        let edit: writer::Edit = Box::new(move |catalog| {
+            let result = catalog.map_err(E::from).and_then(|catalog| {
+                let mut edited = catalog.clone();
+                edit(&mut edited).inspect(|_| *catalog = edited)
+            });
             Box::new(move |committed| drop(reply.send(committed.map_err(E::from).and(result))))
         });
-        let stopped = || Error("the store has stopped".into());
-        self.jobs.send(job).await.map_err(|_| stopped())?;
-        answer.await.map_err(|_| stopped())?
+        self.tasks.send(Task::Edit(edit, self.epoch)).await.map_err(|_| Error::stopped())?;
+        answer.await.map_err(|_| Error::stopped())?
     }
 
     /// The position of a cursor that a client brings, if every event after it is still here.
@@ -98,7 +142,7 @@ impl Store {
             None if cursor == "0" => (0, None),
             None => return Ok(None),
         };
-        let stored = self.database.tag_at(position).await?;
+        let stored = EVENTS.tag_at(&mut self.database.connection().await?, position).await?;
         Ok(stored.filter(|stored| tag.is_none_or(|tag| tag == *stored)).map(|_| position))
     }
 
@@ -106,7 +150,12 @@ impl Store {
     pub async fn events_after(&self, position: i64) -> Result<Option<Vec<Arc<Logged>>>, Error> {
         let mut events = match self.recent.after(position) {
             Some(events) => events,
-            None => self.database.events_after(position, log::PAGE).await?,
+            None => {
+                let entries = EVENTS.read(&mut self.database.connection().await?, position, event::PAGE).await?;
+                // The oldest entry may be a bare anchor, and must not be given out.
+                let after_anchor = entries.into_iter().skip(1);
+                after_anchor.map(Logged::read).collect::<Result<_, _>>()?
+            }
         };
         // The database is ahead of the snapshot for a moment, and no event may outrun its change.
         let visible = self.snapshot().cursor.position;
@@ -114,13 +163,22 @@ impl Store {
         Ok(events.first().is_some_and(|first| first.cursor.position == position + 1).then_some(events))
     }
 
-    /// Drops the events that are older than `age` or not among the newest `count`.
-    pub async fn prune_events(&self, age: Duration, count: u32) -> Result<(), Error> {
-        let before = crate::model::now().as_millisecond().saturating_sub_unsigned(age.as_millis() as u64);
-        self.database.prune_events(before, self.snapshot().cursor.position - i64::from(count)).await
+    /// Drops the events that are older than `age` or not among the newest `count`, and what the
+    /// replicas no longer need.
+    pub async fn prune(&self, age: Duration, count: u32) -> Result<(), Error> {
+        let connection = &mut self.database.connection().await?;
+        if self.is_shared() {
+            JOURNAL.prune(connection, JOURNAL_RETENTION.0, JOURNAL_RETENTION.1).await?;
+            requests::prune(connection).await?;
+        }
+        EVENTS.prune(connection, age, count).await
     }
 
     pub async fn is_healthy(&self) -> bool {
-        !self.jobs.is_closed() && self.database.tag_at(0).await.is_ok()
+        let probe = async {
+            self.catch_up().await?;
+            EVENTS.tag_at(&mut self.database.connection().await?, 0).await
+        };
+        !self.tasks.is_closed() && probe.await.is_ok()
     }
 }

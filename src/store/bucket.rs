@@ -1,0 +1,118 @@
+//! The artifact store that replicas share: S3, or a directory on a shared volume.
+
+use std::{fs, io, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::{
+    ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    buffered::BufWriter,
+    local::LocalFileSystem,
+    path::Path,
+    prefix::PrefixStore,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use url::Url;
+
+use crate::net;
+
+const PART_SIZE: usize = 8 << 20;
+
+#[derive(Clone)]
+pub struct Bucket(Arc<dyn ObjectStore>);
+
+fn failed(error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("--artifact-store failed: {error}"))
+}
+
+impl Bucket {
+    pub fn parse_url(text: &str) -> Result<Url, String> {
+        let is_usable = |url: &Url| match url.scheme() {
+            "s3" => url.has_host() && url.username().is_empty() && url.password().is_none(),
+            scheme => scheme == "file" && url.to_file_path().is_ok(),
+        };
+        let url = Url::parse(text).ok().filter(|url| is_usable(url) && url.query().is_none());
+        url.ok_or_else(|| {
+            "write s3://BUCKET/PREFIX or file:///DIRECTORY; credentials come from the AWS_ variables".into()
+        })
+    }
+
+    /// Each database has its own directory, so that no server sweeps away another's files. Blocks.
+    pub fn open(url: &Url, database: &str) -> io::Result<Self> {
+        if let Some(directory) = url.to_file_path().ok().filter(|_| url.scheme() == "file") {
+            let store = LocalFileSystem::new_with_prefix(directory).map_err(failed)?.with_fsync(true);
+            return Ok(Self(Arc::new(PrefixStore::new(store, database))));
+        }
+        let _ = rustls::crypto::CryptoProvider::install_default((*net::crypto()).clone());
+        let builder = AmazonS3Builder::from_env();
+        let endpoints = [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint];
+        let is_plain =
+            endpoints.iter().filter_map(|key| builder.get_config_value(key)).any(|to| to.starts_with("http:"));
+        let store = builder
+            .with_bucket_name(url.host_str().unwrap_or_default())
+            .with_allow_http(is_plain)
+            // Silence ends a request; a large file may take its time.
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "1h")
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "30s")
+            .with_retry(RetryConfig {
+                max_retries: 4,
+                retry_timeout: Duration::from_secs(10),
+                ..RetryConfig::default()
+            })
+            .build();
+        let prefix = Path::from_url_path(format!("{}/{database}", url.path().trim_end_matches('/'))).map_err(failed)?;
+        Ok(Self(Arc::new(PrefixStore::new(store.map_err(failed)?, prefix))))
+    }
+
+    /// Whether it answers, with these credentials.
+    pub async fn check(&self) -> io::Result<()> {
+        self.0.list(None).next().await.transpose().map(drop).map_err(failed)
+    }
+
+    pub(super) async fn upload(self, name: String, file: fs::File) -> io::Result<()> {
+        let mut from = tokio::fs::File::from_std(file);
+        let mut to = BufWriter::with_capacity(self.0, name.into(), PART_SIZE).with_max_concurrency(2);
+        let copied = async {
+            loop {
+                let mut part = Vec::new();
+                if (&mut from).take(PART_SIZE as u64).read_to_end(&mut part).await? == 0 {
+                    return Ok(());
+                }
+                to.put(part.into()).await.map_err(failed)?;
+            }
+        };
+        match copied.await {
+            Ok(()) => to.shutdown().await.map_err(failed),
+            Err(error) => to.abort().await.map_err(failed).and(Err(error)),
+        }
+    }
+
+    /// False if there is no such file.
+    pub(super) async fn download(self, name: String, file: fs::File) -> io::Result<bool> {
+        let mut chunks = match self.0.get(&name.into()).await {
+            Err(object_store::Error::NotFound { .. }) => return Ok(false),
+            found => found.map_err(failed)?.into_stream(),
+        };
+        let mut to = tokio::io::BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file));
+        while let Some(chunk) = chunks.try_next().await.map_err(failed)? {
+            to.write_all(&chunk).await?;
+        }
+        to.flush().await.map(|()| true)
+    }
+
+    /// Each file, and when it was written, in milliseconds since 1970.
+    pub(super) async fn list(&self) -> io::Result<Vec<(String, i64)>> {
+        let files = self.0.list(None).map_ok(|file| (file.location.into(), file.last_modified.timestamp_millis()));
+        files.try_collect().await.map_err(failed)
+    }
+
+    pub(super) async fn delete(self, names: Vec<String>) -> io::Result<()> {
+        let mut deletions = self.0.delete_stream(stream::iter(names).map(|name| Ok(name.into())).boxed());
+        while let Some(deleted) = deletions.next().await {
+            if !matches!(deleted, Err(object_store::Error::NotFound { .. })) {
+                deleted.map_err(failed)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! The event for each change, and the newest ones in memory.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use jiff::Timestamp;
+use parking_lot::RwLock;
+
+use super::{Cursor, Error, log::Entry};
+use crate::{
+    catalog::Catalog,
+    model::{self, Event, EventData, Id, Key, Object, Revised},
+};
+
+/// The most events that one reader holds at a time.
+pub const PAGE: usize = 128;
+const MAX_RECENT: usize = 1024;
+
+/// An event, serialized once for all its readers.
+pub struct Logged {
+    pub cursor: Cursor,
+    pub event_type: String,
+    pub key: Key,
+    pub json: String,
+}
+
+impl Logged {
+    pub fn new(cursor: Cursor, event: &Event, json: String) -> Arc<Self> {
+        Arc::new(Self { cursor, event_type: event.event_type.clone(), key: event.key(), json })
+    }
+
+    pub(super) fn read((position, tag, _, json): Entry) -> Result<Arc<Self>, Error> {
+        Ok(Self::new(Cursor { position, tag }, &serde_json::from_str(&json)?, json))
+    }
+}
+
+/// The one event for the change of `id` between two catalogs.
+pub fn describe(id: &Id, before: &Catalog, after: &Catalog, cursor: &Cursor, time: Timestamp) -> Event {
+    let summary = |object: &Object| EventData::Summary(object.summary());
+    let (verb, data) = match (before.get(id), after.get(id)) {
+        (None, Some(new)) => ("created", summary(new)),
+        (Some(_), Some(new)) => match revised(id, before, after) {
+            Some(revised) => ("revised", EventData::Revised(revised)),
+            None => ("updated", summary(new)),
+        },
+        (old, None) => ("deleted", EventData::Summary(old.map(Object::summary).unwrap_or_default())),
+    };
+    Event {
+        specversion: "1.0".into(),
+        id: cursor.to_string(),
+        source: id.route(),
+        event_type: format!("dev.sheaf.{}.{verb}", id.kind.singular()),
+        subject: id.key.to_string(),
+        time,
+        datacontenttype: "application/json".into(),
+        data,
+    }
+}
+
+fn revised(id: &Id, before: &Catalog, after: &Catalog) -> Option<Revised> {
+    let (Object::Bundle(old), Object::Bundle(new)) = (before.get(id)?, after.get(id)?) else { return None };
+    let previous = old.status.artifact.as_ref().map(|artifact| &artifact.revision);
+    let artifact = new.status.artifact.as_ref().filter(|artifact| Some(&artifact.revision) != previous)?;
+    let old_record = before.history(&id.key).iter().find(|record| Some(&record.revision) == previous);
+    let new_record = after.history(&id.key).iter().find(|record| record.revision == artifact.revision);
+    Some(Revised {
+        revision: artifact.revision.clone(),
+        previous_revision: previous.cloned(),
+        digest: artifact.digest.clone(),
+        url: artifact.url.clone(),
+        changed: new_record.map(|new| model::changes(old_record.map(|old| &**old), new)).unwrap_or_default(),
+    })
+}
+
+/// The newest events, so that readers who keep up never touch the database.
+#[derive(Default)]
+pub struct Recent(RwLock<VecDeque<Arc<Logged>>>);
+
+impl Recent {
+    pub fn extend(&self, events: Vec<Arc<Logged>>) {
+        let mut recent = self.0.write();
+        for event in events {
+            // A replica that had to load everything again has skipped some.
+            if recent.back().is_some_and(|last| last.cursor.position + 1 != event.cursor.position) {
+                recent.clear();
+            }
+            if recent.len() == MAX_RECENT {
+                recent.pop_front();
+            }
+            recent.push_back(event);
+        }
+    }
+
+    pub fn after(&self, position: i64) -> Option<Vec<Arc<Logged>>> {
+        let recent = self.0.read();
+        let skip = usize::try_from(position + 1 - recent.front()?.cursor.position).ok()?;
+        (skip < recent.len()).then(|| recent.iter().skip(skip).take(PAGE).cloned().collect())
+    }
+}
