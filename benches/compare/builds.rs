@@ -1,85 +1,72 @@
 //! A first build and a one-file change of one large repository.
 
-use std::{
-    collections::BTreeMap,
-    path::Path,
-    time::{Duration, Instant},
-};
-
 use serde_json::{Value, json};
 
 use crate::{
-    baseline,
-    report::{Times, peak_memory},
+    Options, archives, baseline,
+    report::{Samples, Target::*, judge, show},
     repositories,
-    support::{git::*, server::*, *},
+    sheaf::{self, request, until_revised},
+    support::{git::*, *},
+    usage,
 };
 
-pub fn at_normal_size(real: Option<&Path>) {
+pub fn at_normal_size(options: &Options) {
+    println!("a first build and a one-file change, beside clone, tar and gzip");
     let git = GitServer::start();
-    compare(&real.map_or_else(|| repositories::generated(&git, 120), |path| repositories::copied(&git, path)), 5);
+    let figures = compare(&repositories::large(&git, options), options.rounds(5), options.rounds(11));
+    judge("first build, speed over the baseline's", figures.first, "×", AtLeast(2.0));
+    judge("change, speed over the baseline's", figures.change, "×", AtLeast(20.0));
+    judge("archive, size over gzip -6's", figures.size, "×", AtMost(1.05));
+    show("peak resident memory", format!("{} MiB", figures.memory));
 }
 
-pub fn at_ten_times_the_size() {
+pub fn at_ten_times_the_size(options: &Options) {
+    println!("the same at ten times the files and bytes");
     let git = GitServer::start();
-    compare(&repositories::generated(&git, 1200), 1);
+    let figures = compare(&repositories::generated(&git, options.size(1200, 10)), 1, options.rounds(11));
+    show("first build, speed over the baseline's", format!("{:.3}×", figures.first));
+    judge("change, speed over the baseline's", figures.change, "×", AtLeast(20.0));
+    show("archive, size over gzip -6's", format!("{:.3}×", figures.size));
+    judge("peak resident memory", figures.memory, " MiB", Under(256.0));
 }
 
-/// The time from `trigger` until `count` Bundles have announced a revision, and the last event.
-pub fn until_revised(server: &Server, count: usize, trigger: impl FnOnce()) -> (Duration, Value) {
-    let mut events = follow(&format!("{}/v1/events?type=dev.sheaf.bundle.revised", server.url), &[]).unwrap();
-    let started = Instant::now();
-    trigger();
-    let last = events.nth(count - 1).unwrap();
-    (started.elapsed(), last)
+/// Ratios to the baseline, and Sheaf's peak memory.
+struct Figures {
+    first: f64,
+    change: f64,
+    size: f64,
+    memory: f64,
 }
 
-pub fn request(server: &Server, bundle: &str) {
-    assert_eq!(server.send("POST", &format!("{}/reconcile", route("bundle", bundle)), "").status, 202);
-}
-
-/// The digest of each regular file.
-fn contents(archive: &[u8]) -> BTreeMap<String, String> {
-    let mut tar = tar::Archive::new(flate2::read::GzDecoder::new(archive));
-    let files = tar.entries().unwrap().map(Result::unwrap).filter(|entry| entry.header().entry_type().is_file());
-    let summarize = |mut entry: tar::Entry<'_, _>| {
-        let mut bytes = Vec::new();
-        std::io::Read::read_to_end(&mut entry, &mut bytes).unwrap();
-        (entry.path().unwrap().to_str().unwrap().trim_start_matches("./").to_owned(), digest(&bytes))
-    };
-    files.map(summarize).collect()
-}
-
-fn compare(repo: &Repo, rounds: usize) {
+fn compare(repo: &Repo, builds: usize, changes: usize) -> Figures {
     // The baseline ignores nothing, so neither may Sheaf.
     let manifest = bundle("b", json!([repo.include("all", json!({"ignore": "!*"}))]));
-    let [mut plain, mut first, mut change] = [(); 3].map(|()| Times::default());
+    let [mut plain, mut first, mut change] = [(); 3].map(|()| Samples::times());
     rustix::fs::sync();
-    let mut servers = (0..rounds).map(|_| {
-        plain.0.push(baseline::build(repo).0);
-        let server = Server::start(&[]);
-        first.0.push(until_revised(&server, 1, || drop(server.put(manifest.clone()))).0);
+    let servers = (0..builds).map(|_| {
+        plain.add_time(baseline::build(repo).0);
+        let server = sheaf::start(&[]);
+        first.add_time(until_revised(&server, 1, || drop(server.put(manifest.clone()))).0);
+        usage::await_rest(&[&server.process]);
         server
     });
-    let server = servers.by_ref().reduce(|_, newer| newer).unwrap();
+    let server = servers.reduce(|_, newer| newer).unwrap();
     rustix::fs::sync();
 
     let mut event = Value::Null;
-    for round in 0..11 {
+    for round in 0..changes {
         repositories::touch(repo, "", round);
         let time;
         (time, event) = until_revised(&server, 1, || request(&server, "b"));
-        change.0.push(time);
+        change.add_time(time);
     }
-    let memory = peak_memory(server.process.id());
+    let memory = usage::peak(&server.process);
     let (ours, (_, theirs)) = (http::get(&text(&event["data"]["url"])).body, baseline::build(repo));
-    let files = contents(&ours);
-    assert!(files == contents(&theirs), "the archives hold different files");
-
-    println!("{} files, the same in both archives", files.len());
-    println!("  baseline         {plain}");
-    println!("  first build      {first}: {:.1}× the baseline's speed", plain.over(&first));
-    println!("  one-file change  {change}: {:.1}× the baseline's speed", plain.over(&change));
-    println!("  archive          {} bytes: {:.3} of gzip -6", ours.len(), ours.len() as f64 / theirs.len() as f64);
-    println!("  peak memory      {memory} MiB");
+    show("files, the same in both archives", archives::assert_same_files(&ours, &theirs));
+    show("baseline", &plain);
+    show("first build", &first);
+    show("one-file change", &change);
+    let size = ours.len() as f64 / theirs.len() as f64;
+    Figures { first: plain.over(&first), change: plain.over(&change), size, memory }
 }

@@ -2,34 +2,26 @@
 
 use std::{fs, io::Write, path::Path};
 
-use crate::support::{
-    git::{GitServer, Repo},
-    process::{isolated, run},
+use crate::{
+    Options,
+    support::{
+        git::{GitServer, Repo},
+        process::{isolated, run},
+    },
+    text::{Author, size_at},
 };
 
-/// Text that compresses about as well as chart templates do.
-fn text(random: &mut fastrand::Rng, lines: &[String], size: usize) -> Vec<u8> {
-    let mut text = Vec::new();
-    while text.len() < size {
-        let start = random.usize(..lines.len() - 12);
-        lines[start..start + random.usize(3..12)].iter().for_each(|line| text.extend(line.bytes()));
-    }
-    text
-}
+const FILES: usize = 35;
 
 /// `directories` of 35 files each, 15 KB on average, packed as a host would have them.
 pub fn generated(git: &GitServer, directories: usize) -> Repo {
-    let (repo, mut random) = (git.repo("generated", &[]), fastrand::Rng::with_seed(1));
-    let words: Vec<String> = (0..300).map(|_| (0..random.usize(3..11)).map(|_| random.lowercase()).collect()).collect();
-    let line = |random: &mut fastrand::Rng| {
-        let value: Vec<&str> = (0..random.usize(1..7)).map(|_| &*words[random.usize(..words.len())]).collect();
-        format!("{}{}: {}\n", "  ".repeat(random.usize(..5)), words[random.usize(..40)], value.join(" "))
-    };
+    let (repo, mut author) = (git.repo("generated", &[]), Author::new());
     for directory in 0..directories {
-        let lines: Vec<String> = (0..500).map(|_| line(&mut random)).collect();
-        for file in 0..35 {
-            let size = if file < 3 { random.usize(60_000..210_000) } else { random.usize(200..8_000) };
-            repo.write(&format!("d{directory}/templates/f{file}.yaml"), text(&mut random, &lines, size));
+        // Each directory has one file from each band of sizes. The strides mix them, and `d0` is a middling one.
+        let within_band = (0.5 + directory as f64 * 0.618_034).fract();
+        for file in 0..FILES {
+            let rank = ((file * 13 % FILES) as f64 + within_band) / FILES as f64;
+            repo.write(&format!("d{directory}/templates/f{file}.yaml"), author.write(size_at(rank)));
         }
     }
     repo.commit(&[]);
@@ -37,11 +29,18 @@ pub fn generated(git: &GitServer, directories: usize) -> Repo {
     repo
 }
 
+/// The real repository if one was named, or else 4,200 generated files.
+pub fn large(git: &GitServer, options: &Options) -> Repo {
+    options.repository.as_ref().map_or_else(|| generated(git, options.size(120, 4)), |path| copied(git, path))
+}
+
 /// The newest commit of a real repository.
-pub fn copied(git: &GitServer, from: &Path) -> Repo {
+fn copied(git: &GitServer, from: &Path) -> Repo {
     let (dir, source) = (git.root.path().join("real"), format!("file://{}", fs::canonicalize(from).unwrap().display()));
     run(isolated("git").args(["clone", "-q", "--depth", "1", &source]).arg(&dir)).ok();
-    Repo { dir, url: format!("{}/real", git.url) }
+    let repo = Repo { dir, url: format!("{}/real", git.url) };
+    repo.git(&["checkout", "-qB", "main"]);
+    repo
 }
 
 /// Commits one more line in one of the YAML files under `directory`.

@@ -164,7 +164,11 @@ impl Cluster {
     }
 
     pub fn install_flux_crds(&self) {
-        let components = "--components=source-controller,kustomize-controller,helm-controller";
+        self.install_crds_of("--components=source-controller,kustomize-controller,helm-controller");
+    }
+
+    /// `components` is a flag of `flux install`.
+    pub fn install_crds_of(&self, components: &str) {
         let manifests = run(self.command("flux").args(["install", "--export", components])).ok();
         let crds: Vec<&str> =
             manifests.split("\n---\n").filter(|text| text.contains("\nkind: CustomResourceDefinition\n")).collect();
