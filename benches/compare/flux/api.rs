@@ -1,7 +1,7 @@
 //! Triggers and watches, the same for both contenders.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     thread,
     time::{Duration, Instant},
 };
@@ -29,6 +29,24 @@ pub struct Api {
 
 fn field_of(object: &Value, field: &str) -> (String, String) {
     (text(&object["metadata"]["name"]), object.pointer(field).map(text).unwrap_or_default())
+}
+
+/// Each new state of a collection's objects. The API server ends a watch that falls behind, so this resumes it.
+fn watch(collection: String, mut version: String) -> impl Iterator<Item = Value> {
+    let open = move |version: &str| lines(&format!("{collection}?watch=true&resourceVersion={version}"));
+    let mut events = open(&version);
+    std::iter::repeat_with(move || {
+        let line = loop {
+            match events.next() {
+                Some(line) => break line,
+                None => events = open(&version),
+            }
+        };
+        let mut event: Value = serde_json::from_str(&line).unwrap();
+        assert!(event["type"] != "ERROR", "{event}");
+        version = text(&event["object"]["metadata"]["resourceVersion"]);
+        event["object"].take()
+    })
 }
 
 impl Api {
@@ -79,22 +97,14 @@ impl Api {
     /// The time from `trigger` until a watch has shown a new value of `field` in `count` objects.
     pub fn time(&self, namespace: &str, kind: &str, field: &str, count: usize, trigger: impl FnOnce()) -> Duration {
         let (before, version) = self.list(namespace, kind, field);
-        let events = lines(&format!("{}?watch=true&resourceVersion={version}", self.collection(namespace, kind)));
-        let field = field.to_owned();
+        let (events, field) = (watch(self.collection(namespace, kind), version), field.to_owned());
         let reader = thread::spawn(move || {
-            let mut changed = std::collections::HashSet::new();
-            for line in events {
-                let event: Value = serde_json::from_str(&line).unwrap();
-                assert!(event["type"] != "ERROR", "{event}");
-                let (name, value) = field_of(&event["object"], &field);
-                if !value.is_empty() && before.get(&name) != Some(&value) {
-                    changed.insert(name);
-                }
-                if changed.len() == count {
-                    return Instant::now();
-                }
-            }
-            panic!("the watch ended after {} of {count} objects", changed.len())
+            let mut seen = HashSet::new();
+            let mut changed = events.map(|object| field_of(&object, &field)).filter(|(name, value)| {
+                !value.is_empty() && before.get(name) != Some(value) && seen.insert(name.clone())
+            });
+            changed.nth(count - 1);
+            Instant::now()
         });
         let started = Instant::now();
         trigger();
