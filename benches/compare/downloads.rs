@@ -80,7 +80,7 @@ pub fn beside_nginx(options: &Options) {
         rustix::fs::sync();
 
         let [mut ours, mut theirs] = [(); 2].map(|()| Samples::of("requests/s"));
-        for _ in 0..options.rounds(5) {
+        for _ in 0..options.rounds(3) {
             ours.add(requests_per_second(&url, options.size(2, 1)));
             theirs.add(requests_per_second(&copy, options.size(2, 1)));
         }

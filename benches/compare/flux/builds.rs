@@ -37,7 +37,7 @@ pub fn first_and_after_a_change(options: &Options) {
     }
     let server = first_build();
 
-    for round in 0..options.rounds(7) {
+    for round in 0..options.rounds(5) {
         repositories::touch(&repo, "", round);
         rest(&server);
         our_change.add_time(api.time(OURS, "ExternalArtifact", ARTIFACT, 1, || api.request(OURS, "Bundle", "b")));

@@ -64,7 +64,7 @@ pub fn from_push_to_last_applied(options: &Options) {
 
     api.time(THEIRS, "GitRepository", ARTIFACT, 1, || api.create(&[git_repository("b", &repo, json!({}))]));
     // Several workers start all links at once, and each then waits for a requeue. One worker takes them in order.
-    for (workers, rounds) in [(WORKERS, 3), (1, 5)] {
+    for (workers, rounds) in [(WORKERS, 1), (1, 5)] {
         let kustomize = arena.controller_with(KUSTOMIZE, workers);
         create(THEIRS, "Kustomization", kustomization);
         kustomize.await_idle();
