@@ -43,7 +43,7 @@ impl Controller {
 async fn main() -> anyhow::Result<()> {
     let directory = std::env::args_os().nth(1).ok_or_else(|| anyhow::anyhow!("usage: controller DIRECTORY"))?;
     tokio::fs::create_dir_all(&directory).await?;
-    let client = Client::new(&std::env::var("SHEAF_SERVER").unwrap_or_else(|_| "http://127.0.0.1:7480".into()))?;
+    let client = Client::from_env()?;
     let mut bundles = client.subscribe::<Bundle>(None);
     let mut controller = Controller { client, directory: directory.into(), saved: HashMap::new() };
     loop {

@@ -28,7 +28,7 @@ impl Target for MessageOfTheDay {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let client = Client::new(&std::env::var("SHEAF_SERVER").unwrap_or_else(|_| "http://127.0.0.1:7480".into()))?;
+    let client = Client::from_env()?;
     let agent = Agent::new(client, std::env::temp_dir().join("sheaf-example-agent"))
         .name("example")
         .target("motd", MessageOfTheDay);

@@ -13,7 +13,7 @@ use super::{
     Agent,
     artifacts::ArtifactCache,
     pass::{self, Context},
-    target::Targets,
+    target::{self, Targets},
 };
 use crate::{
     client::{Client, Update},
@@ -120,6 +120,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
 fn take_over(data_dir: &Path) -> io::Result<(fs::File, String)> {
     let lock = disk::lock(data_dir, "agent.lock")?;
     disk::remove(&data_dir.join("work"))?;
+    target::remove_values_files(&data_dir.join("work"));
     let path = data_dir.join("agent.id");
     let stored = fs::read_to_string(&path).ok().filter(|id| !id.is_empty()).unwrap_or_else(random_id);
     fs::write(&path, &stored)?;

@@ -36,6 +36,7 @@ pub fn start(logs: &Logs) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum.map_or(files.current, |maximum| files.current.max(Some(maximum.min(65_536))));
     let _ = setrlimit(Resource::Nofile, files);
+    super::memory::keep_lean();
     stop_signal()
 }
 

@@ -17,6 +17,7 @@ mod wait;
 
 mod daemon;
 mod files;
+mod memory;
 mod options;
 mod out;
 mod terminal;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use rustls::RootCertStore;
+use rustls::ClientConfig;
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
     sync::OnceCell,
@@ -45,20 +45,20 @@ pub async fn download(url: &str, size: u64, to: impl AsyncWrite + Unpin) -> Resu
 /// Keeps connections between downloads. It has no token to send: a URL in a status may lead anywhere.
 #[derive(Default)]
 pub struct Downloader {
-    roots: Option<Arc<RootCertStore>>,
+    tls: Option<Arc<ClientConfig>>,
     /// By whether the URL is on loopback, and whether it has TLS.
     clients: [[OnceCell<reqwest::Client>; 2]; 2],
 }
 
 impl Downloader {
-    pub fn trusting(roots: RootCertStore) -> Self {
-        Self { roots: Some(Arc::new(roots)), ..Self::default() }
+    pub fn trusting(tls: ClientConfig) -> Self {
+        Self { tls: Some(Arc::new(tls)), ..Self::default() }
     }
 
     async fn client(&self, url: Url) -> Result<&reqwest::Client, Error> {
         let client = &self.clients[usize::from(net::is_loopback(&url))][usize::from(url.scheme() == "https")];
-        let roots = self.roots.clone();
-        let build = || work::blocking(move || net::direct_client_trusting(&url, roots.as_deref()));
+        let tls = self.tls.clone();
+        let build = || work::blocking(move || net::direct_client_trusting(&url, tls.as_deref()));
         client.get_or_try_init(build).await.map_err(Error::Invalid)
     }
 

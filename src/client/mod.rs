@@ -150,10 +150,10 @@ impl Client {
     /// Trusts the authorities in this PEM file beside the system's, for the API and for downloads.
     pub fn with_ca_file(self, file: impl AsRef<Path>) -> Result<Self, Error> {
         let unusable = |why| Error::Invalid(format!("cannot use the CA file {}: {why}", file.as_ref().display()));
-        let roots = net::roots_with(file.as_ref()).map_err(unusable)?;
+        let tls = net::trusting(file.as_ref()).map_err(unusable)?;
         let url = Url::parse(&self.server).map_err(|error| Error::Invalid(error.to_string()))?;
-        let http = net::direct_client_trusting(&url, Some(&roots)).map_err(Error::Invalid)?;
-        Ok(Self { http, downloader: Arc::new(Downloader::trusting(roots)), ..self })
+        let http = net::direct_client_trusting(&url, Some(&tls)).map_err(Error::Invalid)?;
+        Ok(Self { http, downloader: Arc::new(Downloader::trusting(tls)), ..self })
     }
 
     /// Fetches the artifacts that are published under `base_url` from `nearby` instead.

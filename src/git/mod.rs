@@ -23,7 +23,6 @@ mod repository;
 mod saved;
 mod ssh;
 mod submodules;
-mod tls;
 mod turns;
 mod verify;
 mod web;

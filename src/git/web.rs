@@ -133,7 +133,7 @@ fn client(access: &Access) -> Result<Client, String> {
         )),
         None => None,
     };
-    let tls = super::tls::config(authorities.unwrap_or_default(), identity)
+    let tls = net::tls::config(authorities.unwrap_or_default(), identity)
         .map_err(|error| format!("the Secret's certificates are unusable: {error}; correct them"))?;
     let mut builder = net::http_client(false)?
         .tls_backend_preconfigured(tls)

@@ -17,6 +17,9 @@ const BACKLOG: u32 = 4096;
 /// How many connections past the limit are being told so at once. Further ones are only closed.
 const MAX_REFUSALS: usize = 64;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A client that takes nothing for this long, or has vanished, loses its place.
+#[cfg(target_os = "linux")]
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Listener {
     socket: TcpListener,
@@ -52,6 +55,8 @@ impl Listener {
                 }
             };
             let _ = stream.set_nodelay(true);
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIMEOUT));
             let connections = connections.clone();
             if let Ok(place) = room.clone().try_acquire_owned() {
                 let routes = routes.clone();

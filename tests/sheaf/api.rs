@@ -70,48 +70,6 @@ fn errors_are_problems_that_name_the_cause() {
 }
 
 #[test]
-fn a_cursor_that_is_pruned_foreign_or_from_after_a_backup_is_gone() {
-    let status = |server: &Server, cursor: &str| {
-        http::open("GET", &format!("{}/v1/events?after={cursor}", server.url), &[], b"").unwrap().status()
-    };
-    let mut server = Server::start(&[]);
-    server.put(map("a", "1"));
-    let before_backup = server.cursor();
-    assert!(server.process.terminate().success());
-    process::run(process::isolated("cp").current_dir(&server.dir).args(["-r", "data", "backup"])).ok();
-    server.restart();
-    server.put(map("a", "2"));
-    let after_backup = server.cursor();
-    server.process.kill();
-    fs::remove_dir_all(server.data("")).unwrap();
-    fs::rename(server.dir.path().join("backup"), server.data("")).unwrap();
-    server.restart();
-    (3..6).for_each(|n| drop(server.put(map("a", &n.to_string()))));
-    assert_eq!((status(&server, &before_backup).as_u16(), status(&server, &after_backup).as_u16()), (200, 410));
-
-    let brief = Server::start(&["--event-retention", "100ms"]);
-    let start = brief.cursor();
-    brief.put(map("a", "1"));
-    assert_eq!(status(&brief, &before_backup), 410);
-    eventually_eq(|| status(&brief, &start), 410);
-    assert_eq!(status(&brief, &brief.cursor()), 200);
-}
-
-#[test]
-fn a_reader_that_falls_far_behind_misses_nothing_and_holds_up_nobody() {
-    let server = Server::start(&[]);
-    let slow = follow(&format!("{}/v1/events", server.url), &[]).unwrap();
-    let cursor = server.cursor();
-    let manifests: Vec<String> = (0..1500).map(|n| map(&format!("m{n}"), "").to_string()).collect();
-    std::thread::scope(|scope| {
-        for chunk in manifests.chunks(100) {
-            scope.spawn(|| chunk.iter().for_each(|manifest| drop(server.put(serde_json::from_str(manifest).unwrap()))));
-        }
-    });
-    assert_eq!(slow.take(1500).collect::<Vec<_>>(), server.events_since(&cursor));
-}
-
-#[test]
 fn artifacts_answer_head_etag_and_range_and_cannot_be_listed() {
     let (git, server) = (GitServer::start(), Server::start(&[]));
     let built = server.build(bundle("b", json!([git.repo("r", &[("f", "1")]).include("i", json!({}))])));
@@ -194,4 +152,13 @@ async fn the_client_writes_reads_and_downloads() {
     assert_contains(client.download(&artifact, Vec::new()).await.unwrap_err(), "does not match its digest");
     client.delete::<Bundle>(&key).await.unwrap();
     assert_eq!(client.get::<Bundle>(&key).await.unwrap_err().status(), Some(404));
+}
+
+#[test]
+fn a_second_server_on_one_directory_is_refused() {
+    let server = Server::start(&[]);
+    assert_contains(
+        server.cli("serve --data-dir data --listen 127.0.0.1:0 --artifact-listen 127.0.0.1:0").fails(1),
+        "another sheaf process",
+    );
 }

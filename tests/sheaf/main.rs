@@ -8,7 +8,6 @@ mod api;
 mod bad_days;
 mod build;
 mod commands;
-mod crashes;
 mod hooks;
 mod import;
 mod includes;
@@ -21,6 +20,44 @@ mod retention;
 mod retries;
 mod rig;
 mod roles;
+mod store;
 mod submodules;
 mod targets;
 mod tls;
+mod upgrades;
+
+use std::fs;
+
+use sqlx::{Connection, SqliteConnection};
+use support::server::Server;
+
+/// What the store's tests run on: SQLite, in the directory of a server that has stopped.
+struct Database;
+
+impl Database {
+    fn start() -> Self {
+        Self
+    }
+
+    fn args(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    fn sql(&self, server: &Server, statement: &'static str) {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut connection = SqliteConnection::connect(server.data("sheaf.db").to_str().unwrap()).await.unwrap();
+            sqlx::raw_sql(statement).execute(&mut connection).await.unwrap();
+            connection.close().await.unwrap();
+        });
+    }
+
+    fn backup(&self, server: &Server) -> Vec<u8> {
+        self.sql(server, "PRAGMA wal_checkpoint(TRUNCATE)");
+        fs::read(server.data("sheaf.db")).unwrap()
+    }
+
+    fn restore(&self, server: &Server, backup: &[u8]) {
+        self.backup(server);
+        fs::write(server.data("sheaf.db"), backup).unwrap();
+    }
+}

@@ -6,6 +6,7 @@
 pub mod cluster;
 pub mod git;
 pub mod http;
+pub mod postgres;
 pub mod process;
 pub mod server;
 
@@ -138,4 +139,13 @@ pub fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
+}
+
+/// Ends a test's other threads, even when it fails.
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
 }

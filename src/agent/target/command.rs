@@ -96,16 +96,29 @@ fn search_path() -> std::ffi::OsString {
     std::env::join_paths(std::env::split_paths(&inherited).filter(|entry| entry.is_absolute())).unwrap_or_default()
 }
 
+const IN_MEMORY: &str = "/dev/shm";
+
+/// Tells one agent's files of values from another's.
+fn values_prefix(work_dir: &Path) -> String {
+    format!("sheaf-values-{}-", crate::hash::Digest::of(work_dir.as_os_str().as_encoded_bytes()).short())
+}
+
 /// A file that only this user can read: in memory where the system has a place for that.
 async fn values_file(json: Vec<u8>, files: &Path) -> io::Result<tempfile::TempPath> {
-    let beside = files.parent().unwrap_or(files).to_owned();
+    let work_dir = files.parent().unwrap_or(files).to_owned();
     work::blocking(move || {
-        let create =
-            |directory: &Path| tempfile::Builder::new().prefix("sheaf-values-").suffix(".json").tempfile_in(directory);
-        let file = create(Path::new("/dev/shm")).or_else(|_| create(&beside))?;
+        let prefix = values_prefix(&work_dir);
+        let create = |directory: &Path| tempfile::Builder::new().prefix(&prefix).suffix(".json").tempfile_in(directory);
+        let file = create(Path::new(IN_MEMORY)).or_else(|_| create(&work_dir))?;
         std::fs::write(&file, json).map(|()| file.into_temp_path())
     })
     .await
+}
+
+/// Removes the files of values that a killed agent left. Blocks.
+pub fn remove_values_files(work_dir: &Path) {
+    let prefix = values_prefix(work_dir);
+    crate::disk::sweep(Path::new(IN_MEMORY), std::time::Duration::ZERO, |name| !name.starts_with(&prefix));
 }
 
 /// Where there is no shell for a watchdog, this still ends the program itself.

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 
-pub use command::Command;
+pub use command::{Command, remove_values_files};
 use directory::Directory;
 use kubernetes::Kubernetes;
 pub use kubernetes::KubernetesOptions;

@@ -1,5 +1,7 @@
 //! How outgoing HTTP is set up, for Git, the API and downloads alike.
 
+pub mod tls;
+
 use std::{
     error::Error,
     path::Path,
@@ -27,20 +29,17 @@ pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
 /// A client that trusts the system's certificates if it will `use_tls`. Reading those blocks for
 /// some milliseconds, once in a process.
 pub fn http_client(use_tls: bool) -> Result<reqwest::ClientBuilder, String> {
-    trusting(if use_tls { SYSTEM_ROOTS.clone() } else { RootCertStore::empty() })
+    let roots = if use_tls { SYSTEM_ROOTS.clone() } else { RootCertStore::empty() };
+    let tls = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+    Ok(with_tls(tls.map_err(|error| error.to_string())?.with_root_certificates(roots).with_no_client_auth()))
 }
 
-fn trusting(roots: RootCertStore) -> Result<reqwest::ClientBuilder, String> {
-    let tls = ClientConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    Ok(reqwest::Client::builder()
+fn with_tls(tls: ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
         .user_agent(concat!("sheaf/", env!("CARGO_PKG_VERSION")))
         .pool_max_idle_per_host(8)
-        .connect_timeout(Duration::from_secs(30)))
+        .connect_timeout(Duration::from_secs(30))
 }
 
 /// The innermost cause, which is the one that says "connection refused" or "unknown issuer".
@@ -61,17 +60,17 @@ pub fn direct_client(url: &url::Url) -> Result<reqwest::Client, String> {
     direct_client_trusting(url, None)
 }
 
-/// Like `direct_client`, with `roots` in place of the system's.
-pub fn direct_client_trusting(url: &url::Url, roots: Option<&RootCertStore>) -> Result<reqwest::Client, String> {
-    let builder = roots.cloned().map_or_else(|| http_client(url.scheme() == "https"), trusting)?;
+/// Like `direct_client`, with `tls` in place of the usual.
+pub fn direct_client_trusting(url: &url::Url, tls: Option<&ClientConfig>) -> Result<reqwest::Client, String> {
+    let builder = tls.cloned().map(with_tls).map_or_else(|| http_client(url.scheme() == "https"), Ok)?;
     // No proxy can reach this machine's loopback.
     if is_loopback(url) { builder.no_proxy() } else { builder }.build().map_err(|error| root_cause(&error))
 }
 
-/// The system's authorities, and those in a PEM file. Blocks.
-pub fn roots_with(file: &Path) -> Result<RootCertStore, String> {
+/// Trusts the authorities in a PEM file beside the system's. Blocks.
+pub fn trusting(file: &Path) -> Result<ClientConfig, String> {
     let pem = std::fs::read(file).map_err(|error| error.to_string())?;
-    let mut roots = SYSTEM_ROOTS.clone();
-    let (added, _) = roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
-    if added == 0 { Err("it must hold certificates in PEM".into()) } else { Ok(roots) }
+    let authorities: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
+    let tls = (!authorities.is_empty()).then(|| tls::config(authorities, None).ok()).flatten();
+    tls.ok_or_else(|| "it must hold certificates in PEM".into())
 }

@@ -1,4 +1,4 @@
-//! TLS with a Secret's authorities and client certificate.
+//! TLS with further authorities, and a client certificate.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ pub fn config(
     }
 }
 
-/// Also accepts a server whose certificate is itself in `ca.crt`, as Git and Flux do. `openssl req
+/// Also accepts a server whose certificate is itself among the authorities, as Git and Flux do. `openssl req
 /// -x509` marks such a certificate as an authority, which webpki refuses for a server.
 #[derive(Debug)]
 struct SelfSigned {

@@ -1,0 +1,108 @@
+//! What a release has stored opens whole in every later one.
+//!
+//! Each directory in `tests/releases` was written by that release, and is never changed. To add this
+//! release's, run these tests with `WRITE_RELEASE=1`.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+
+use crate::support::{git::*, process::*, server::*, *};
+
+const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases");
+const SECRET: &str = "not-a-real-token";
+/// The stored events must not expire while they are read.
+const ARGS: [&str; 4] = ["--artifact-url", "http://sheaf.example.com", "--event-retention", "500000h"];
+
+/// All that the API shows of what is stored.
+fn shown(server: &Server) -> Value {
+    let list = |plural: &str| server.send("GET", &format!("/v1/{plural}"), "").json()["items"].clone();
+    let without_polls = |bundle: &Value| with(bundle.clone(), json!({"status": {"remotes": null}}));
+    json!({
+        "bundles": list("bundles").as_array().unwrap().iter().map(without_polls).collect::<Vec<_>>(),
+        "consumers": list("consumers"),
+        "configmaps": list("configmaps"),
+        "secrets": list("secrets"),
+        "revisions": server.revisions("shop"),
+        "events": server.events_since("0"),
+    })
+}
+
+/// A later release may add fields, and change none.
+#[track_caller]
+fn assert_holds(found: &Value, expected: &Value, path: &str) {
+    match expected {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| assert_holds(&found[key], value, &format!("{path}.{key}")))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, item)| assert_holds(&found[at], item, &format!("{path}[{at}]")))
+        }
+        _ => assert_eq!(found, expected, "{path}"),
+    }
+}
+
+fn write_release(to: &Path) {
+    let (git, mut server) = (GitServer::start(), Server::start(&["--agent"]));
+    let repo = git.repo("shop", &[("app.yaml", "version: 1\n")]);
+    server.put(object("Secret", "token", json!({"stringData": {"token": SECRET}})));
+    server.put(object("ConfigMap", "cluster", json!({"data": {"region": "eu"}})));
+    server.build(bundle("shop", json!([repo.include("app", json!({}))])));
+    repo.commit(&[("app.yaml", "version: 2\n")]);
+    let newest = revision(&server.reconcile("shop"));
+    let values = json!([{"kind": "Secret", "name": "token"}, {"kind": "ConfigMap", "name": "cluster"}]);
+    server.put(consumer("shop", "shop", json!({"valuesFrom": values, "target": {"directory": {"path": "shop"}}})));
+    server.until("consumer", "shop", |consumer| consumer["status"]["lastAppliedRevision"] == newest);
+    // Suspended, it is never fetched from.
+    let includes = json!([{"name": "app", "git": {"url": "https://git.example.com/shop.git"}}]);
+    server.patch("bundle", "shop", json!({"suspend": true, "includes": includes}));
+    server.reason("bundle", "shop", "Succeeded");
+    assert!(server.process.terminate().success());
+
+    let mut last = open(&server.data(""));
+    last.reconcile("shop");
+    fs::create_dir_all(to.join("data")).unwrap();
+    fs::write(to.join("shown.json"), format!("{:#}\n", shown(&last))).unwrap();
+    assert!(last.process.terminate().success());
+    crate::Database.backup(&last);
+    run(isolated("cp")
+        .current_dir(last.data(""))
+        .args(["-r", "sheaf.db", "secret.key", "artifacts"])
+        .arg(to.join("data")))
+    .ok();
+}
+
+fn open(data: &Path) -> Server {
+    Server::start_with(|command| {
+        run(isolated("cp").arg("-r").arg(data).arg(command.get_current_dir().unwrap().join("data"))).ok();
+        command.args(ARGS);
+    })
+}
+
+fn check(release: &Path) {
+    let server = open(&release.join("data"));
+    let expected: Value = serde_json::from_slice(&fs::read(release.join("shown.json")).unwrap()).unwrap();
+    server.reconcile("shop");
+    assert_holds(&shown(&server), &expected, &release.display().to_string());
+    assert_eq!(expected["revisions"].as_array().unwrap().len(), 2);
+    for record in expected["revisions"].as_array().unwrap() {
+        let url = text(&record["url"]).replace(ARGS[1], &server.artifact_url);
+        assert_eq!(digest(&http::get(&url).body), record["digest"]);
+    }
+    let request = json!({"agent": "default", "holder": "test", "leaseDuration": "1s"}).to_string();
+    let claim = || server.send("POST", &format!("{}/claim", route("consumer", "shop")), &request).json();
+    // A stamp that came out differently would run every Consumer again after an upgrade.
+    let stamp = &expected["consumers"][0]["status"]["stamp"];
+    assert_holds(&claim(), &json!({"values": {"token": SECRET, "region": "eu"}, "stamp": stamp}), "claim");
+}
+
+#[test]
+fn the_data_of_every_release_and_of_this_build_opens_whole() {
+    let (fresh, own) = (tempfile::tempdir().unwrap(), Path::new(RELEASES).join(env!("CARGO_PKG_VERSION")));
+    let fresh = if std::env::var_os("WRITE_RELEASE").is_some() && !own.exists() { &own } else { fresh.path() };
+    write_release(fresh);
+    check(fresh);
+    let releases: Vec<_> = fs::read_dir(RELEASES).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!releases.is_empty());
+    releases.iter().for_each(|release| check(release));
+}
