@@ -1,0 +1,17 @@
+//! Runs the tests of `clients/go`, which start the binary themselves. `tests/e2e go` installs Go.
+
+use std::{env, path, process::Command};
+
+#[test]
+fn the_go_client_and_its_example_controller_work_with_this_server() {
+    let sheaf = env::var_os("SHEAF").unwrap_or_else(|| env!("CARGO_BIN_EXE_sheaf").into());
+    let output = Command::new("go")
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/clients/go"))
+        .args(["test", "-race", "-count=1", "-v", "./..."])
+        .env("SHEAF", path::absolute(sheaf).unwrap())
+        .output()
+        .expect("cannot start go");
+    let report = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !report.contains("--- SKIP"), "{report}");
+    assert!(report.contains("--- PASS: TestController"), "the example was not tested:\n{report}");
+}

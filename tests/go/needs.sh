@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+command -v go >/dev/null || conda_forge go go
