@@ -9,6 +9,10 @@ fn the_go_client_and_its_example_controller_work_with_this_server() {
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/clients/go"))
         .args(["test", "-race", "-count=1", "-v", "./..."])
         .env("SHEAF", path::absolute(sheaf).unwrap())
+        // The race detector needs cgo, and conda-forge's Go comes without a C compiler.
+        // Exporting CC in needs.sh instead would make Cargo rebuild every C library.
+        .env("CGO_ENABLED", "1")
+        .env("CC", env::var_os("CC").unwrap_or_else(|| "gcc".into()))
         .output()
         .expect("cannot start go");
     let report = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
