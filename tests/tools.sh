@@ -10,6 +10,11 @@ debian() { # packages
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
 
+postgresql() { # puts its programs on PATH; the tests start their own servers
+    debian postgresql
+    PATH=$PATH:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+}
+
 conda_forge() { # name of an environment, packages; puts their programs on PATH
     local prefix=$SHEAF_TEST_TOOLS/$1
     shift

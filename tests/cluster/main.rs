@@ -8,4 +8,5 @@ mod support;
 mod access;
 mod bridge;
 mod flux_libraries;
+mod replicas;
 mod target;

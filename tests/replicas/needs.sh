@@ -1,4 +1,4 @@
 # shellcheck shell=bash
-debian curl git postgresql util-linux
+debian curl git util-linux
+postgresql
 conda_forge replicas seaweedfs
-PATH=$PATH:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)

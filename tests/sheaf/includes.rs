@@ -208,3 +208,18 @@ fn a_failure_that_overruns_the_wave_is_reported_once() {
     assert_contains(ready_message(&server.reconcile("x")), "is not a YAML map");
     assert_eq!(server.cursor(), cursor);
 }
+
+#[test]
+fn an_edit_of_one_file_costs_one_small_fetch_and_one_run() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[]);
+    (0..600).for_each(|n| repo.write(&format!("d{}/f{n}", n / 20), noise(n, 500)));
+    repo.commit(&[]);
+    server.build(bundle("b", json!([repo.include("all", json!({}))])));
+    let counts = || ["git_fetches", "archive_runs_compressed", "git_fetched_bytes"].map(|name| server.metric(&format!("{name}_total")));
+    let [fetches, runs, bytes] = counts();
+    repo.commit(&[("d7/f150", "edited")]);
+    assert_eq!(files(&server.reconcile("b"))["d7/f150"], "edited");
+    assert!(runs > 10.0 && counts()[2] - bytes < bytes / 100.0);
+    assert_eq!(counts()[..2], [fetches + 1.0, runs + 1.0]);
+}

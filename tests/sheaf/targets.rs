@@ -153,6 +153,11 @@ fn a_killed_agent_leaves_neither_processes_nor_values_behind() {
     rig.agent.kill();
     let is_running = || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z"));
     eventually_eq(|| (is_running(), fs::exists(values).unwrap()), (false, false));
+
+    // What is left when the watchdog is killed too goes at the next start.
+    fs::write(values, "{}").unwrap();
+    rig.restart_agent();
+    eventually_eq(|| fs::exists(values).unwrap(), false);
 }
 
 #[test]

@@ -52,6 +52,19 @@ fn commands_and_both_kinds_of_agent_work_over_tls_and_a_renewal_needs_no_restart
 }
 
 #[test]
+fn a_self_signed_certificate_is_its_own_authority() {
+    let server = Server::with_tokens(&[], |command| {
+        let request =
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sheaf -keyout key -out crt";
+        let mut openssl = isolated("openssl");
+        openssl.current_dir(command.get_current_dir().unwrap()).args(request.split(' '));
+        run(openssl.args(["-addext", "subjectAltName=IP:127.0.0.1"])).ok();
+        command.args(["--tls-cert-file", "crt", "--tls-key-file", "key"]);
+    });
+    server.cli("get bundles --ca-file crt").ok();
+}
+
+#[test]
 fn a_stalled_handshake_holds_up_nobody_and_ends_at_its_deadline() {
     let patient = start(&["--header-timeout", "1h"]);
     let mut stalled = http::connect(&patient.url);
