@@ -34,6 +34,8 @@ pub use event::{Change, Event, EventData, Revised, Summary};
 pub(crate) use flux::FluxId;
 pub use flux::{FluxKind, FluxRef};
 pub use git::{GitRef, GitSource, Verify, VerifyMode};
+/// A moment. It stays this version of `jiff`'s type, and converts to and from `std::time::SystemTime`.
+pub use jiff::Timestamp;
 pub use kubernetes::{InventoryEntry, KubernetesTarget, Patch, PatchTarget};
 pub use meta::{Key, Kind, LocalRef, Metadata, ObjectRef};
 pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT, now};
