@@ -49,10 +49,12 @@ CREATE TABLE journal (
     body     TEXT   NOT NULL
 );
 
--- One row. Each election raises the epoch.
+-- One row. Each election raises the epoch. A migration that running replicas of an older release
+-- must not write after sets `oldest_writer` to its own number.
 CREATE TABLE leader (
-    epoch   BIGINT NOT NULL,
-    expires BIGINT NOT NULL -- milliseconds since 1970, by the database's clock
+    epoch         BIGINT NOT NULL,
+    expires       BIGINT NOT NULL, -- milliseconds since 1970, by the database's clock
+    oldest_writer BIGINT NOT NULL
 );
 
 -- What the other replicas ask of the leader.

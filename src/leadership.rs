@@ -72,6 +72,9 @@ impl Duties {
             let (store, bundler, settings) = (store.clone(), self.bundler.clone(), self.settings.clone());
             tasks.spawn(Bridge { options, store, bundler, settings }.start().await?);
         }
+        if self.store.is_shared() {
+            let _ = tokio::time::timeout(self.lease / 2, self.bundler.artifacts.list_bucket()).await;
+        }
         tasks.spawn(bundling);
         tasks.spawn(prune(store.clone(), self.event_retention, self.event_limit));
         tasks.spawn(sweep_bucket(store, self.bundler.clone(), self.settings.clone()));
@@ -104,10 +107,16 @@ async fn prune(store: Store, age: Duration, count: u32) {
 }
 
 async fn sweep_bucket(store: Store, bundler: Bundler, settings: Settings) {
-    let grace = settings.retention.age.max(2 * settings.wave_timeout);
+    // In three periods, a server on a copy of the database is sure to have shown itself.
+    let grace = settings.retention.age.max(2 * settings.wave_timeout).max(3 * settings.sweep_period());
+    let mut has_swept = false;
     loop {
-        if let Err(error) = bundler.artifacts.sweep_bucket(&store, grace).await {
-            tracing::warn!(%error, "cannot sweep the artifact store");
+        match bundler.artifacts.sweep_bucket(&store, grace).await {
+            Ok(false) if has_swept => tracing::warn!(
+                "a server on a copy of this database uses the same --artifact-store; nothing is removed until it has its own"
+            ),
+            Ok(_) => has_swept = true,
+            Err(error) => tracing::warn!(%error, "cannot sweep the artifact store"),
         }
         sleep(settings.sweep_period()).await;
     }

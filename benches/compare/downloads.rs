@@ -68,7 +68,7 @@ fn requests_per_second(url: &str, seconds: usize) -> f64 {
 pub fn beside_nginx(options: &Options) {
     println!("artifacts over {CONNECTIONS} kept connections, beside nginx with sendfile");
     let (git, server, nginx) = (GitServer::start(), sheaf::start(&[]), Nginx::start());
-    for (label, size) in [("20 KB", 20_000), ("10 MB", 10_000_000)] {
+    for (label, size) in [("20 KB", 20_000), ("10 MB", 10_000_000), ("32 MB", 32_000_000)] {
         let name = format!("b{size}");
         let repo = git.repo(&name, &[]);
         repo.write("noise", noise(1, size));
@@ -86,6 +86,10 @@ pub fn beside_nginx(options: &Options) {
         }
         show(&format!("{label}, Sheaf"), &ours);
         show(&format!("{label}, nginx"), &theirs);
-        judge(&format!("{label}, throughput over nginx's"), ours.over(&theirs), "×", AtLeast(0.7));
+        match (format!("{label}, throughput over nginx's"), ours.over(&theirs)) {
+            (label, ratio) if size <= 10_000_000 => judge(&label, ratio, "×", AtLeast(0.7)),
+            // This one is too large to be kept in memory, and has no target.
+            (label, ratio) => show(&label, format!("{ratio:.3}×")),
+        }
     }
 }

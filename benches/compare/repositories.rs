@@ -13,7 +13,7 @@ use crate::{
 
 const FILES: usize = 35;
 
-/// `directories` of 35 files each, 15 KB on average, packed as a host would have them.
+/// `directories` of 35 files each, 15 KB on average, in one pack without deltas.
 pub fn generated(git: &GitServer, directories: usize) -> Repo {
     let (repo, mut author) = (git.repo("generated", &[]), Author::new());
     for directory in 0..directories {

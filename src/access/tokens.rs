@@ -24,8 +24,10 @@ struct Entry {
     name: String,
     token: Option<String>,
     sha256: Option<String>,
+    #[serde(default)]
     role: String,
     agent: Option<String>,
+    #[serde(default)]
     namespaces: Vec<String>,
 }
 
@@ -39,7 +41,7 @@ impl Tokens {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        const SHAPE: &str = "write \"tokens:\" and a list of entries, each with name, token or sha256, role, namespaces and perhaps agent";
+        const SHAPE: &str = "write \"tokens:\" and a list of entries, each with name, token or sha256, role, perhaps agent, and namespaces, as [a, b] or [\"*\"] with its quotes";
         let misshapen = |error: yaml::Error| match error.at {
             Some(at) => format!("line {}, column {}: {SHAPE}", at.line, at.column),
             None => SHAPE.to_owned(),

@@ -144,6 +144,13 @@ async fn follow(client: Client, agent: String, namespace: Option<String>, tell: 
                     consumers = keys.len(),
                     "following"
                 );
+                if let Some(other) = consumers.first().filter(|_| keys.is_empty()) {
+                    tracing::warn!(
+                        agent,
+                        seen = other.spec.agent,
+                        "all Consumers in sight name other agents; check --name and the token"
+                    );
+                }
                 News::All(namespace.clone(), keys)
             }
             Ok(Update::Changed(event)) => match &event.data {

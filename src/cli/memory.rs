@@ -8,7 +8,7 @@ pub fn keep_lean() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, (*crate::work::CORES).clamp(2, 16) as i32);
         // Fixed, since glibc would raise them with each large buffer that is freed.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 300 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
     std::thread::spawn(|| {

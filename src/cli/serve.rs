@@ -101,6 +101,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.artifact_url.is_none() && args.artifact_listen.ip().is_unspecified() {
         tracing::warn!("artifact URLs will work only on this machine; set --artifact-url");
     }
+    if args.security.artifact_tls_cert_file.is_some()
+        && args.artifact_url.as_ref().is_some_and(|url| url.starts_with("http:"))
+    {
+        tracing::warn!("downloads need TLS, but --artifact-url starts with http://");
+    }
     if args.security.exposes_tokens(args.listen) {
         tracing::warn!("tokens will cross the network in the clear; set --tls-cert-file, unless a proxy adds TLS");
     }

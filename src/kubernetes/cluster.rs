@@ -192,6 +192,12 @@ pub fn set(pointer: &str, value: impl serde::Serialize) -> Value {
     serde_json::json!({"op": "add", "path": pointer, "value": value})
 }
 
+/// The operations that set a status, unless the object has changed since `version`. So what a paused
+/// leader sends when it wakes cannot undo its successor's.
+pub fn set_status(status: impl serde::Serialize, version: u128) -> [Value; 2] {
+    [set("/metadata/resourceVersion", version.to_string()), set("/status", status)]
+}
+
 /// The text at a JSON pointer, or an empty one.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     announce::Announcer,
-    cluster::{Cluster, Error, Route, set, text},
+    cluster::{Cluster, Error, Route, set_status, text},
     external_artifact::{self, ExternalArtifact},
 };
 use crate::model::{self, ConditionStatus, ConditionType, Conditions, Id, Kind, Object, Reason};
@@ -113,7 +113,8 @@ impl Job {
         };
         let has_news = status != shown && (!status["conditions"].as_array().is_none_or(Vec::is_empty));
         if let Some(stored) = stored.filter(|_| has_news) {
-            let written = cluster.patch(&format!("{path}/status"), uid, [set("/status", &status)]).await?;
+            let written =
+                cluster.patch(&format!("{path}/status"), uid, set_status(&status, self.in_cluster.version)).await?;
             exported.in_cluster = Some(InCluster::of(&written));
             let own = exported.external_artifact.as_ref().or(self.external_artifact.iter().flatten().next());
             announcer.announce(stored, &shown, &status, own.filter(|own| own.is_ours && self.id.kind == Kind::Bundle));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    cluster::{Cluster, Error, Route, set, text},
+    cluster::{Cluster, Error, Route, set, set_status, text},
     export::version_of,
 };
 use crate::{
@@ -90,7 +90,8 @@ pub async fn publish(
     let status = status(bundle, present.generation);
     if present.status != Digest::of(status.to_string()) {
         let path = format!("{}/status", route.object(&key));
-        written = Some(ExternalArtifact::of(&cluster.patch(&path, &present.uid, [set("/status", status)]).await?));
+        written =
+            Some(ExternalArtifact::of(&cluster.patch(&path, &present.uid, set_status(status, present.version)).await?));
     }
     Ok(written)
 }

@@ -65,7 +65,11 @@ impl Secret {
 
     /// The Secret as reads show it.
     pub(crate) fn redacted(&self) -> Self {
+        let mut metadata = self.metadata.clone();
+        // Tools copy whole manifests into annotations.
+        metadata.annotations.clear();
         Self {
+            metadata,
             keys: self.data.keys().cloned().collect(),
             data: BTreeMap::new(),
             string_data: BTreeMap::new(),

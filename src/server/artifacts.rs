@@ -12,13 +12,19 @@ use axum::{
 };
 use bytes::Bytes;
 use http_range_header::RangeUnsatisfiableError;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     App, Shared,
     problem::{Problem, Segments},
 };
-use crate::{hash::Digest, metrics::METRICS, model::Key, work};
+use crate::{
+    hash::Digest,
+    metrics::METRICS,
+    model::{Key, artifact_path},
+    store::{Artifacts, Bucket},
+    work,
+};
 
 const CHUNK: u64 = 256 << 10;
 
@@ -44,15 +50,23 @@ async fn download(
     let digest = file_name.strip_suffix(".tar.gz").and_then(Digest::parse).ok_or_else(not_found)?;
     let etag = format!("\"{digest}\"");
     // Only what is in a history is looked for on disk, so no request chooses a path.
-    let is_retained = || app.store.snapshot().catalog.history(&key).iter().any(|r| r.digest == etag.trim_matches('"'));
-    if !is_retained() {
+    let retained = || {
+        let snapshot = app.store.snapshot();
+        snapshot
+            .catalog
+            .history(&key)
+            .iter()
+            .find(|record| record.digest == etag.trim_matches('"'))
+            .map(|record| record.size)
+    };
+    let length = match retained() {
+        Some(length) => length,
         // Another replica may have announced it a moment ago.
-        app.store.catch_up().await?;
-        is_retained().then_some(()).ok_or_else(not_found)?;
-    }
+        None => app.store.catch_up().await.map(|()| retained())?.ok_or_else(not_found)?,
+    };
     let (content, length) = match app.hot.get(&digest) {
         Some(bytes) => (Content::Memory(bytes.clone()), bytes.len() as u64),
-        None => open(&app, key, digest).await?,
+        None => open(&app, &key, digest, length).await?,
     };
     METRICS.downloads.get_or_create(&[("result", "served")]).inc();
 
@@ -79,6 +93,9 @@ async fn download(
         _ if method == Method::HEAD => Body::empty(),
         Content::Memory(bytes) => bytes.slice(range.start as usize..range.end as usize).into(),
         Content::File(file) => stream(file, range),
+        Content::Bucket(bucket) => {
+            Body::from_stream(bucket.read(artifact_path(&key, &digest.hex()), range).await.map_err(unreadable)?)
+        }
     };
     Ok((status, AppendHeaders(headers), body).into_response())
 }
@@ -86,25 +103,39 @@ async fn download(
 enum Content {
     Memory(Bytes),
     File(File),
+    /// The disk has no room for a copy.
+    Bucket(Bucket),
 }
 
-async fn open(app: &App, bundle: Key, digest: Digest) -> Result<(Content, u64), Problem> {
+fn unreadable(error: io::Error) -> Problem {
+    tracing::warn!(%error, "cannot read an artifact");
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the artifact cannot be read just now; see the server's log")
+}
+
+/// The content and its length. `size` is what the history says.
+async fn open(app: &App, bundle: &Key, digest: Digest, size: u64) -> Result<(Content, u64), Problem> {
     // Each may wait for the bucket on a thread, and the store needs threads too.
-    static OPENERS: Semaphore = Semaphore::const_new(64);
-    let (artifacts, hot, key) = (app.bundler.artifacts.clone(), app.hot.clone(), bundle.clone());
-    let turn = OPENERS.acquire().await;
-    let opened = work::blocking(move || {
-        let _turn = turn;
-        let Some((file, length)) = artifacts.open(&key, &digest.hex())? else { return Ok(None) };
-        let Some(mut room) = hot.room_for(length) else { return Ok(Some((Content::File(file), length))) };
-        file.read_exact_at(&mut room.bytes, 0)?;
-        io::Result::Ok(Some((Content::Memory(hot.keep(digest, room)), length)))
-    });
-    let unreadable = |error| {
-        tracing::warn!(%bundle, %error, "cannot read an artifact");
-        Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the artifact cannot be read just now; see the server's log")
+    static PULLS: Semaphore = Semaphore::const_new(64);
+    let load = |turn: Option<SemaphorePermit<'static>>| {
+        let (artifacts, hot, key) = (app.bundler.artifacts.clone(), app.hot.clone(), bundle.clone());
+        work::blocking(move || {
+            let open = if turn.is_some() { Artifacts::open } else { Artifacts::open_on_disk };
+            let Some((file, length)) = open(&artifacts, &key, &digest.hex())? else { return Ok(None) };
+            let Some(mut room) = hot.room_for(length) else { return Ok(Some((Content::File(file), length))) };
+            file.read_exact_at(&mut room.bytes, 0)?;
+            io::Result::Ok(Some((Content::Memory(hot.keep(digest, room)), length)))
+        })
     };
-    opened.await.map_err(unreadable)?.ok_or_else(|| {
+    let loaded = match (load(None).await, app.bundler.artifacts.bucket()) {
+        (Ok(None), Some(bucket)) => match load(PULLS.acquire().await.ok()).await {
+            Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                Ok(Some((Content::Bucket(bucket.clone()), size)))
+            }
+            pulled => pulled,
+        },
+        (loaded, _) => loaded,
+    };
+    loaded.map_err(unreadable)?.ok_or_else(|| {
         app.bundler.report_lost(bundle.clone());
         not_found()
     })

@@ -248,7 +248,8 @@ pub async fn reconcile(
     app.snapshot().await?.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let mut status = StatusCode::ACCEPTED;
     if id.kind == Kind::Bundle {
-        app.bundler.reconcile(id.key.clone(), options.wait).await?;
+        let asked = app.stopping.run_until_cancelled(app.bundler.reconcile(id.key.clone(), options.wait)).await;
+        asked.ok_or_else(|| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping; ask again"))??;
         if options.wait {
             status = StatusCode::OK;
         }

@@ -25,7 +25,7 @@ pub struct Security {
     tls_key_file: Option<PathBuf>,
     /// Serve downloads over TLS with this PEM chain, which is reloaded when it changes
     #[arg(long, value_name = "FILE", requires = "artifact_tls_key_file")]
-    artifact_tls_cert_file: Option<PathBuf>,
+    pub artifact_tls_cert_file: Option<PathBuf>,
     /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "artifact_tls_cert_file")]
     artifact_tls_key_file: Option<PathBuf>,

@@ -6,9 +6,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use tokio::task::JoinSet;
-use url::Url;
 
 use crate::{
     kubernetes, model,
@@ -26,8 +25,8 @@ pub struct Storage {
     #[arg(long, env = "SHEAF_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     pub database_url: Option<String>,
     /// Where replicas share artifacts: s3://BUCKET/PREFIX or file:///DIRECTORY
-    #[arg(long, env = "SHEAF_ARTIFACT_STORE", value_name = "URL", value_parser = Bucket::parse_url)]
-    pub artifact_store: Option<Url>,
+    #[arg(long, env = "SHEAF_ARTIFACT_STORE", hide_env_values = true, value_name = "URL")]
+    pub artifact_store: Option<String>,
     /// The key that encrypts stored Secrets, and older ones on further lines [default: generated in the data directory]
     #[arg(long, value_name = "FILE")]
     secret_key_file: Option<PathBuf>,
@@ -51,6 +50,7 @@ pub struct Opened {
 
 impl Storage {
     pub async fn open(&self, data_dir: &Path, kubernetes: Option<&kubernetes::Options>) -> anyhow::Result<Opened> {
+        let bucket = self.artifact_store.as_deref().map(Bucket::parse_url).transpose().map_err(anyhow::Error::msg)?;
         // Alone, a server can read its Secrets from the cluster again. Replicas get them from the leader.
         let secrets = match (kubernetes, &self.database_url) {
             (Some(_), None) => Secrets::InMemory,
@@ -58,6 +58,10 @@ impl Storage {
         };
         let (file, scope) = (data_dir.join(DATABASE), scope(kubernetes));
         let (location, place) = match &self.database_url {
+            Some(_) if tokio::fs::try_exists(&file).await? => bail!(
+                "{} is an installation of its own, which --database-url does not take over; give this server another --data-dir, and apply the manifests again",
+                file.display()
+            ),
             Some(url) => (Location::Postgres { url, scope: &scope }, "--database-url".to_owned()),
             None => {
                 // SQLite gives its other files the mode of this one.
@@ -69,13 +73,7 @@ impl Storage {
             Store::open(location, secrets).await.with_context(|| format!("cannot open the store in {place}"))?;
         let mut task = JoinSet::new();
         task.spawn(running);
-        let mut bucket = None;
-        if let Some(url) = self.artifact_store.clone() {
-            let identity = store.identity.clone();
-            let opened =
-                async { bucket.insert(work::blocking(move || Bucket::open(&url, &identity)).await?).check().await };
-            opened.await.context("cannot use the artifact store; check that it exists, and the AWS_ variables")?;
-        }
+        let bucket = open_bucket(bucket, &store).await.context("cannot use the artifact store")?;
         Ok(Opened { store, artifacts: Artifacts::new(data_dir, bucket), task })
     }
 
@@ -84,6 +82,25 @@ impl Storage {
         let read = if self.secret_key_file.is_some() { Keys::read } else { Keys::read_or_generate };
         work::blocking(move || read(&file).with_context(|| format!("cannot use the key file {}", file.display()))).await
     }
+}
+
+/// A replica that cannot see the others' artifacts would take them for lost, and drop their revisions.
+async fn open_bucket(url: Option<url::Url>, store: &Store) -> anyhow::Result<Option<Bucket>> {
+    const WAY_OUT: &str = "if it is gone for good, run DELETE FROM settings WHERE name = 'bucket'";
+    let (is_expected, identity) = (store.has_bucket().await?, store.identity.clone());
+    let Some(url) = url else {
+        ensure!(!is_expected, "this database's replicas share one; name it with --artifact-store, or, {WAY_OUT}");
+        return Ok(None);
+    };
+    let bucket = work::blocking(move || Bucket::open(&url, &identity)).await?;
+    if bucket.marker().await.context("check that it exists, and the AWS_ variables")?.is_none() {
+        ensure!(!is_expected, "it is not the one that this database's replicas share; name that, or, {WAY_OUT}");
+        bucket.set_marker("").await?;
+    }
+    if store.is_shared() {
+        store.record_bucket().await?;
+    }
+    Ok(Some(bucket))
 }
 
 /// Stored in the database and compared, so the words must not change.

@@ -3,7 +3,6 @@
 //! Every function here that is not async blocks.
 
 use std::{
-    collections::{HashMap, HashSet},
     fs,
     io::{self, Seek},
     os::unix::fs::MetadataExt,
@@ -12,16 +11,15 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
-use super::{Bucket, Store};
+use super::{Bucket, Store, shared::Shared};
 use crate::{
     archive::Written,
     catalog::Catalog,
     disk,
     hash::Digest,
-    model::{self, Key, artifact_path},
+    model::{Key, artifact_path},
     work,
 };
 
@@ -43,9 +41,7 @@ pub struct Artifacts {
     incoming: PathBuf,
     /// The files that are known to match their names, so that each is hashed once.
     verified: Cache<Digest, Fingerprint>,
-    bucket: Option<Bucket>,
-    /// The retained files that the bucket was found to lack.
-    missing: Mutex<HashSet<String>>,
+    shared: Option<Shared>,
     /// Makes all who want one file from the bucket wait for one download.
     pulls: Cache<String, ()>,
 }
@@ -56,10 +52,13 @@ impl Artifacts {
             directory: data_dir.join("artifacts"),
             incoming: data_dir.join("incoming"),
             verified: Cache::new(50_000),
-            bucket,
-            missing: Mutex::default(),
+            shared: bucket.map(Shared::new),
             pulls: Cache::new(64),
         })
+    }
+
+    pub fn bucket(&self) -> Option<&Bucket> {
+        self.shared.as_ref().map(|shared| &shared.bucket)
     }
 
     /// Stores what `produce` writes. When this returns, the file survives a power cut, and every
@@ -74,9 +73,8 @@ impl Artifacts {
         let mut temporary = disk::temporary_file(&directory)?;
         let written = produce(temporary.as_file_mut())?;
         let name = artifact_path(bundle, &written.digest.hex());
-        if let Some(bucket) = self.bucket.clone() {
-            work::block_on(bucket.upload(name.clone(), temporary.reopen()?))?;
-            self.missing.lock().remove(&name);
+        if let Some(shared) = &self.shared {
+            shared.upload(&name, temporary.reopen()?)?;
         }
         temporary.as_file().sync_all()?;
         let file = temporary.persist(self.directory.join(&name))?;
@@ -88,9 +86,9 @@ impl Artifacts {
     /// The file and its length, if it is on the disk or in the bucket, and matches its digest.
     pub fn open(&self, bundle: &Key, digest: &str) -> io::Result<Option<(fs::File, u64)>> {
         let found = self.open_on_disk(bundle, digest)?;
-        let (None, Some(bucket)) = (&found, &self.bucket) else { return Ok(found) };
+        let (None, Some(shared)) = (&found, &self.shared) else { return Ok(found) };
         let name = artifact_path(bundle, digest);
-        self.pulls.get_or_insert_with(&name, || self.pull(bucket, &name, digest))?;
+        self.pulls.get_or_insert_with(&name, || self.pull(shared, &name, digest))?;
         self.pulls.remove(&name);
         self.open_on_disk(bundle, digest)
     }
@@ -115,43 +113,49 @@ impl Artifacts {
         Ok(Some((file, metadata.len())))
     }
 
-    fn pull(&self, bucket: &Bucket, name: &str, digest: &str) -> io::Result<()> {
-        let temporary = disk::temporary_file(&self.incoming)?;
+    fn pull(&self, shared: &Shared, name: &str, digest: &str) -> io::Result<()> {
+        let (bucket, temporary) = (&shared.bucket, disk::temporary_file(&self.incoming)?);
         if work::block_on(bucket.clone().download(name.to_owned(), temporary.reopen()?))? {
             if Digest::parse(digest) == Some(Digest::of_reader(temporary.as_file())?.0) {
                 let path = self.directory.join(name);
                 path.parent().map(fs::create_dir_all).transpose()?;
                 temporary.persist(path)?;
-                self.missing.lock().remove(name);
                 return Ok(());
             }
             // The leader makes good what the bucket lacks.
             tracing::warn!(path = name, "an artifact in --artifact-store does not match its digest");
             work::block_on(bucket.clone().delete(vec![name.to_owned()]))?;
         }
-        self.missing.lock().insert(name.to_owned());
+        shared.forget(name);
         Ok(())
     }
 
     fn is_in_bucket(&self, bundle: &Key, digest: &str) -> bool {
-        self.bucket.is_some() && !self.missing.lock().contains(&artifact_path(bundle, digest))
+        self.shared.as_ref().is_some_and(|shared| shared.has(&artifact_path(bundle, digest)))
     }
 
-    /// A passing error, such as too many open files, is no proof of loss.
+    /// Whether some replica could not serve it. A passing error, such as too many open files, is no proof of that.
     pub fn is_lost(&self, bundle: &Key, digest: &str) -> bool {
-        !self.is_in_bucket(bundle, digest) && matches!(self.open_on_disk(bundle, digest), Ok(None))
+        let on_disk = || self.open_on_disk(bundle, digest);
+        match &self.shared {
+            None => matches!(on_disk(), Ok(None)),
+            Some(_) if self.is_in_bucket(bundle, digest) => false,
+            Some(shared) => match on_disk() {
+                Ok(Some((file, _))) => shared.upload(&artifact_path(bundle, digest), file).is_err(),
+                found => found.is_ok(),
+            },
+        }
     }
 
     /// Whether the file exists, without reading it.
     pub fn exists(&self, bundle: &Key, digest: &str) -> bool {
-        self.is_in_bucket(bundle, digest)
-            || self.directory.join(artifact_path(bundle, digest)).try_exists().unwrap_or(true)
+        self.directory.join(artifact_path(bundle, digest)).try_exists().unwrap_or(true)
+            || self.is_in_bucket(bundle, digest)
     }
 
     /// Removes from the disk what no retained revision names. A download in progress holds its file open.
     pub fn sweep(&self, catalog: &Catalog, is_building: impl Fn(&Key) -> bool) {
         disk::sweep(&self.incoming, ABANDONED, |_| false);
-        self.missing.lock().retain(|name| is_retained(catalog, name));
         for namespace in disk::names(&self.directory) {
             let parent = self.directory.join(&namespace);
             for name in disk::names(&parent) {
@@ -167,41 +171,39 @@ impl Artifacts {
         }
     }
 
-    /// Uploads what the bucket lacks, and removes from it what is not retained and older than
-    /// `grace`, which covers the time between an upload and its commit.
-    pub async fn sweep_bucket(self: &Arc<Self>, store: &Store, grace: Duration) -> anyhow::Result<()> {
-        let Some(bucket) = &self.bucket else { return Ok(()) };
-        let before = store.snapshot();
-        let listed: HashMap<String, i64> = bucket.list().await?.into_iter().collect();
-        let (this, to, expired) =
-            (self.clone(), bucket.clone(), model::now().as_millisecond() - grace.as_millis() as i64);
-        let old = work::blocking(move || {
-            for (bundle, history) in &before.catalog.histories {
-                for record in history {
-                    let name = artifact_path(bundle, &record.digest);
-                    if listed.contains_key(&name) {
-                        this.missing.lock().remove(&name);
-                    } else if let Some((file, _)) = this.open_on_disk(bundle, &record.digest)? {
-                        work::block_on(to.clone().upload(name, file))?;
-                    } else {
-                        this.missing.lock().insert(name);
-                    }
-                }
+    /// One listing, which spares a new leader a request for each file.
+    pub async fn list_bucket(&self) -> io::Result<()> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.list().await.map(drop)
+    }
+
+    /// Uploads what the bucket lacks, and removes from it what has not been retained for `grace`.
+    /// Returns whether this process had the bucket to itself since the last call.
+    pub async fn sweep_bucket(self: &Arc<Self>, store: &Store, grace: Duration) -> anyhow::Result<bool> {
+        let Some(shared) = &self.shared else { return Ok(true) };
+        let (before, this) = (store.snapshot(), self.clone());
+        let listed = shared.list().await?;
+        work::blocking(move || {
+            let retained = before
+                .catalog
+                .histories
+                .iter()
+                .flat_map(|(key, history)| history.iter().map(move |record| (key, record)));
+            for (bundle, record) in
+                retained.filter(|(key, record)| !listed.contains(&artifact_path(key, &record.digest)))
+            {
+                // Asking uploads it from the disk. Failing that, the bundler's sweep finds it gone.
+                this.is_lost(bundle, &record.digest);
             }
-            let unused =
-                listed.into_iter().filter(|(name, time)| *time <= expired && !is_retained(&before.catalog, name));
-            io::Result::Ok(unused.map(|(name, _)| name).collect::<Vec<_>>())
-        });
-        let mut old = old.await?;
-        if !old.is_empty() {
-            // Asking in a transaction proves that this replica still leads, and has missed nothing.
-            let unused = store.write(move |catalog| {
-                old.retain(|name| !is_retained(catalog, name));
-                Ok::<_, super::Error>(old)
-            });
-            bucket.clone().delete(unused.await?).await?;
+        })
+        .await;
+        let is_alone = shared.is_alone().await?;
+        // Asking in a transaction proves that this replica still leads, and has missed nothing.
+        let catalog = store.write(|catalog| Ok::<_, super::Error>(catalog.clone())).await?;
+        if is_alone && let files @ 1.. = shared.remove_unused(|name| is_retained(&catalog, name), grace).await? {
+            tracing::info!(files, "removed expired artifacts from the artifact store");
         }
-        Ok(())
+        Ok(is_alone)
     }
 }
 

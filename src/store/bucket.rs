@@ -1,10 +1,11 @@
 //! The artifact store that replicas share: S3, or a directory on a shared volume.
 
-use std::{fs, io, sync::Arc, time::Duration};
+use std::{collections::HashSet, fs, io, ops::Range, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::{
-    ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig,
+    ClientConfigKey, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     buffered::BufWriter,
     local::LocalFileSystem,
@@ -17,6 +18,7 @@ use url::Url;
 use crate::net;
 
 const PART_SIZE: usize = 8 << 20;
+const MARKER: &str = "marker";
 
 #[derive(Clone)]
 pub struct Bucket(Arc<dyn ObjectStore>);
@@ -25,7 +27,15 @@ fn failed(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("--artifact-store failed: {error}"))
 }
 
+fn unless_missing<T>(answer: object_store::Result<T>) -> io::Result<Option<T>> {
+    match answer {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        answer => answer.map(Some).map_err(failed),
+    }
+}
+
 impl Bucket {
+    /// The error does not quote the URL, in which someone may have put a key.
     pub fn parse_url(text: &str) -> Result<Url, String> {
         let is_usable = |url: &Url| match url.scheme() {
             "s3" => url.has_host() && url.username().is_empty() && url.password().is_none(),
@@ -33,7 +43,8 @@ impl Bucket {
         };
         let url = Url::parse(text).ok().filter(|url| is_usable(url) && url.query().is_none());
         url.ok_or_else(|| {
-            "write s3://BUCKET/PREFIX or file:///DIRECTORY; credentials come from the AWS_ variables".into()
+            "--artifact-store must be s3://BUCKET/PREFIX or file:///DIRECTORY; credentials come from the AWS_ variables"
+                .into()
         })
     }
 
@@ -64,9 +75,28 @@ impl Bucket {
         Ok(Self(Arc::new(PrefixStore::new(store.map_err(failed)?, prefix))))
     }
 
-    /// Whether it answers, with these credentials.
-    pub async fn check(&self) -> io::Result<()> {
-        self.0.list(None).next().await.transpose().map(drop).map_err(failed)
+    /// What the last server to sweep it wrote, unless no server of this database has used it.
+    pub async fn marker(&self) -> io::Result<Option<String>> {
+        let Some(found) = unless_missing(self.0.get(&MARKER.into()).await)? else { return Ok(None) };
+        Ok(Some(String::from_utf8_lossy(&found.bytes().await.map_err(failed)?).into_owned()))
+    }
+
+    pub async fn set_marker(&self, mark: &str) -> io::Result<()> {
+        self.0.put(&MARKER.into(), mark.to_owned().into()).await.map(drop).map_err(failed)
+    }
+
+    pub(super) async fn has(self, name: String) -> io::Result<bool> {
+        unless_missing(self.0.head(&name.into()).await).map(|found| found.is_some())
+    }
+
+    /// Part of a file, unchecked.
+    pub async fn read(
+        &self,
+        name: String,
+        range: Range<u64>,
+    ) -> io::Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
+        let found = self.0.get_opts(&name.into(), GetOptions::new().with_range(Some(range))).await;
+        Ok(found.map_err(failed)?.into_stream().map_err(failed))
     }
 
     pub(super) async fn upload(self, name: String, file: fs::File) -> io::Result<()> {
@@ -89,10 +119,8 @@ impl Bucket {
 
     /// False if there is no such file.
     pub(super) async fn download(self, name: String, file: fs::File) -> io::Result<bool> {
-        let mut chunks = match self.0.get(&name.into()).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(false),
-            found => found.map_err(failed)?.into_stream(),
-        };
+        let Some(found) = unless_missing(self.0.get(&name.into()).await)? else { return Ok(false) };
+        let mut chunks = found.into_stream();
         let mut to = tokio::io::BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file));
         while let Some(chunk) = chunks.try_next().await.map_err(failed)? {
             to.write_all(&chunk).await?;
@@ -100,18 +128,15 @@ impl Bucket {
         to.flush().await.map(|()| true)
     }
 
-    /// Each file, and when it was written, in milliseconds since 1970.
-    pub(super) async fn list(&self) -> io::Result<Vec<(String, i64)>> {
-        let files = self.0.list(None).map_ok(|file| (file.location.into(), file.last_modified.timestamp_millis()));
-        files.try_collect().await.map_err(failed)
+    pub(super) async fn list(&self) -> io::Result<HashSet<String>> {
+        let names = self.0.list(None).map_ok(|file| String::from(file.location));
+        names.try_filter(|name| std::future::ready(name != MARKER)).try_collect().await.map_err(failed)
     }
 
     pub(super) async fn delete(self, names: Vec<String>) -> io::Result<()> {
         let mut deletions = self.0.delete_stream(stream::iter(names).map(|name| Ok(name.into())).boxed());
         while let Some(deleted) = deletions.next().await {
-            if !matches!(deleted, Err(object_store::Error::NotFound { .. })) {
-                deleted.map_err(failed)?;
-            }
+            unless_missing(deleted)?;
         }
         Ok(())
     }

@@ -10,12 +10,34 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous},
 };
 
+use url::Url;
+
 use super::Error;
 
 static MIGRATIONS: Migrator = sqlx::migrate!();
 /// A network that has gone silent must not hold a statement for ever.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+const PARAMETERS: [&str; 12] = [
+    "application_name",
+    "dbname",
+    "host",
+    "hostaddr",
+    "options",
+    "password",
+    "port",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslrootcert",
+    "user",
+];
+
+/// The number of this release's last migration.
+pub fn version() -> i64 {
+    MIGRATIONS.iter().map(|migration| migration.version).max().unwrap_or_default()
+}
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
@@ -74,6 +96,8 @@ impl Database {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             .pragma("secure_delete", "fast")
+            // Reads come from the snapshot.
+            .pragma("cache_size", "-512")
             .busy_timeout(Duration::from_secs(30))
             .disable_statement_logging();
         let pool: SqlitePool =
@@ -84,13 +108,23 @@ impl Database {
 
     /// Creates and migrates the tables as needed. No error quotes the URL, which may hold a password.
     pub async fn postgres(url: &str) -> Result<Self, Error> {
-        let options = (url.parse::<PgConnectOptions>().ok())
-            .filter(|_| url.starts_with("postgres://") || url.starts_with("postgresql://"))
-            .ok_or_else(|| Error("--database-url is not valid; write postgres://USER:PASSWORD@HOST/DATABASE".into()))?
-            .application_name("sheaf")
-            .disable_statement_logging();
+        let invalid = || Error("--database-url is not valid; write postgres://USER:PASSWORD@HOST/DATABASE".into());
+        let url =
+            Url::parse(url).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql")).ok_or_else(invalid)?;
+        // sqlx would log the value, and go on without it.
+        if let Some((name, _)) = url.query_pairs().find(|(name, _)| !PARAMETERS.contains(&&**name)) {
+            return Err(Error(format!("--database-url cannot take {name:?}; it takes {}", PARAMETERS.join(", "))));
+        }
+        let mut options = PgConnectOptions::from_url(&url).map_err(|_| invalid())?.disable_statement_logging();
+        if options.get_application_name().is_none() {
+            options = options.application_name("sheaf");
+        }
         // A pool would hide why the first connection fails.
         let mut first = within(STATEMENT_TIMEOUT, PgConnection::connect_with(&options)).await?;
+        let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut first).await?;
+        if encoding != "UTF8" {
+            return Err(Error(format!("its encoding is {encoding}; create it with ENCODING 'UTF8'")));
+        }
         MIGRATIONS.run(&mut first).await?;
         first.close().await?;
         Ok(Self::Postgres(

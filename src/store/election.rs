@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
     Error, Store,
-    database::{Connection, Value},
+    database::{self, Connection, Value},
     transaction::begin_shared,
 };
 
@@ -17,12 +17,17 @@ const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 pub struct Epoch(pub i64);
 
 pub(super) async fn prepare(connection: &mut Connection) -> Result<(), Error> {
-    connection.execute("INSERT INTO leader SELECT 0, 0 WHERE NOT EXISTS (SELECT 1 FROM leader)", &[]).await.map(drop)
+    connection.execute("INSERT INTO leader SELECT 0, 0, 1 WHERE NOT EXISTS (SELECT 1 FROM leader)", &[]).await.map(drop)
 }
 
-/// It cannot change during a transaction, since an election takes the same lock.
+/// It cannot change during a transaction, since an election takes the same lock. Fails if this
+/// release may write no more.
 pub(super) async fn newest(connection: &mut Connection) -> Result<Epoch, Error> {
-    Ok(Epoch(connection.fetch("SELECT epoch FROM leader", &[]).await?.pop().map_or(0, |(epoch,)| epoch)))
+    let query = "SELECT epoch FROM leader WHERE oldest_writer <= $1";
+    let epoch = connection.fetch(query, &[Value::Integer(database::version())]).await?.pop();
+    epoch
+        .map(|(epoch,)| Epoch(epoch))
+        .ok_or_else(|| Error("a newer release has migrated the database; upgrade this replica".into()))
 }
 
 /// This replica's time as the leader.
@@ -54,8 +59,11 @@ impl Store {
         if self.database.connection().await?.fetch::<(i64,)>(&vacancy, &[]).await?.is_empty() {
             return Ok(None);
         }
+        // One that cannot follow must not lead.
+        self.catch_up().await?;
         let mut connection = self.database.private_connection().await?;
         begin_shared(&mut connection).await?;
+        newest(&mut connection).await?;
         let renewed = Instant::now();
         let take =
             format!("UPDATE leader SET epoch = epoch + 1, expires = {NOW} + $1 WHERE expires < {NOW} RETURNING epoch");
@@ -70,12 +78,16 @@ impl Store {
 impl Term {
     /// Renews the lease, and returns only once it is lost or has run out.
     pub async fn keep(&mut self) {
-        let renew = format!("UPDATE leader SET expires = {NOW} + $2 WHERE epoch = $1");
-        let values = [Value::Integer(self.epoch.0), Value::Integer(self.lease.as_millis() as i64)];
+        let renew = format!("UPDATE leader SET expires = {NOW} + $2 WHERE epoch = $1 AND oldest_writer <= $3");
+        let values = [self.epoch.0, self.lease.as_millis() as i64, database::version()].map(Value::Integer);
         loop {
             sleep(self.lease / 8).await;
             let asked = Instant::now();
-            let renewal = async { self.store.database.connection().await?.execute(&renew, &values).await };
+            let renewal = async {
+                // A leader whose writer is stuck publishes nothing, and must make way.
+                self.store.catch_up().await?;
+                self.store.database.connection().await?.execute(&renew, &values).await
+            };
             match timeout_at(self.renewed + self.lease, renewal).await {
                 Ok(Ok(0)) | Err(_) => return,
                 Ok(Ok(_)) => self.renewed = asked,

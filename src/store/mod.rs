@@ -17,6 +17,7 @@ mod requests;
 mod reserve;
 mod rows;
 mod settings;
+mod shared;
 mod signals;
 mod transaction;
 mod writer;
@@ -172,6 +173,15 @@ impl Store {
             requests::prune(connection).await?;
         }
         EVENTS.prune(connection, age, count).await
+    }
+
+    /// Whether a replica has recorded that the artifacts are in a shared store.
+    pub async fn has_bucket(&self) -> Result<bool, Error> {
+        settings::has_bucket(&mut self.database.connection().await?).await
+    }
+
+    pub async fn record_bucket(&self) -> Result<(), Error> {
+        settings::record_bucket(&mut self.database.connection().await?).await
     }
 
     pub async fn is_healthy(&self) -> bool {

@@ -23,8 +23,18 @@ pub async fn identity(connection: &mut Connection) -> Result<String, Error> {
 pub async fn check_scope(connection: &mut Connection, scope: &str) -> Result<(), Error> {
     match settle(connection, "scope", scope).await? {
         stored if stored == scope => Ok(()),
-        stored => Err(Error(format!("it holds {stored}, but this server is for {scope}; give each its own database"))),
+        stored => Err(Error(format!(
+            "it holds {stored}, but this server is for {scope}; give each its own database, or see Shards in the manual"
+        ))),
     }
+}
+
+pub async fn has_bucket(connection: &mut Connection) -> Result<bool, Error> {
+    Ok(!connection.fetch::<(String,)>("SELECT value FROM settings WHERE name = 'bucket'", &[]).await?.is_empty())
+}
+
+pub async fn record_bucket(connection: &mut Connection) -> Result<(), Error> {
+    settle(connection, "bucket", "").await.map(drop)
 }
 
 /// Refuses a replica that could not read the Secrets that the others are going to write.

@@ -17,10 +17,12 @@ use crate::model;
 const BEGIN_SHARED: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '1s';
+    SET LOCAL idle_in_transaction_session_timeout = '10s';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
     SELECT pg_advisory_xact_lock('journal'::regclass::oid::bigint)";
 
-/// A replica that is paused or cut off while it holds the lock would stop all the others.
+/// A replica that is paused or cut off while it holds the lock would stop all the others. This also
+/// ends one that stalls within a message, which the timeout above does not; but only in the same role.
 const END_STALLED_HOLDER: &str = "
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = 'journal'::regclass::oid

@@ -88,11 +88,9 @@ impl Writer {
             if !begun? {
                 return Ok(());
             }
-            if edits.iter().any(|(_, epoch)| epoch.is_some()) {
-                let newest = election::newest(self.session.connection().await?).await?;
-                let fenced = edits.extract_if(.., |(_, epoch)| epoch.is_some_and(|epoch| epoch != newest));
-                replies.extend(fenced.map(|(edit, _)| edit(Err(Error("another replica has taken over".into())))));
-            }
+            let newest = election::newest(self.session.connection().await?).await?;
+            let fenced = edits.extract_if(.., |(_, epoch)| epoch.is_some_and(|epoch| epoch != newest));
+            replies.extend(fenced.map(|(edit, _)| edit(Err(Error("another replica has taken over".into())))));
         }
         let (before, secrets, edits) = (self.publish.borrow().clone(), self.secrets.clone(), std::mem::take(edits));
         let (planned, answers) = work::blocking(move || plan(&before, edits, &secrets)).await;

@@ -63,3 +63,55 @@ fn nothing_is_announced_that_s3_did_not_take_and_what_has_expired_leaves_it() {
     assert_contains(ready_message(&failed), "--artifact-store");
     assert_eq!((revision(&failed), content(server, &failed)), (revision(&built), "2".into()));
 }
+
+#[test]
+fn content_that_returns_after_its_file_has_expired_is_uploaded_again() {
+    let rig = Rig::start(2, None, &BRIEF);
+    let (repo, [leader, follower]) = (rig.git.repo("r", &[("f", "a")]), &rig.replicas[..]) else { unreachable!() };
+    leader.build(bundle("b", json!([repo.include("i", json!({}))])));
+    let first = stored(&rig);
+    for text in ["b", "a"] {
+        repo.commit(&[("f", text)]);
+        leader.reconcile("b");
+    }
+    eventually_eq(|| stored(&rig), first);
+    repo.commit(&[("f", "b")]);
+    assert_eq!(content(follower, &leader.reconcile("b")), "b");
+}
+
+#[test]
+fn a_server_on_a_copy_of_the_database_removes_nothing() {
+    let mut rig = Rig::start(1, None, &[&BRIEF[2..], &["--leader-lease", "2s"]].concat());
+    let (repo, copy) = (rig.git.repo("r", &[("f", "1")]), postgres::Postgres::start());
+    run_with_input(&mut copy.psql(), rig.postgres.dump()).ok();
+    let built = rig.replicas[0].build(bundle("b", json!([repo.include("i", json!({}))])));
+    let drill = server::Server::start_with(|command| {
+        rig.configure(command.args(BRIEF)).env("SHEAF_DATABASE_URL", &copy.url);
+    });
+    // With nothing on its disk, the original could not make a loss good.
+    rig.replicas[0].patch("bundle", "b", json!({"suspend": true}));
+    fs::remove_dir_all(rig.replicas[0].data("artifacts")).unwrap();
+    // That many sweeps outlast the grace period.
+    eventually_eq(|| drill.process.log().matches("a copy of this database").count() > 20, true);
+    assert_eq!(content(&rig.replicas.remove(0), &built), "1");
+}
+
+#[test]
+fn a_replica_that_would_not_see_the_others_files_is_refused() {
+    let (rig, empty) = (Rig::start(1, None, &[]), tempfile::tempdir().unwrap());
+    let key = rig.dir.path().join("key");
+    let serve = format!(
+        "serve --data-dir other --listen 127.0.0.1:0 --artifact-listen 127.0.0.1:0 --secret-key-file {} --database-url {}",
+        key.display(),
+        rig.postgres.url
+    );
+    for (more, complaint) in [
+        (String::new(), "name it with --artifact-store"),
+        (format!(" --artifact-store file://{}", empty.path().display()), "it is not the one"),
+        (" --artifact-store s3://key:hunter2@bucket".into(), "credentials come from"),
+        ("?sslpassword=hunter2".into(), "cannot take \"sslpassword\""),
+    ] {
+        let refusal = rig.replicas[0].cli(&format!("{serve}{more}")).fails(1);
+        assert!(refusal.contains(complaint) && !refusal.contains("hunter2"), "{refusal}");
+    }
+}

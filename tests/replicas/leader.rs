@@ -53,3 +53,35 @@ fn a_leader_that_has_not_noticed_its_successor_cannot_publish() {
     rig.postgres.sql("UPDATE leader SET epoch = epoch - 1");
     assert_eq!(content(server, &server.revised("b", &built)), "2");
 }
+
+#[test]
+fn a_leader_that_cannot_follow_makes_way() {
+    let mut rig = Rig::start(1, None, &["--leader-lease", "2s"]);
+    // A key that is put first before every replica has it.
+    let key = rig.dir.path().join("key");
+    std::fs::write(&key, format!("a key that the leader lacks\n{}", std::fs::read_to_string(&key).unwrap())).unwrap();
+    let newer = Server::start_with(|command| {
+        rig.configure(command.args(["--leader-lease", "2s"]));
+    });
+    newer.put(object("Secret", "s", json!({"stringData": {"k": "v"}})));
+    let built = newer.build(bundle("b", json!([rig.git.repo("r", &[("f", "1")]).include("i", json!({}))])));
+    assert_eq!((content(&newer, &built), rig.replicas[0].metric("leader")), ("1".into(), 0.0));
+    assert!(rig.replicas[0].process.terminate().success());
+}
+
+#[test]
+fn after_a_migration_that_bars_it_a_running_replica_writes_nothing_and_still_stops() {
+    let mut rig = Rig::start(1, None, &["--leader-lease", "2s"]);
+    let server = &mut rig.replicas[0];
+    let built = server.build(bundle("b", json!([rig.git.repo("r", &[("f", "1")]).include("i", json!({}))])));
+    rig.postgres.sql("UPDATE leader SET oldest_writer = 9999");
+    assert_contains(server.cli("delete bundle/b").fails(1), "newer release");
+    eventually_eq(|| server.metric("leader"), 0.0);
+    assert_eq!(content(server, &built), "1");
+
+    let url = format!("{}{}/reconcile?wait=true", server.url, route("bundle", "b"));
+    let waiting = std::thread::spawn(move || http::send("POST", &url, &[], b"").unwrap().status);
+    eventually_eq(|| rig.postgres.sql("SELECT count(*) FROM requests WHERE body LIKE '%Reconcile%'"), "1");
+    assert!(server.process.terminate().success());
+    assert_eq!(waiting.join().unwrap(), 503);
+}

@@ -13,6 +13,8 @@ mod s3;
 mod serving;
 #[path = "../sheaf/store.rs"]
 mod store;
+#[path = "../sheaf/upgrades.rs"]
+mod upgrades;
 
 use support::{postgres::Postgres, server::Server};
 
@@ -20,6 +22,8 @@ use support::{postgres::Postgres, server::Server};
 struct Database(Postgres);
 
 impl Database {
+    const NAME: &str = "postgres";
+
     fn start() -> Self {
         Self(Postgres::start())
     }
@@ -36,7 +40,7 @@ impl Database {
         self.0.dump().into()
     }
 
-    fn restore(&self, _: &Server, backup: &[u8]) {
+    fn restore(&self, _: &std::path::Path, backup: &[u8]) {
         support::process::run_with_input(&mut self.0.psql(), backup).ok();
     }
 }

@@ -170,7 +170,7 @@ fn during_a_rolling_restart_a_client_that_tries_the_next_replica_never_fails() {
 }
 
 #[test]
-fn a_replica_with_another_key_or_a_wrong_password_is_refused() {
+fn a_replica_that_does_not_fit_its_database_is_refused() {
     let rig = Rig::start(1, None, &[]);
     let serve = |url: &str| {
         rig.replicas[0].cli(&format!(
@@ -178,7 +178,16 @@ fn a_replica_with_another_key_or_a_wrong_password_is_refused() {
         ))
     };
     assert_contains(serve(&rig.postgres.url).fails(1), "--secret-key-file");
+    let mut alone = Server::start(&[]);
+    alone.process.kill();
+    let moved = format!(
+        "serve --data-dir data --listen 127.0.0.1:0 --artifact-listen 127.0.0.1:0 --database-url {}",
+        rig.postgres.url
+    );
+    assert_contains(alone.cli(&moved).fails(1), "an installation of its own");
+    rig.postgres.sql("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0");
     for (url, cause) in [
+        (format!("{}?dbname=latin", rig.postgres.url), "ENCODING 'UTF8'"),
         (rig.postgres.url.replace(postgres::PASSWORD, "mistyped"), "password authentication failed"),
         ("mysql://sheaf:mistyped@127.0.0.1/x".to_owned(), "write postgres://"),
     ] {

@@ -197,3 +197,35 @@ async fn downloads_share_a_connection_and_carry_no_token() {
     let seen = seen.lock().unwrap();
     assert_eq!((&seen[0], seen[0].1.as_str()), (&seen[1], ""));
 }
+
+#[test]
+fn no_annotation_gives_a_secret_away() {
+    let server = Server::start(&[]);
+    let secret = object(
+        "Secret",
+        "s",
+        json!({"metadata": {"annotations": {"original": "hunter2"}}, "stringData": {"k": "hunter2"}}),
+    );
+    let shown = [server.put(secret), server.get("secret", "s"), server.send("GET", "/v1/secrets", "").json()];
+    assert!(!json!([shown, server.events_since("0")]).to_string().contains("hunter2"));
+}
+
+#[test]
+fn a_path_is_free_once_its_consumer_has_moved_to_another_agent_and_its_owner_is_not_named_elsewhere() {
+    let (git, server) = (GitServer::start(), Server::with_tokens(&[grant("edge", "agent:edge", "*")], |_| ()));
+    let mut agent = server.client();
+    agent.env("SHEAF_TOKEN", token("edge")).args(["agent", "--name", "edge", "-A"]);
+    let _agent = process::Daemon::start(&mut agent, &server.dir.path().join("agent.log"));
+    let includes = json!([git.repo("r", &[("f", "1")]).include("i", json!({}))]);
+    server.build(with(bundle("b", includes), json!({"spec": {"shareWith": ["*"]}})));
+    let place = |name, agent| {
+        server.put(consumer(name, "default/b", json!({"agent": agent, "target": {"directory": {"path": "p"}}})))
+    };
+    place("hidden", "edge");
+    server.reason("consumer", "hidden", "Succeeded");
+    place("other/c", "edge");
+    assert!(!ready_message(&server.reason("consumer", "other/c", "ApplyFailed")).contains("hidden"));
+    place("hidden", "far");
+    server.cli("reconcile consumer/c -n other").ok();
+    server.reason("consumer", "other/c", "Succeeded");
+}

@@ -216,7 +216,10 @@ fn an_edit_of_one_file_costs_one_small_fetch_and_one_run() {
     (0..600).for_each(|n| repo.write(&format!("d{}/f{n}", n / 20), noise(n, 500)));
     repo.commit(&[]);
     server.build(bundle("b", json!([repo.include("all", json!({}))])));
-    let counts = || ["git_fetches", "archive_runs_compressed", "git_fetched_bytes"].map(|name| server.metric(&format!("{name}_total")));
+    let counts = || {
+        ["git_fetches", "archive_runs_compressed", "git_fetched_bytes"]
+            .map(|name| server.metric(&format!("{name}_total")))
+    };
     let [fetches, runs, bytes] = counts();
     repo.commit(&[("d7/f150", "edited")]);
     assert_eq!(files(&server.reconcile("b"))["d7/f150"], "edited");

@@ -26,7 +26,7 @@ mod targets;
 mod tls;
 mod upgrades;
 
-use std::fs;
+use std::{fs, path::Path};
 
 use sqlx::{Connection, SqliteConnection};
 use support::server::Server;
@@ -35,6 +35,8 @@ use support::server::Server;
 struct Database;
 
 impl Database {
+    const NAME: &str = "sqlite";
+
     fn start() -> Self {
         Self
     }
@@ -56,8 +58,8 @@ impl Database {
         fs::read(server.data("sheaf.db")).unwrap()
     }
 
-    fn restore(&self, server: &Server, backup: &[u8]) {
-        self.backup(server);
-        fs::write(server.data("sheaf.db"), backup).unwrap();
+    fn restore(&self, data: &Path, backup: &[u8]) {
+        ["sheaf.db-wal", "sheaf.db-shm"].into_iter().for_each(|file| drop(fs::remove_file(data.join(file))));
+        fs::write(data.join("sheaf.db"), backup).unwrap();
     }
 }

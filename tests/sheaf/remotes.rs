@@ -159,6 +159,14 @@ fn a_damaged_mirror_is_fetched_afresh() {
     repo.commit(&[("f", "1")]);
     server.restart();
     assert_eq!(paths(&server.reconcile("b")), ["f", "noise"]);
+
+    for lost in ["*.pack", "*.index"] {
+        server.process.kill();
+        process::run(process::isolated("find").arg(server.data("mirrors")).args(["-name", lost, "-delete"])).ok();
+        repo.commit(&[("f", lost)]);
+        server.restart();
+        assert_eq!(files(&server.reconcile("b"))["f"], lost);
+    }
 }
 
 #[test]

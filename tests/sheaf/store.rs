@@ -143,7 +143,7 @@ fn a_cursor_that_is_pruned_foreign_or_from_after_a_backup_is_gone() {
     server.put(map("a", "2"));
     let after_backup = server.cursor();
     server.process.kill();
-    database.restore(&server, &backup);
+    database.restore(&server.data(""), &backup);
     server.restart();
     assert_eq!(server.get("configmap", "a")["data"]["k"], "1");
     (3..6).for_each(|n| drop(server.put(map("a", &n.to_string()))));

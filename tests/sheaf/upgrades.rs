@@ -1,13 +1,16 @@
 //! What a release has stored opens whole in every later one.
 //!
 //! Each directory in `tests/releases` was written by that release, and is never changed. To add this
-//! release's, run these tests with `WRITE_RELEASE=1`.
+//! release's, run these tests with `WRITE_RELEASE=1`, here and in `tests/replicas`.
 
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 
-use crate::support::{git::*, process::*, server::*, *};
+use crate::{
+    Database,
+    support::{git::*, process::*, server::*, *},
+};
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases");
 const SECRET: &str = "not-a-real-token";
@@ -43,7 +46,8 @@ fn assert_holds(found: &Value, expected: &Value, path: &str) {
 }
 
 fn write_release(to: &Path) {
-    let (git, mut server) = (GitServer::start(), Server::start(&["--agent"]));
+    let (git, database) = (GitServer::start(), Database::start());
+    let mut server = Server::start(&[database.args(), vec!["--agent"]].concat());
     let repo = git.repo("shop", &[("app.yaml", "version: 1\n")]);
     server.put(object("Secret", "token", json!({"stringData": {"token": SECRET}})));
     server.put(object("ConfigMap", "cluster", json!({"data": {"region": "eu"}})));
@@ -59,28 +63,30 @@ fn write_release(to: &Path) {
     server.reason("bundle", "shop", "Succeeded");
     assert!(server.process.terminate().success());
 
-    let mut last = open(&server.data(""));
+    fs::create_dir_all(to).unwrap();
+    run(isolated("cp").current_dir(server.data("")).args(["-r", "secret.key", "artifacts"]).arg(to)).ok();
+    fs::write(to.join("database"), database.backup(&server)).unwrap();
+    // The first start moves the artifacts' URLs to a fixed address.
+    let (database, mut last) = open(to);
     last.reconcile("shop");
-    fs::create_dir_all(to.join("data")).unwrap();
     fs::write(to.join("shown.json"), format!("{:#}\n", shown(&last))).unwrap();
     assert!(last.process.terminate().success());
-    crate::Database.backup(&last);
-    run(isolated("cp")
-        .current_dir(last.data(""))
-        .args(["-r", "sheaf.db", "secret.key", "artifacts"])
-        .arg(to.join("data")))
-    .ok();
+    fs::write(to.join("database"), database.backup(&last)).unwrap();
 }
 
-fn open(data: &Path) -> Server {
-    Server::start_with(|command| {
-        run(isolated("cp").arg("-r").arg(data).arg(command.get_current_dir().unwrap().join("data"))).ok();
-        command.args(ARGS);
-    })
+fn open(release: &Path) -> (Database, Server) {
+    let database = Database::start();
+    let server = Server::start_with(|command| {
+        let data = command.get_current_dir().unwrap().join("data");
+        run(isolated("cp").arg("-r").arg(release).arg(&data)).ok();
+        database.restore(&data, &fs::read(release.join("database")).unwrap());
+        command.args(ARGS).args(database.args());
+    });
+    (database, server)
 }
 
 fn check(release: &Path) {
-    let server = open(&release.join("data"));
+    let (_database, server) = open(release);
     let expected: Value = serde_json::from_slice(&fs::read(release.join("shown.json")).unwrap()).unwrap();
     server.reconcile("shop");
     assert_holds(&shown(&server), &expected, &release.display().to_string());
@@ -98,11 +104,13 @@ fn check(release: &Path) {
 
 #[test]
 fn the_data_of_every_release_and_of_this_build_opens_whole() {
-    let (fresh, own) = (tempfile::tempdir().unwrap(), Path::new(RELEASES).join(env!("CARGO_PKG_VERSION")));
+    let (fresh, own) =
+        (tempfile::tempdir().unwrap(), Path::new(RELEASES).join(env!("CARGO_PKG_VERSION")).join(Database::NAME));
     let fresh = if std::env::var_os("WRITE_RELEASE").is_some() && !own.exists() { &own } else { fresh.path() };
     write_release(fresh);
     check(fresh);
-    let releases: Vec<_> = fs::read_dir(RELEASES).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let releases: Vec<_> =
+        fs::read_dir(RELEASES).unwrap().map(|entry| entry.unwrap().path().join(Database::NAME)).collect();
     assert!(!releases.is_empty());
     releases.iter().for_each(|release| check(release));
 }

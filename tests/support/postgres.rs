@@ -69,7 +69,7 @@ impl Postgres {
 
     /// All that it holds, as SQL that replaces what is there.
     pub fn dump(&self) -> String {
-        let dump = run(isolated("pg_dump").args(["--clean", &self.url])).ok();
+        let dump = run(isolated("pg_dump").args(["--clean", "--if-exists", &self.url])).ok();
         // These lines carry a random key.
         dump.lines().filter(|line| !line.contains("restrict ")).map(|line| format!("{line}\n")).collect()
     }

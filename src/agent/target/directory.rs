@@ -39,8 +39,13 @@ impl Directory {
 
     /// Whether the Consumer that made a link still exists and still wants it.
     async fn is_wanted(&self, owner: &Owner) -> bool {
+        let wants_it = |consumer: &Consumer| Owner::of(consumer).as_ref() == Some(owner);
         match self.client.get::<Consumer>(&Key::new(&owner.namespace, &owner.name)).await {
-            Ok(consumer) => Owner::of(&consumer).as_ref() == Some(owner),
+            Ok(consumer) => wants_it(&consumer),
+            // If its namespace can be listed, it has moved to another agent.
+            Err(error) if error.status() == Some(403) => {
+                self.client.list(Some(&owner.namespace)).await.map_or(true, |list| list.items.iter().any(wants_it))
+            }
             Err(error) => error.status() != Some(404),
         }
     }
@@ -66,6 +71,7 @@ impl Target for Directory {
         let files = run.files()?;
         let mut abandoned = None;
         loop {
+            let namespace = &owner.namespace;
             let (links, owner, files, replaces) = (self.links.clone(), owner.clone(), files.clone(), abandoned.clone());
             let published = work::blocking(move || {
                 if links.current(&owner).is_some_and(|directory| holds_exactly(&directory, &files)) {
@@ -80,6 +86,9 @@ impl Target for Directory {
                 Err(Obstacle::Nested(other)) if !self.is_wanted(&other).await => {
                     let links = self.links.clone();
                     work::blocking(move || links.evict(&other)).await?;
+                }
+                Err(Obstacle::Taken(other) | Obstacle::Nested(other)) if other.namespace != *namespace => {
+                    return Err("the path is in use by another namespace; choose another".into());
                 }
                 published => return Ok(published?),
             }

@@ -80,11 +80,12 @@ fn entry_at(file: &fs::File, offset: u64) -> io::Result<(Header, BufReader<At<'_
 }
 
 impl Packs {
-    /// A pack whose index is damaged counts as absent.
+    /// A pack whose index is damaged, or that is missing, counts as absent.
     pub fn open(directory: &Path) -> io::Result<Self> {
         let (mut names, mut packs) = (disk::names(directory), Vec::new());
         names.sort();
-        for name in names.iter().filter_map(|name| name.strip_suffix(".index")) {
+        let has_pack = |name: &&str| names.contains(&format!("{name}.pack"));
+        for name in names.iter().filter_map(|name| name.strip_suffix(".index")).filter(has_pack) {
             let path = directory.join(name);
             if let Some(index) = Index::decode(fs::read(path.with_extension("index"))?) {
                 packs.push(Pack { key: fastrand::u64(..), file: fs::File::open(path.with_extension("pack"))?, index });
