@@ -65,6 +65,15 @@ impl Limits {
             Ok(())
         }
     }
+
+    /// Refuses paths that are too long together, since a few bytes of a source can stand for many.
+    pub fn check_paths(&self, bytes: usize) -> Result<(), String> {
+        let limit = self.max_files.saturating_mul(512).max(1 << 20);
+        if bytes <= limit {
+            return Ok(());
+        }
+        Err(format!("more than {} of paths and links; select fewer, or raise --max-files", format_size(limit as u64)))
+    }
 }
 
 // What clients can make a server hold.

@@ -15,7 +15,7 @@ use crate::{
     compose::{Blob, Blobs, File, Listing, ObjectId},
     disk,
     hash::Hasher,
-    limits::Limits,
+    limits::{Limits, format_size},
     model::path,
 };
 
@@ -52,18 +52,33 @@ impl Blobs for Unpacked {
 ///
 /// As in Flux, symlinks are skipped and the last of two entries with one name wins.
 pub fn unpack(archive: impl Read, scratch: &Path, limits: &Limits) -> Result<Listing, UnpackError> {
+    // Headers, long names and skipped entries cost memory and time too.
+    let headers = (limits.max_files as u64).saturating_mul(4096);
+    let allowance = limits.max_bundle_size.saturating_add(headers).saturating_add(64 << 10);
+    let mut tar = MultiGzDecoder::new(BufReader::new(archive)).take(allowance);
+    let files = read_files(&mut tar, scratch, limits);
+    // A tar that is cut off between two entries looks whole.
+    if tar.limit() == 0 {
+        let size = format_size(allowance);
+        return Err(UnpackError::Limit(format!("more than {size} with its headers; raise --max-bundle-size")));
+    }
+    files
+}
+
+fn read_files(tar: impl Read, scratch: &Path, limits: &Limits) -> Result<Listing, UnpackError> {
     let unpacked = Arc::new(Unpacked(disk::unnamed_file(scratch)?));
     let mut out = io::BufWriter::with_capacity(128 << 10, &unpacked.0);
-    // Headers, long names and skipped entries cost memory and time too.
-    let allowance = limits.max_bundle_size.saturating_add(limits.max_files as u64 * 4096);
-    let mut tar = tar::Archive::new(MultiGzDecoder::new(BufReader::new(archive)).take(allowance));
+    let mut tar = tar::Archive::new(tar);
     let mut files: BTreeMap<Arc<str>, File> = BTreeMap::new();
-    let mut names = LongNames::default();
+    let (mut names, mut path_bytes) = (LongNames::default(), 0);
     let (mut offset, mut buffer) = (0u64, vec![0; 128 << 10]);
     for entry in tar.entries()?.raw(true) {
         let mut entry = entry?;
         let Some(name) = names.name_of(&mut entry)? else { continue };
         let kind = entry.header().entry_type();
+        path_bytes += name.len();
+        limits.check_paths(path_bytes).map_err(UnpackError::Limit)?;
+        limits.check_content(0, entry.size()).map_err(UnpackError::Limit)?;
         if kind.is_dir() || kind.is_symlink() {
             continue;
         }
@@ -187,5 +202,22 @@ mod tests {
             let error = unpacked(&entries, &limits).unwrap_err();
             assert!(error.contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn entries_that_are_no_files_count_and_never_hide_the_rest() {
+        let limits = Limits { max_files: 2, max_bundle_size: 1024, ..Limits::default() };
+        let mut entries = vec![("d", EntryType::Directory, ""); 200];
+        entries.push(("last", EntryType::Regular, "x"));
+        assert!(unpacked(&entries, &limits).unwrap_err().contains("with its headers; raise --max-bundle-size"));
+    }
+
+    #[test]
+    fn long_paths_count_together() {
+        let limits = Limits { max_files: 1000, ..Limits::default() };
+        let names: Vec<String> = (0..400).map(|index| format!("{}{index}", "directory/".repeat(300))).collect();
+        let entry = |name| [("long", EntryType::GNULongName, name), ("cut", EntryType::Regular, "")];
+        let entries: Vec<_> = names.iter().map(String::as_str).flat_map(entry).collect();
+        assert!(unpacked(&entries, &limits).unwrap_err().contains("1 MiB of paths"));
     }
 }

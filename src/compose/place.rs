@@ -22,6 +22,7 @@ use crate::{
     suggest, work,
 };
 
+/// Of all that one include meets together, with their paths: a tree can hold one file many times.
 const MAX_SOURCEIGNORE_SIZE: u64 = 1 << 20;
 /// Fewer unread blobs than this are not worth a thread.
 const BLOBS_PER_THREAD: usize = 64;
@@ -106,18 +107,18 @@ impl<'a> Placer<'a> {
             self.explain_outside(&**tree, root)?;
         }
 
-        let mut sourceignores = Vec::new();
+        let (mut sourceignores, mut room) = (Vec::new(), MAX_SOURCEIGNORE_SIZE);
         for directory in [""].into_iter().chain(path::ancestors(&from)).filter(|_| !from.is_empty()) {
             let path = path::join(directory, SOURCEIGNORE);
             if let Found::At { node, .. } = walk.find(&path)?
                 && matches!(node.kind, NodeKind::File | NodeKind::Executable)
             {
-                sourceignores.push(read_sourceignore(&**tree, &path, node.id)?);
+                sourceignores.push(read_sourceignore(&**tree, &path, node.id, &mut room)?);
             }
         }
         walk.run(node, &from, &real, &mut |path, item| {
             if let (Item::File { id, .. }, SOURCEIGNORE) = (item, path::file_name(path)) {
-                sourceignores.push(read_sourceignore(&**tree, path, id)?);
+                sourceignores.push(read_sourceignore(&**tree, path, id, &mut room)?);
             }
             Ok(())
         })?;
@@ -244,9 +245,11 @@ impl<'a> Placer<'a> {
     }
 }
 
-fn read_sourceignore(tree: &dyn Tree, path: &str, id: ObjectId) -> Result<(String, String), Error> {
-    let text = tree::read_text(tree, id, MAX_SOURCEIGNORE_SIZE)?;
-    Ok((path.to_owned(), text.ok_or_else(|| Error::Limit(format!("{path:?} is larger than 1 MiB; shorten it")))?))
+fn read_sourceignore(tree: &dyn Tree, path: &str, id: ObjectId, room: &mut u64) -> Result<(String, String), Error> {
+    let too_large = || Error::Limit(format!("{path:?} takes the {SOURCEIGNORE} files past 1 MiB; shorten them"));
+    let text = tree::read_text(tree, id, *room)?.ok_or_else(too_large)?;
+    *room = room.checked_sub((path.len() + text.len()) as u64).ok_or_else(too_large)?;
+    Ok((path.to_owned(), text))
 }
 
 /// A suggestion for the first name of `missing` that does not exist.

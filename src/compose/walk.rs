@@ -1,11 +1,21 @@
 //! Visits the files below a node, with each symlink standing for a copy of its target.
 
-use super::{Error, Node, NodeKind, ObjectId, Probes, Tree, tree::Found};
-use crate::{limits::Limits, model::path};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use super::{Blobs, Entry, Error, Node, NodeKind, ObjectId, Probes, Tree, tree::Found};
+use crate::{hash::Digest, limits::Limits, model::path};
 
 const MAX_DEPTH: usize = 200;
 /// Ignored files and directories are visited too, so a walk may pass the file limit by this much.
 const VISITS_PER_FILE: usize = 4;
+/// One step towards the target of a symlink counts as this many bytes of path.
+const STEP_WEIGHT: usize = 64;
 
 pub enum Item {
     File {
@@ -23,6 +33,7 @@ pub struct Walk<'a> {
     pub probes: Probes,
     limits: &'a Limits,
     visits: usize,
+    path_bytes: usize,
     /// Where the symlinks that led here stand.
     links: Vec<String>,
 }
@@ -31,16 +42,25 @@ type Visitor<'v> = dyn FnMut(&str, Item) -> Result<(), Error> + 'v;
 
 impl<'a> Walk<'a> {
     pub fn new(tree: &'a dyn Tree, root: ObjectId, limits: &'a Limits) -> Self {
-        Self { tree, root, probes: Probes::default(), limits, visits: 0, links: Vec::new() }
+        Self { tree, root, probes: Probes::default(), limits, visits: 0, path_bytes: 0, links: Vec::new() }
     }
 
     pub fn find(&mut self, path: &str) -> Result<Found, Error> {
-        Ok(self.probes.find(self.tree, self.root, path)?)
+        let metered = Metered { tree: self.tree, spent: AtomicUsize::new(0) };
+        let found = self.probes.find(&metered, self.root, path)?;
+        self.spend(0, metered.spent.into_inner()).map(|()| found)
+    }
+
+    fn spend(&mut self, visits: usize, path_bytes: usize) -> Result<(), Error> {
+        self.visits += visits;
+        self.path_bytes += path_bytes;
+        self.limits.check_content(self.visits / VISITS_PER_FILE, 0).map_err(Error::Limit)?;
+        self.limits.check_paths(self.path_bytes).map_err(Error::Limit)
     }
 
     /// Calls `visit` for all below `node`, which appears at `path` and really stands at `real`.
     pub fn run(&mut self, node: Node, path: &str, real: &str, visit: &mut Visitor<'_>) -> Result<(), Error> {
-        self.visits = 0;
+        (self.visits, self.path_bytes) = (0, 0);
         self.node(node, &mut path.to_owned(), &mut real.to_owned(), 0, visit)
     }
 
@@ -52,8 +72,6 @@ impl<'a> Walk<'a> {
         depth: usize,
         visit: &mut Visitor<'_>,
     ) -> Result<(), Error> {
-        self.visits += 1;
-        self.limits.check_content(self.visits / VISITS_PER_FILE, 0).map_err(Error::Limit)?;
         match node.kind {
             NodeKind::File => visit(path, Item::File { id: node.id, executable: false }),
             NodeKind::Executable => visit(path, Item::File { id: node.id, executable: true }),
@@ -75,7 +93,10 @@ impl<'a> Walk<'a> {
         visit: &mut Visitor<'_>,
     ) -> Result<(), Error> {
         let lengths = (path.len(), real.len());
-        for entry in self.tree.list(id)?.iter() {
+        // All entries count at once: they are held while the walk is below the first, and some are never entered.
+        let entries = self.tree.list(id)?;
+        self.spend(entries.len(), entries.iter().map(|entry| lengths.0.max(lengths.1) + entry.name.len()).sum())?;
+        for entry in entries.iter() {
             let name = String::from_utf8_lossy(&entry.name);
             for text in [&mut *path, &mut *real] {
                 if !text.is_empty() {
@@ -109,5 +130,33 @@ impl<'a> Walk<'a> {
         };
         self.links.pop();
         result
+    }
+}
+
+/// Counts the work of following symlinks, of which one can take thousands of steps.
+struct Metered<'a> {
+    tree: &'a dyn Tree,
+    spent: AtomicUsize,
+}
+
+impl Blobs for Metered<'_> {
+    fn copy(&self, id: ObjectId, to: &mut dyn io::Write) -> io::Result<()> {
+        self.spent.fetch_add(self.tree.measure(id)?.1 as usize, Ordering::Relaxed);
+        self.tree.copy(id, to)
+    }
+}
+
+impl Tree for Metered<'_> {
+    fn list(&self, directory: ObjectId) -> io::Result<Arc<[Entry]>> {
+        self.spent.fetch_add(STEP_WEIGHT, Ordering::Relaxed);
+        self.tree.list(directory)
+    }
+
+    fn known(&self, blob: ObjectId) -> Option<(Digest, u64)> {
+        self.tree.known(blob)
+    }
+
+    fn measure(&self, blob: ObjectId) -> io::Result<(Digest, u64)> {
+        self.tree.measure(blob)
     }
 }
