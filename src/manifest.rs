@@ -215,6 +215,10 @@ mod tests {
             bomb += &format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(", "));
         }
         assert!(error(&bomb).contains("aliases expand"));
+        let tagged = |length| format!("a: &a !{} x\nb: [{}]", "t".repeat(length), "*a,".repeat(100_000));
+        assert!(error(&tagged(200)).contains("aliases expand"));
+        assert!(error(&tagged(300)).contains("a tag is longer"));
+        assert!(error(&format!("%TAG !e! {}\n--- !e!a []", "t".repeat(300))).contains("a tag is longer"));
         assert!(error(&"- ".repeat(5000)).contains("nested more than"));
     }
 }

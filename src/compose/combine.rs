@@ -10,6 +10,8 @@ use crate::{
 
 /// Merging reads both files into memory.
 const MAX_MERGE_SIZE: u64 = 16 << 20;
+/// The results stay in memory, and aliases can make a large one of a small file.
+const MAX_MERGED_SIZE: u64 = 64 << 20;
 
 pub struct Part<'a> {
     pub include: &'a Include,
@@ -27,6 +29,7 @@ pub fn combine(parts: &[Part<'_>], limits: &Limits) -> Result<Listing, Error> {
 
 fn overlay(parts: &[Part<'_>], limits: &Limits) -> Result<Listing, Error> {
     let mut result: BTreeMap<Arc<str>, (File, &str)> = BTreeMap::new();
+    let mut merged_size = 0;
     for Part { include, files } in parts {
         let mut met_a_file = false;
         for file in files.iter() {
@@ -37,6 +40,13 @@ fn overlay(parts: &[Part<'_>], limits: &Limits) -> Result<Listing, Error> {
                     settle(earlier, owner, file, include)?
                 }
             };
+            merged_size += if settled.blob.digest == file.blob.digest { 0 } else { settled.blob.size };
+            if merged_size > MAX_MERGED_SIZE {
+                return Err(Error::Limit(format!(
+                    "{:?} takes the merged files past 64 MiB; merge fewer, or use Overwrite",
+                    file.path
+                )));
+            }
             result.insert(file.path.clone(), (settled, &include.name));
         }
         if include.on_conflict == OnConflict::Merge && !met_a_file && !include.optional {

@@ -7,17 +7,38 @@ use std::{collections::BTreeMap, fmt::Write};
 
 use crate::yaml::{self, Field, Node, Scalar, Value};
 
+/// Aliases and indentation can make a file much longer than it came.
+const MAX_WRITTEN_SIZE: usize = 32 << 20;
+
 /// The fields of a file's one map. The error completes a sentence about the file.
 pub fn read(path: &str, bytes: &[u8]) -> Result<Vec<Field>, String> {
     if path.ends_with(".json") {
         return Err("is JSON, which a merge would rewrite as YAML".into());
     }
     match &yaml::parse(bytes).map_err(|error| format!("has an error at {error}"))?[..] {
-        [Node { value: Value::Map(fields), .. }] => Ok(fields.to_vec()),
+        [node @ Node { value: Value::Map(fields), .. }] => match written_size(node, 0)? {
+            ..=MAX_WRITTEN_SIZE => Ok(fields.to_vec()),
+            _ => Err("is larger than 32 MiB when it is written out".into()),
+        },
         // Helm takes a values file of comments as empty. A Markdown heading is a comment too.
         [] if path.ends_with(".yaml") || path.ends_with(".yml") => Ok(Vec::new()),
         [] | [_] => Err("is not a YAML map".into()),
         _ => Err("has several YAML documents".into()),
+    }
+}
+
+/// About how long `node` is as text, if it can be written.
+fn written_size(node: &Node, indent: usize) -> Result<usize, String> {
+    let length = |scalar: &Scalar| scalar.text.len() + scalar.tag.as_deref().map_or(0, str::len) + 2;
+    match &node.value {
+        Value::Scalar(scalar) => Ok(length(scalar)),
+        Value::List(items) => items.iter().map(|item| Ok(indent + written_size(item, indent + 2)?)).sum(),
+        Value::Map(fields) => (fields.iter())
+            .map(|Field { key, key_at, value }| match key.is_null() {
+                true => Err(format!("has a null key in line {}", key_at.line)),
+                false => Ok(indent + length(key) + written_size(value, indent + 2)?),
+            })
+            .sum(),
     }
 }
 
@@ -164,5 +185,18 @@ mod tests {
             merged("a: &shared {k: 1}\nb: *shared\nc: {<<: *shared, j: 2}\n", "a: {k: 9}"),
             "a:\n  k: 9\nb:\n  k: 1\nc:\n  j: 2\n  k: 1\n"
         );
+    }
+
+    #[test]
+    fn what_could_not_be_written_back_is_refused() {
+        let deep =
+            format!("a: &a [{}]\nb: {}{}{}", "x,".repeat(500), "[".repeat(90), "*a,".repeat(500), "]".repeat(90));
+        assert!(read("v.yaml", deep.as_bytes()).unwrap_err().contains("written out"));
+        assert!(read("v.yaml", b"a: {~: 1, null: 2}").unwrap_err().contains("null key"));
+    }
+
+    #[test]
+    fn a_tag_cannot_write_yaml_of_its_own() {
+        assert_eq!(merged("a: !t%0Ab:%20 x", "{}"), "a: !t%0Ab:%20 x\n");
     }
 }

@@ -10,11 +10,12 @@ pub fn sections(text: &str, section: &str) -> BTreeMap<String, BTreeMap<String, 
     for line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
         if let Some((header, _)) = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']')) {
             let (kind, name) = header.split_once(char::is_whitespace).unwrap_or((header, ""));
-            current = kind.eq_ignore_ascii_case(section).then(|| value(name));
-        } else if let (Some(name), Some((key, text))) = (&current, line.split_once('=')) {
-            found.entry(name.clone()).or_default().insert(key.trim().to_lowercase(), value(text));
+            current = kind.eq_ignore_ascii_case(section).then(|| found.entry(value(name)).or_default());
+        } else if let (Some(settings), Some((key, text))) = (&mut current, line.split_once('=')) {
+            settings.insert(key.trim().to_lowercase(), value(text));
         }
     }
+    found.retain(|_, settings| !settings.is_empty());
     found
 }
 
@@ -38,5 +39,11 @@ mod tests {
         let text = "[Submodule \"a b\"]\r\n\tPath = \"x;y\" # note\n; url = no\nurl=../u\n[include]\npath = /etc/x\n";
         let found = super::sections(text, "submodule");
         assert_eq!((found.len(), &*found["a b"]["path"], &*found["a b"]["url"]), (1, "x;y", "../u"));
+    }
+
+    #[test]
+    fn a_long_name_is_not_copied_for_each_of_its_keys() {
+        let text = format!("[submodule \"{}\"]\n{}", "n".repeat(1 << 19), "=\n".repeat(1 << 18));
+        assert_eq!(super::sections(&text, "submodule").len(), 1);
     }
 }

@@ -5,6 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, Tag};
 
 use super::{Error, Field, Node, Position, Scalar, Value};
@@ -13,6 +14,25 @@ const MAX_DEPTH: usize = 100;
 /// How much aliases may add to a file, in bytes of text with each node counted as `NODE_WEIGHT`.
 const MAX_ALIAS_WEIGHT: usize = 16 << 20;
 const NODE_WEIGHT: usize = 16;
+/// A `%TAG` directive repeats its prefix in every tag that uses it.
+const MAX_TAG_LENGTH: usize = 256;
+/// The parser undoes a tag's escapes, without which these would end it.
+const ESCAPED_IN_TAG: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'!')
+    .add(b'"')
+    .add(b'%')
+    .add(b',')
+    .add(b'<')
+    .add(b'>')
+    .add(b'[')
+    .add(b'\\')
+    .add(b']')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
 
 /// The documents of a YAML or JSON file, without the empty ones.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, Error> {
@@ -25,7 +45,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, Error> {
     documents(&text).or_else(|error| {
         // JSON has a few spellings that YAML lacks, such as surrogate pairs.
         let json = serde_json::from_str::<serde_json::Value>(&text).map_err(|_| error.clone())?;
-        if error.field.is_empty() { documents(&format!("{json:#}")) } else { Err(error) }
+        if error.field.is_empty() { documents(&json.to_string()) } else { Err(error) }
     })
 }
 
@@ -52,6 +72,12 @@ fn documents(text: &str) -> Result<Vec<Node>, Error> {
         let (event, span) = event
             .map_err(|error| Error::new(position(error.marker()), "", format!("not valid YAML: {}", error.info())))?;
         let at = position(&span.start);
+        if let Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag)) =
+            &event
+            && tag.handle.len() + tag.suffix.len() > MAX_TAG_LENGTH
+        {
+            return Err(Error::new(at, "", format!("a tag is longer than {MAX_TAG_LENGTH} bytes; shorten it")));
+        }
         let (done, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => (scalar(at, &text, style, tag), anchor),
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
@@ -96,13 +122,17 @@ fn check_depth(at: Position, depth: usize) -> Result<(), Error> {
 }
 
 fn scalar(at: Position, text: &str, style: ScalarStyle, tag: Option<Cow<'_, Tag>>) -> Measured {
-    let tag = tag.map(|tag| match tag.handle.as_str() {
-        _ if tag.is_yaml_core_schema() => format!("!!{}", tag.suffix).into(),
-        "!" => format!("!{}", tag.suffix).into(),
-        handle => format!("!<{handle}{}>", tag.suffix).into(),
+    let escaped = |part: &str| utf8_percent_encode(part, ESCAPED_IN_TAG).to_string();
+    let tag = tag.map(|tag| match (tag.handle.as_str(), tag.suffix.as_str()) {
+        (_, suffix) if tag.is_yaml_core_schema() => format!("!!{}", escaped(suffix)),
+        ("!", suffix) => format!("!{}", escaped(suffix)),
+        ("", "!") => "!".to_owned(),
+        (handle, suffix) => format!("!<{}{}>", escaped(handle), escaped(suffix)),
     });
-    let value = Value::Scalar(Scalar { text: text.into(), plain: style == ScalarStyle::Plain, tag });
-    Measured { node: Node { at, value }, weight: NODE_WEIGHT + text.len(), depth: 0 }
+    let weight = NODE_WEIGHT + text.len() + tag.as_ref().map_or(0, String::len);
+    let value =
+        Value::Scalar(Scalar { text: text.into(), plain: style == ScalarStyle::Plain, tag: tag.map(Into::into) });
+    Measured { node: Node { at, value }, weight, depth: 0 }
 }
 
 fn close(collection: Open, is_map: bool) -> Result<Measured, Error> {

@@ -12,17 +12,28 @@ use crate::{compose::wildcard, kubernetes::cluster::text, yaml};
 
 const MAX_NESTING: usize = 16;
 const MAX_LENGTH: usize = 4 << 20;
+/// What all substitutions of one run may copy and compare together, in bytes.
+const MAX_WORK: usize = 256 << 20;
 
 pub struct Values<'a> {
     all: &'a BTreeMap<String, String>,
     secret_keys: &'a [String],
     /// What substitution has made of Secrets' values, which an error from the cluster could quote.
     pub derived_secrets: Vec<String>,
+    work: usize,
 }
 
 impl<'a> Values<'a> {
     pub fn new(all: &'a BTreeMap<String, String>, secret_keys: &'a [String]) -> Self {
-        Self { all, secret_keys, derived_secrets: Vec::new() }
+        Self { all, secret_keys, derived_secrets: Vec::new(), work: 0 }
+    }
+
+    fn spend(&mut self, work: usize) -> Result<(), String> {
+        self.work = self.work.saturating_add(work);
+        if self.work <= MAX_WORK {
+            return Ok(());
+        }
+        Err("the substitutions copy or search more than 256 MiB together; use fewer or shorter values".into())
     }
 
     /// As in Flux, nothing is substituted if there are no values, and a variable without one is an error.
@@ -63,6 +74,7 @@ impl<'a> Values<'a> {
         let parse =
             || yaml::parse(format!("v: {expanded}").as_bytes()).ok()?.first()?.get("v").map(yaml::Node::to_json);
         let Some(retyped) = is_written_plain(text).then(parse).flatten() else { return Ok(Value::String(expanded)) };
+        self.spend(weight(&retyped))?;
         if self.derived_secrets.len() > before && retyped != expanded {
             leaves(&retyped, &mut self.derived_secrets);
         }
@@ -71,6 +83,15 @@ impl<'a> Values<'a> {
 
     fn expand(&mut self, text: &str) -> Result<String, String> {
         Expander { rest: text, values: self }.until(&[], 0)
+    }
+}
+
+/// About the memory that a value takes, which aliases can make far more than its text.
+fn weight(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(|item| 32 + weight(item)).sum(),
+        Value::Object(fields) => fields.iter().map(|(key, field)| 128 + key.len() + weight(field)).sum(),
+        other => other.as_str().map_or(0, str::len),
     }
 }
 
@@ -151,6 +172,7 @@ impl Expander<'_, '_> {
             return Err(malformed());
         }
         let found = self.values.all.get(name).map(|value| value.replace('\n', ""));
+        self.values.spend(self.values.all.get(name).map_or(0, String::len))?;
         let is_secret = self.values.secret_keys.iter().any(|key| key == name);
         self.values.derived_secrets.extend(found.clone().filter(|_| is_secret));
         if matches!(operator, ":=" | ":-" | ":?" | ":+" | "=") {
@@ -162,8 +184,14 @@ impl Expander<'_, '_> {
         if value.len().saturating_mul(second.as_ref().map_or(1, String::len)) > 64 * MAX_LENGTH {
             return Err("a value grows past 4 MiB by substitution".into());
         }
+        if operator.starts_with(['#', '%']) {
+            // The pattern is tried at every cut, and a wildcard may go through all that is left each time.
+            let tries = if first.contains('*') { value.len() / 16 + 1 } else { 1 };
+            self.values.spend(value.len().saturating_mul(first.len()).saturating_mul(tries))?;
+        }
         let result =
             if wants_length { value.len().to_string() } else { transform(value, operator, &first, second.as_deref()) };
+        self.values.spend(result.len())?;
         self.values.derived_secrets.extend(is_secret.then(|| result.clone()));
         Ok(result)
     }
@@ -264,5 +292,13 @@ mod tests {
             object_with(json!({"n": 3, "quoted": "3", "script": "3\n", "key-3": "x: 3"}))
         );
         assert_eq!(object(&before, &BTreeMap::new()).unwrap(), before);
+    }
+
+    #[test]
+    fn the_work_of_all_substitutions_is_bounded() {
+        let all = [("big".to_owned(), "a".repeat(1 << 20))].into();
+        assert!(expand("${big#*b*}", &all).unwrap_err().contains("256 MiB"));
+        let mut values = Values { work: MAX_WORK - (3 << 20), ..Values::new(&all, &[]) };
+        assert!(values.substitute(&json!({"data": vec!["${big:0:1}"; 4]})).unwrap_err().contains("256 MiB"));
     }
 }
