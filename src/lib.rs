@@ -22,6 +22,10 @@ mod compose;
 #[cfg(test)]
 mod contracts;
 mod disk;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzz;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod gate;
 mod git;
 mod graph;

@@ -12,6 +12,9 @@ mod run;
 mod schedule;
 mod target;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use target::fuzz;
+
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 pub use run::Run;

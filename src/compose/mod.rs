@@ -1,6 +1,8 @@
 //! Select, place, merge and checksum: plain functions over listings and a reader of blobs.
 
 mod combine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod ignore;
 mod merge;
 mod pattern;

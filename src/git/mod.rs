@@ -8,6 +8,8 @@ mod caller;
 mod checkout;
 mod config;
 mod connection;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod github;
 mod http;
 mod lfs;

@@ -63,7 +63,7 @@ struct ByEntries;
 
 impl Weighter<Scoped, Arc<[Entry]>> for ByEntries {
     fn weight(&self, _: &Scoped, entries: &Arc<[Entry]>) -> u64 {
-        entries.len() as u64 + 2
+        entries.iter().map(|entry| 1 + entry.name.len() as u64 / 64).sum::<u64>() + 2
     }
 }
 
@@ -92,6 +92,8 @@ pub struct Objects {
     is_local: bool,
     scope: u64,
     max_size: u64,
+    /// What even the smallest pack may unpack to.
+    allowance: u64,
     caches: Arc<Caches>,
     damaged: AtomicBool,
 }
@@ -114,6 +116,7 @@ impl Objects {
             is_local: matches!(endpoint.url, GitUrl::Local(_)),
             scope: u64::from_le_bytes(endpoint.id().0.as_chunks().0[0]),
             max_size: git.limits.max_bundle_size,
+            allowance: git.limits.max_fetch_size.max(git.limits.max_bundle_size),
             caches: git.caches.clone(),
             damaged: AtomicBool::new(false),
         })
@@ -147,7 +150,7 @@ impl Objects {
     pub(super) fn add(&self, pack: NamedTempFile, cancel: &CancellationToken) -> Result<(), Error> {
         use io::ErrorKind::{FileTooLarge, InvalidData, InvalidInput, NotFound, UnexpectedEof};
         let added =
-            Packs::open(&self.directory).and_then(|packs| packs.add(pack, &self.directory, &self.caches.bases, cancel));
+            Packs::open(&self.directory).and_then(|packs| packs.add(pack, self.allowance, &self.caches.bases, cancel));
         self.close();
         added.map_err(|error| match error.kind() {
             FileTooLarge => Error::new(ErrorKind::Limit, format!("the pack that it sent is too large: {error}")),
@@ -240,22 +243,17 @@ impl Objects {
     pub(super) fn head(self: &Arc<Self>, target: &Target) -> Result<Arc<Head>, Error> {
         let mut id = target.id;
         for _ in 0..MAX_TAG_DEPTH {
-            let read = self.read(id, |kind, data| Ok((kind, String::from_utf8_lossy(data).into_owned())));
-            let (kind, text) = read.map_err(Error::unreadable)?;
-            let (headers, message) = text.split_once("\n\n").unwrap_or((&text, ""));
-            let header = |name: &str| headers.lines().find_map(|line| line.strip_prefix(name));
-            let link = |name: &str| header(name).and_then(|id| Oid::from_str(id).ok());
-            match (kind, link("object "), link("tree ")) {
-                (ObjectType::Tag, Some(next), _) => id = next,
-                (ObjectType::Commit, _, Some(tree)) => {
-                    let seconds = header("committer ").and_then(|line| line.rsplit(' ').nth(1)?.parse().ok());
+            let read = self.read(id, |kind, data| Ok((kind, Summary::parse(data))));
+            match read.map_err(Error::unreadable)? {
+                (ObjectType::Tag, Summary { object: Some(next), .. }) => id = next,
+                (ObjectType::Commit, Summary { tree: Some(tree), message, time, .. }) => {
                     return Ok(Arc::new(Head {
                         label: target.label.clone(),
                         target: target.id,
                         commit: id,
                         tree: object_id(tree),
-                        message: message.lines().next().unwrap_or_default().chars().take(MAX_MESSAGE).collect(),
-                        time: seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+                        message,
+                        time,
                         objects: self.clone(),
                     }));
                 }
@@ -263,6 +261,31 @@ impl Objects {
             }
         }
         Err(Error::new(ErrorKind::RefNotFound, format!("{} does not lead to a commit; correct ref", target.id)))
+    }
+}
+
+/// What is used of a commit or a tag.
+pub(super) struct Summary {
+    pub object: Option<Oid>,
+    pub tree: Option<Oid>,
+    pub message: String,
+    pub time: Option<Timestamp>,
+}
+
+impl Summary {
+    pub fn parse(data: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(data);
+        let (headers, message) = text.split_once("\n\n").unwrap_or((&text, ""));
+        let header = |name: &str| headers.lines().find_map(|line| line.strip_prefix(name));
+        // libgit2 would fill a short id with zeros.
+        let link = |name: &str| header(name).filter(|id| id.len() == 40).and_then(|id| Oid::from_str(id).ok());
+        let seconds = header("committer ").and_then(|line| line.rsplit(' ').nth(1)?.parse().ok());
+        Self {
+            object: link("object "),
+            tree: link("tree "),
+            message: message.lines().next().unwrap_or_default().chars().take(MAX_MESSAGE).collect(),
+            time: seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+        }
     }
 }
 
@@ -321,7 +344,7 @@ impl Tree for Objects {
 }
 
 /// Each entry is `<octal mode> <name>\0<20 bytes of id>`.
-fn parse_tree(mut data: &[u8]) -> Option<Arc<[Entry]>> {
+pub(super) fn parse_tree(mut data: &[u8]) -> Option<Arc<[Entry]>> {
     let mut entries = Vec::new();
     while !data.is_empty() {
         let (mode, rest) = data.split_at(data.iter().position(|byte| *byte == b' ')?);

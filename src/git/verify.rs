@@ -126,7 +126,7 @@ fn has_expired<'a>(key: &impl KeyDetails, own: impl Iterator<Item = &'a Signatur
 }
 
 /// What was signed, and the signature, which is a header.
-fn split_commit(commit: &[u8]) -> (Vec<u8>, Vec<u8>) {
+pub(super) fn split_commit(commit: &[u8]) -> (Vec<u8>, Vec<u8>) {
     let (mut signed, mut signature) = (Vec::new(), Vec::new());
     let (mut in_headers, mut field): (bool, &[u8]) = (true, b"");
     for line in commit.split_inclusive(|byte| *byte == b'\n') {
@@ -146,7 +146,7 @@ fn split_commit(commit: &[u8]) -> (Vec<u8>, Vec<u8>) {
 }
 
 /// What was signed, and the signature, which ends the message.
-fn split_tag(tag: &[u8]) -> (Vec<u8>, Vec<u8>) {
+pub(super) fn split_tag(tag: &[u8]) -> (Vec<u8>, Vec<u8>) {
     let starts =
         |at: &usize| tag[at - 1] == b'\n' && [PGP_SIGNATURE, SSH_SIGNATURE].iter().any(|s| tag[*at..].starts_with(s));
     let (signed, signature) = tag.split_at((1..tag.len()).rfind(starts).unwrap_or(tag.len()));

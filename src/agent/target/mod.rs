@@ -5,6 +5,9 @@ mod directory;
 mod kubernetes;
 mod links;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use kubernetes::fuzz;
+
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;

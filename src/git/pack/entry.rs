@@ -1,12 +1,11 @@
 //! One entry of a pack: a header, then a zlib stream that holds an object or a delta.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 
 use flate2::bufread::ZlibDecoder;
 use git2::{ObjectType, Oid};
 
-/// Git stores no file of more than this as a delta or its base, unless it is told to.
-pub const MAX_IN_MEMORY: u64 = 512 << 20;
+use super::held::Held;
 
 pub enum Form {
     Whole(ObjectType),
@@ -23,12 +22,6 @@ pub struct Header {
 
 pub fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
-}
-
-pub fn too_large() -> io::Error {
-    let message =
-        "its deltas need more than 512 MiB of memory; mark such files -delta in .gitattributes, or use Git LFS";
-    io::Error::new(io::ErrorKind::FileTooLarge, message)
 }
 
 pub fn object_type(code: u8) -> Option<ObjectType> {
@@ -97,55 +90,50 @@ impl Header {
         if left == 0 { Ok(()) } else { Err(malformed("an object is cut short")) }
     }
 
-    pub fn inflated(&self, from: &mut impl BufRead) -> io::Result<Vec<u8>> {
-        let mut bytes = buffer_for(self.size)?;
-        self.inflate(from, &mut bytes).map(|()| bytes)
+    /// The delta that an entry holds, inflated only as it is applied.
+    pub fn delta<R: BufRead>(&self, from: R) -> io::Result<Delta<impl BufRead + use<R>>> {
+        let capacity = self.size.min(32 << 10) as usize + 512;
+        Delta::parse(BufReader::with_capacity(capacity, ZlibDecoder::new(from).take(self.size)))
     }
-}
-
-fn buffer_for(size: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let has_room = size <= MAX_IN_MEMORY && bytes.try_reserve_exact(size as usize).is_ok();
-    if has_room { Ok(bytes) } else { Err(too_large()) }
 }
 
 /// Instructions that make an object from ranges of another and from bytes of their own.
-pub struct Delta<'a> {
-    base_size: u64,
+pub struct Delta<R> {
+    pub base_size: u64,
     pub size: u64,
-    instructions: &'a [u8],
+    instructions: R,
 }
 
-impl<'a> Delta<'a> {
-    pub fn parse(mut bytes: &'a [u8]) -> io::Result<Self> {
-        Ok(Self { base_size: number(&mut bytes)?, size: number(&mut bytes)?, instructions: bytes })
+impl<R: BufRead> Delta<R> {
+    pub fn parse(mut from: R) -> io::Result<Self> {
+        Ok(Self { base_size: number(&mut from)?, size: number(&mut from)?, instructions: from })
     }
 
-    pub fn apply(&self, base: &[u8], to: &mut dyn Write) -> io::Result<()> {
+    pub fn apply(mut self, base: &Held, to: &mut dyn Write) -> io::Result<()> {
         let unfit = || malformed("a delta does not fit its base");
-        let (mut rest, mut left) = (self.instructions, self.size);
-        while let Some(&code) = rest.split_off_first() {
-            let piece = if code < 0x80 {
-                rest.split_off(..usize::from(code)).filter(|_| code != 0)
-            } else {
-                // Each bit says whether one byte of the offset or the length follows.
-                let mut fields = [0; 8];
-                for (_, field) in fields.iter_mut().enumerate().take(7).filter(|(bit, _)| code >> bit & 1 == 1) {
-                    *field = byte(&mut rest)?;
-                }
-                let fields = u64::from_le_bytes(fields);
-                let length = if fields >> 32 == 0 { 0x10000 } else { (fields >> 32) as usize };
-                base.get(fields as u32 as usize..).and_then(|from| from.get(..length))
-            };
-            let piece = piece.ok_or_else(unfit)?;
-            left = left.checked_sub(piece.len() as u64).ok_or_else(unfit)?;
-            to.write_all(piece)?;
+        if self.base_size != base.size() {
+            return Err(unfit());
         }
-        if left == 0 && self.base_size == base.len() as u64 { Ok(()) } else { Err(unfit()) }
-    }
-
-    pub fn applied(&self, base: &[u8]) -> io::Result<Vec<u8>> {
-        let mut bytes = buffer_for(self.size)?;
-        self.apply(base, &mut bytes).map(|()| bytes)
+        let (rest, mut left, mut literal) = (&mut self.instructions, self.size, [0; 0x7f]);
+        while let Some(&code) = rest.fill_buf()?.first() {
+            rest.consume(1);
+            if code < 0x80 {
+                left = left.checked_sub(code.into()).filter(|_| code != 0).ok_or_else(unfit)?;
+                let literal = &mut literal[..code.into()];
+                rest.read_exact(literal)?;
+                to.write_all(literal)?;
+                continue;
+            }
+            // Each bit says whether one byte of the offset or the length follows.
+            let mut fields = [0; 8];
+            for (_, field) in fields.iter_mut().enumerate().take(7).filter(|(bit, _)| code >> bit & 1 == 1) {
+                *field = byte(rest)?;
+            }
+            let fields = u64::from_le_bytes(fields);
+            let length = if fields >> 32 == 0 { 0x10000 } else { fields >> 32 };
+            left = left.checked_sub(length).ok_or_else(unfit)?;
+            base.copy(fields & 0xffff_ffff, length, to)?;
+        }
+        if left == 0 { Ok(()) } else { Err(unfit()) }
     }
 }

@@ -43,6 +43,11 @@ impl Index {
         (Digest::of_parts([FORMAT, records]).0 == *checksum).then_some(Self(bytes))
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn ids(&self) -> impl Iterator<Item = Oid> {
+        self.0.as_chunks::<RECORD>().0.iter().filter_map(|record| Oid::from_bytes(&record[..20]).ok())
+    }
+
     pub fn find(&self, id: Oid) -> Option<Record> {
         let (records, _) = self.0.as_chunks::<RECORD>();
         let record = &records[records.binary_search_by(|record| record[..20].cmp(id.as_bytes())).ok()?];

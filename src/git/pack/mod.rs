@@ -3,6 +3,9 @@
 //! libgit2 indexes on one core, hashes each object again on each read, and holds it whole.
 
 mod entry;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod held;
 mod index;
 mod scan;
 
@@ -10,7 +13,7 @@ use std::{
     fs,
     io::{self, BufReader, BufWriter, Read, Write},
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -23,7 +26,8 @@ use crate::{
     disk,
     hash::{Hashed, random_id},
 };
-use entry::{Delta, Form, Header, malformed};
+use entry::{Form, Header, malformed};
+use held::{Held, MAX_IN_MEMORY};
 use index::Index;
 pub use index::Record;
 
@@ -31,14 +35,14 @@ pub use index::Record;
 const MAX_CHAIN: usize = 8192;
 
 /// The bases of deltas that were read lately, by pack and offset.
-pub struct Bases(Cache<(u64, u64), Arc<Vec<u8>>, ByLength>);
+pub struct Bases(Cache<(u64, u64), Arc<Held>, ByLength>);
 
 #[derive(Clone)]
 struct ByLength;
 
-impl Weighter<(u64, u64), Arc<Vec<u8>>> for ByLength {
-    fn weight(&self, _: &(u64, u64), bytes: &Arc<Vec<u8>>) -> u64 {
-        bytes.len() as u64 + 128
+impl Weighter<(u64, u64), Arc<Held>> for ByLength {
+    fn weight(&self, _: &(u64, u64), base: &Arc<Held>) -> u64 {
+        base.size() + 128
     }
 }
 
@@ -62,8 +66,10 @@ struct Pack {
 }
 
 /// Oldest first. A delta's base may be in an earlier pack.
-#[derive(Default)]
-pub struct Packs(Vec<Pack>);
+pub struct Packs {
+    packs: Vec<Pack>,
+    directory: PathBuf,
+}
 
 /// Reads a file from an offset, beside other readers.
 struct At<'a>(&'a fs::File, u64);
@@ -90,18 +96,20 @@ impl Packs {
                 packs.push(Pack { key: fastrand::u64(..), file: fs::File::open(path.with_extension("pack"))?, index });
             }
         }
-        Ok(Self(packs))
+        Ok(Self { packs, directory: directory.to_owned() })
     }
 
-    /// Checks and indexes a downloaded pack, and puts it after these in `directory`.
+    /// Checks and indexes a downloaded pack, and puts it after these.
+    ///
+    /// It may unpack to `allowance` bytes more than its length explains.
     pub fn add(
         &self,
         pack: NamedTempFile,
-        directory: &Path,
+        allowance: u64,
         bases: &Bases,
         cancel: &CancellationToken,
     ) -> io::Result<()> {
-        let records = scan::records(pack.as_file(), self, bases, cancel)?;
+        let (records, directory) = (scan::records(pack.as_file(), self, allowance, bases, cancel)?, &self.directory);
         let mut index = disk::temporary_file(directory)?;
         index.write_all(&Index::encode(records))?;
         let path = directory.join(format!("{:06}-{}", sizes(directory).len(), random_id()));
@@ -112,7 +120,7 @@ impl Packs {
     }
 
     fn locate(&self, id: Oid) -> Option<(&Pack, Record)> {
-        self.0.iter().find_map(|pack| Some((pack, pack.index.find(id)?)))
+        self.packs.iter().find_map(|pack| Some((pack, pack.index.find(id)?)))
     }
 
     pub fn find(&self, id: Oid) -> Option<Record> {
@@ -123,15 +131,15 @@ impl Packs {
     pub fn copy(&self, id: Oid, bases: &Bases, to: &mut dyn Write) -> io::Result<()> {
         let (pack, record) = self.locate(id).ok_or_else(|| malformed("it is missing"))?;
         let mut to = Hashed::new(to);
-        if let Some(bytes) = bases.0.get(&(pack.key, record.offset)) {
-            to.write_all(&bytes)?;
+        if let Some(cached) = bases.0.get(&(pack.key, record.offset)) {
+            cached.copy(0, cached.size(), &mut to)?;
         } else {
             let (header, mut from) = entry_at(&pack.file, record.offset)?;
             match self.base_of(&header, pack, record.offset)? {
                 None => header.inflate(&mut from, &mut to)?,
                 Some((pack, offset)) => {
                     let mut to = BufWriter::with_capacity(record.size.min(32 << 10) as usize, &mut to);
-                    Delta::parse(&header.inflated(&mut from)?)?.apply(&self.base(pack, offset, bases)?, &mut to)?;
+                    header.delta(from)?.apply(&*self.base(pack, offset, bases)?, &mut to)?;
                     to.into_inner().map_err(io::IntoInnerError::into_error)?;
                 }
             }
@@ -149,11 +157,15 @@ impl Packs {
     }
 
     /// The object at `offset`, by way of the nearest base that is whole or cached.
-    fn base<'a>(&'a self, mut pack: &'a Pack, mut offset: u64, bases: &Bases) -> io::Result<Arc<Vec<u8>>> {
-        let keep = |pack: &Pack, offset, bytes| {
-            let bytes = Arc::new(bytes);
-            bases.0.insert((pack.key, offset), Arc::clone(&bytes));
-            bytes
+    fn base<'a>(&'a self, mut pack: &'a Pack, mut offset: u64, bases: &Bases) -> io::Result<Arc<Held>> {
+        // A base and what is made from it are held together.
+        const ROOM: u64 = MAX_IN_MEMORY / 2;
+        let keep = |pack: &Pack, offset, held| {
+            let held = Arc::new(held);
+            if matches!(*held, Held::Memory(_)) {
+                bases.0.insert((pack.key, offset), Arc::clone(&held));
+            }
+            held
         };
         let mut chain = Vec::new();
         let mut bytes = loop {
@@ -162,7 +174,11 @@ impl Packs {
             }
             let (header, mut from) = entry_at(&pack.file, offset)?;
             let Some(base) = self.base_of(&header, pack, offset)? else {
-                break keep(pack, offset, header.inflated(&mut from)?);
+                break keep(
+                    pack,
+                    offset,
+                    Held::new(header.size, ROOM, &self.directory, |to| header.inflate(&mut from, to))?,
+                );
             };
             if chain.len() == MAX_CHAIN {
                 return Err(malformed("a chain of deltas does not end"));
@@ -171,8 +187,9 @@ impl Packs {
             (pack, offset) = base;
         };
         for (pack, offset) in chain.into_iter().rev() {
-            let (header, mut from) = entry_at(&pack.file, offset)?;
-            bytes = keep(pack, offset, Delta::parse(&header.inflated(&mut from)?)?.applied(&bytes)?);
+            let (header, from) = entry_at(&pack.file, offset)?;
+            let delta = header.delta(from)?;
+            bytes = keep(pack, offset, Held::new(delta.size, ROOM, &self.directory, |to| delta.apply(&bytes, to))?);
         }
         Ok(bytes)
     }

@@ -2,7 +2,10 @@
 
 use std::process::{Command, Stdio};
 
-use super::*;
+use super::{
+    fuzz::{Builder, copy, delta},
+    *,
+};
 use crate::hash::Digest;
 
 fn git(repository: &Path, args: &str, input: &str) -> Vec<u8> {
@@ -31,7 +34,7 @@ fn commit(repository: &Path, random: &mut fastrand::Rng, files: usize, lines: u3
 fn add(directory: &Path, pack: &[u8]) -> io::Result<Packs> {
     let mut file = disk::temporary_file(directory)?;
     file.write_all(pack)?;
-    Packs::open(directory)?.add(file, directory, &Bases::default(), &CancellationToken::new())?;
+    Packs::open(directory)?.add(file, 1 << 30, &Bases::default(), &CancellationToken::new())?;
     Packs::open(directory)
 }
 
@@ -85,4 +88,46 @@ fn a_damaged_pack_is_refused_on_arrival_and_noticed_on_disk() {
         fs::write(mirror.path().join(&stored), damaged).unwrap();
         assert!(ids.iter().zip(&whole).all(|(id, whole)| read(id).is_none_or(|bytes| bytes == *whole)), "byte {at}");
     }
+}
+
+fn refusal(pack: Builder) -> String {
+    add(tempfile::tempdir().unwrap().path(), &pack.finish()).err().unwrap().to_string()
+}
+
+#[test]
+fn a_pack_is_refused_by_what_its_deltas_declare() {
+    // The second kind is cheap to index, but each small result takes its whole base to read.
+    for (base_size, size) in [(1, 1 << 40), (1 << 29, 1)] {
+        let mut pack = Builder::default();
+        pack.blob(b"x");
+        (0..3).for_each(|_| pack.behind(0, &delta(base_size, size, b"")));
+        assert!(refusal(pack).contains("unpacks to more than 1.0 GiB; raise --max-fetch-size"));
+    }
+}
+
+#[test]
+fn a_chain_that_could_not_be_read_is_refused_on_arrival() {
+    let mut pack = Builder::default();
+    pack.blob(b"x");
+    (0..4096).for_each(|base| pack.behind(base, &delta(1, 1, &copy(0, 1))));
+    assert!(refusal(pack).contains("longer than Git makes"));
+}
+
+#[test]
+fn nothing_may_follow_the_last_object() {
+    let mut pack = Builder::default();
+    pack.blob(b"x");
+    pack.body.push(0);
+    assert!(refusal(pack).contains("does not end after"));
+}
+
+#[test]
+fn a_base_too_large_for_memory_is_indexed_and_read_from_disk() {
+    let (mirror, mut pack, size) = (tempfile::tempdir().unwrap(), Builder::default(), 33 << 20);
+    pack.blob(&[b'a'; 1 << 16]);
+    pack.behind(0, &delta(1 << 16, size + 2, &[&copy(0, 1 << 16).repeat(33 * 16)[..], b"\x02bc"].concat()));
+    pack.behind(1, &delta(size + 2, 3, &copy(size as u32 - 1, 3)));
+    let (packs, mut bytes) = (add(mirror.path(), &pack.finish()).unwrap(), Vec::new());
+    packs.copy(Oid::hash_object(git2::ObjectType::Blob, b"abc").unwrap(), &Bases::default(), &mut bytes).unwrap();
+    assert_eq!(bytes, b"abc");
 }

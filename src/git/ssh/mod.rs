@@ -2,7 +2,7 @@
 
 mod dial;
 mod identity;
-mod known_hosts;
+pub(super) mod known_hosts;
 mod session;
 
 use futures_util::future::{BoxFuture, Shared};

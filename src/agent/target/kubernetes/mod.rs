@@ -1,5 +1,7 @@
 //! Renders manifests and applies them to a cluster, as the Consumer's ServiceAccount.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod health;
 mod kustomization;
 mod objects;
