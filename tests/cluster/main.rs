@@ -6,6 +6,7 @@
 mod support;
 
 mod access;
+mod bombs;
 mod bridge;
 mod flux_libraries;
 mod target;

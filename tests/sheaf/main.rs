@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod api;
 mod bad_days;
+mod bombs;
 mod build;
 mod commands;
 mod crashes;
