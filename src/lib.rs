@@ -21,7 +21,9 @@ mod cli;
 mod compose;
 #[cfg(test)]
 mod contracts;
+mod dashboard;
 mod disk;
+mod explain;
 mod gate;
 mod git;
 mod graph;
@@ -33,6 +35,7 @@ mod limits;
 mod manifest;
 mod metrics;
 mod net;
+mod preview;
 mod queue;
 mod server;
 mod source;

@@ -7,6 +7,7 @@ mod handle;
 mod input;
 mod once;
 mod poll;
+pub mod preview;
 mod publish;
 mod record;
 mod remotes;

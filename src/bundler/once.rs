@@ -1,8 +1,15 @@
 //! One build without a server, by the same steps as a wave.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use super::{Externals, binding::Mode, build::Builder, remotes::Remotes, status::next_status, wave::Wave};
+use super::{
+    Externals,
+    binding::Mode,
+    build::{Builder, Outcome},
+    remotes::Remotes,
+    status::next_status,
+    wave::Wave,
+};
 use crate::{
     catalog::Catalog,
     git::Git,
@@ -43,20 +50,32 @@ pub async fn build_once(
         }
     }
 
-    let mut remotes = Remotes::new(Git::new(work_dir.join("mirrors"), limits, Default::default()), Mode::Caller);
-    for key in &needed {
-        remotes.bind(key, &trimmed, true);
-    }
-    let tickets: Vec<_> = needed.iter().flat_map(|key| remotes.poll_now(key)).collect();
-    while !tickets.iter().all(|ticket| remotes.has_served(ticket)) {
-        remotes.next_polled().await;
-    }
-    let wave = Wave::new(trimmed, [key.clone()], &remotes, externals);
-    let builder = Builder::new(work_dir, Artifacts::new(work_dir, None), limits, explain);
-    let outcome = wave.run(builder, None).await.outcomes.remove(key)?;
+    let outcome = build_all(trimmed, externals, work_dir, limits, explain).await.remove(key)?;
     let mut bundle = Bundle::clone(catalog.bundle(key)?);
     let mut unheld = bundle.clone();
     (unheld.spec.suspend, unheld.spec.pin) = (false, String::new());
     bundle.status = next_status(&unheld, &outcome, "", model::now());
     Some(BuiltOnce { bundle, taken: outcome.taken, files: outcome.files })
+}
+
+/// Fetches and builds every Bundle in `catalog`.
+pub(super) async fn build_all(
+    catalog: Catalog,
+    externals: &Externals,
+    work_dir: &Path,
+    limits: Limits,
+    explain: bool,
+) -> BTreeMap<Key, Outcome> {
+    let needed: Vec<Key> = catalog.bundles().map(|bundle| bundle.metadata.key()).collect();
+    let mut remotes = Remotes::new(Git::new(work_dir.join("mirrors"), limits, Default::default()), Mode::Caller);
+    for key in &needed {
+        remotes.bind(key, &catalog, true);
+    }
+    let tickets: Vec<_> = needed.iter().flat_map(|key| remotes.poll_now(key)).collect();
+    while !tickets.iter().all(|ticket| remotes.has_served(ticket)) {
+        remotes.next_polled().await;
+    }
+    let wave = Wave::new(catalog, needed, &remotes, externals);
+    let builder = Builder::new(work_dir, Artifacts::new(work_dir, None), limits, explain);
+    wave.run(builder, None).await.outcomes
 }

@@ -116,7 +116,7 @@ fn choose(catalog: &Catalog, name: Option<&str>, namespace: Option<&str>) -> any
 }
 
 /// Points each include that `sources` names at its directory.
-fn stand_in(catalog: &mut Catalog, sources: &[(String, PathBuf)]) -> anyhow::Result<Externals> {
+pub fn stand_in(catalog: &mut Catalog, sources: &[(String, PathBuf)]) -> anyhow::Result<Externals> {
     let mut externals = Externals::new(false);
     for (number, (name, directory)) in sources.iter().enumerate() {
         let source = Source::directory(directory)

@@ -20,6 +20,9 @@ pub struct Args {
     /// Print the objects whole
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// Then print each object again when it changes
+    #[arg(short, long)]
+    watch: bool,
 }
 
 /// The selected objects as the server sent them, so that printing loses no field.
@@ -45,6 +48,9 @@ pub async fn fetch(client: &Client, selectors: &[Selector], scope: &Scope) -> an
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let selectors = selectors(&args.words)?;
+    if args.watch {
+        return super::watch::run(client, &selectors, &args.scope, args.output).await;
+    }
     let objects = fetch(client, &selectors, &args.scope).await?;
     if let Some(format) = args.output {
         let items: Vec<&Value> = objects.iter().map(|(_, object)| object).collect();
@@ -64,48 +70,47 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
 }
 
 pub fn table(objects: &[Object], with_namespace: bool, with_kind: bool) -> String {
-    let columns: &[&str] = match objects.first().map(Object::kind) {
-        Some(Kind::Bundle | Kind::Consumer) => &["NAMESPACE", "NAME", "READY", "REVISION", "AGE", "STATUS"],
+    let columns = columns(objects.first().map_or(Kind::Bundle, Object::kind), with_namespace);
+    terminal::table(columns, objects.iter().map(|object| row(object, with_namespace, with_kind)))
+}
+
+pub fn columns(kind: Kind, with_namespace: bool) -> &'static [&'static str] {
+    let all: &[&str] = match kind {
+        Kind::Bundle | Kind::Consumer => &["NAMESPACE", "NAME", "READY", "REVISION", "AGE", "STATUS"],
         _ => &["NAMESPACE", "NAME", "KEYS", "AGE"],
     };
-    let skipped = usize::from(!with_namespace);
-    let rows = objects.iter().map(|object| {
-        let (id, metadata) = (object.id(), object.metadata());
-        let age = metadata.creation_timestamp.map(terminal::distance).unwrap_or_default();
-        let state = |conditions: &Conditions, revision: Option<&String>, mark: Option<&str>| {
-            let ready = conditions.ready();
-            let status = match ready {
-                Some(ready) if ready.status == ConditionStatus::True => ready.reason.to_string(),
-                Some(ready) => format!("{}: {}", ready.reason, abbreviate(&ready.message)),
-                None => "no agent has looked at it".to_owned(),
-            };
-            vec![
-                ready.map_or(ConditionStatus::Unknown, |ready| ready.status).to_string(),
-                revision.map_or("-".into(), |revision| abbreviate(revision)),
-                age.clone(),
-                mark.map_or(status.clone(), |mark| format!("{status} ({mark})")),
-            ]
+    &all[usize::from(!with_namespace)..]
+}
+
+pub fn row(object: &Object, with_namespace: bool, with_kind: bool) -> Vec<String> {
+    let (id, metadata) = (object.id(), object.metadata());
+    let age = metadata.creation_timestamp.map(terminal::distance).unwrap_or_default();
+    let state = |conditions: &Conditions, revision: Option<&String>, mark: Option<&str>| {
+        let ready = conditions.ready();
+        let status = match ready {
+            Some(ready) if ready.status == ConditionStatus::True => ready.reason.to_string(),
+            Some(ready) => format!("{}: {}", ready.reason, abbreviate(&ready.message)),
+            None => "no agent has looked at it".to_owned(),
         };
-        let rest = match object {
-            Object::Bundle(bundle) => {
-                let mark =
-                    bundle.spec.suspend.then_some("suspended").or((!bundle.spec.pin.is_empty()).then_some("pinned"));
-                state(
-                    &bundle.status.conditions,
-                    bundle.status.artifact.as_ref().map(|artifact| &artifact.revision),
-                    mark,
-                )
-            }
-            Object::Consumer(consumer) => {
-                let mark =
-                    consumer.is_deleting().then_some("deleting").or(consumer.spec.suspend.then_some("suspended"));
-                state(&consumer.status.conditions, consumer.status.last_applied_revision.as_ref(), mark)
-            }
-            Object::ConfigMap(map) => vec![map.data.len().to_string(), age.clone()],
-            Object::Secret(secret) => vec![secret.keys.len().to_string(), age.clone()],
-        };
-        let name = if with_kind { label(&id) } else { id.key.name };
-        [id.key.namespace, name].into_iter().chain(rest).skip(skipped).collect()
-    });
-    terminal::table(&columns[skipped..], rows)
+        vec![
+            ready.map_or(ConditionStatus::Unknown, |ready| ready.status).to_string(),
+            revision.map_or("-".into(), |revision| abbreviate(revision)),
+            age.clone(),
+            mark.map_or(status.clone(), |mark| format!("{status} ({mark})")),
+        ]
+    };
+    let rest = match object {
+        Object::Bundle(bundle) => {
+            let mark = bundle.spec.suspend.then_some("suspended").or((!bundle.spec.pin.is_empty()).then_some("pinned"));
+            state(&bundle.status.conditions, bundle.status.artifact.as_ref().map(|artifact| &artifact.revision), mark)
+        }
+        Object::Consumer(consumer) => {
+            let mark = consumer.is_deleting().then_some("deleting").or(consumer.spec.suspend.then_some("suspended"));
+            state(&consumer.status.conditions, consumer.status.last_applied_revision.as_ref(), mark)
+        }
+        Object::ConfigMap(map) => vec![map.data.len().to_string(), age.clone()],
+        Object::Secret(secret) => vec![secret.keys.len().to_string(), age.clone()],
+    };
+    let name = if with_kind { label(&id) } else { id.key.name };
+    [id.key.namespace, name].into_iter().chain(rest).skip(usize::from(!with_namespace)).collect()
 }

@@ -3,23 +3,31 @@
 mod agent;
 mod apply;
 mod build;
+mod completions;
 mod delete;
 mod describe;
+mod diff;
 mod events;
 mod get;
+mod history;
 mod import;
 mod pull;
 mod reconcile;
+mod rollback;
 mod serve;
 mod suspend;
+mod tree;
 mod validate;
 mod wait;
+mod why;
 
 mod daemon;
 mod files;
 mod options;
 mod out;
+mod patch;
 mod terminal;
+mod watch;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -57,6 +65,16 @@ enum Command {
     Get(Remote<get::Args>),
     /// Explain the state of objects
     Describe(Remote<describe::Args>),
+    /// Show repositories, their Bundles and their Consumers, with the state of each
+    Tree(Remote<tree::Args>),
+    /// Follow an object's waits down to the root cause
+    Why(Remote<why::Args>),
+    /// List a Bundle's retained revisions, and what moved in each
+    History(Remote<history::Args>),
+    /// Compare two revisions of a Bundle, or manifests with what the server has
+    Diff(Remote<diff::Args>),
+    /// Pin a Bundle to an earlier revision, or undo that
+    Rollback(Remote<rollback::Args>),
     /// Delete objects
     Delete(Remote<delete::Args>),
     /// Poll a Bundle's remotes, or run a Consumer's target, now
@@ -71,6 +89,8 @@ enum Command {
     Events(Remote<events::Args>),
     /// Download a Bundle's artifact and check its digest
     Pull(Remote<pull::Args>),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 /// Bad usage or input, as opposed to work that failed.
@@ -95,6 +115,9 @@ pub fn main() -> ExitCode {
     if error.is::<terminal::Closed>() {
         return ExitCode::SUCCESS;
     }
+    if error.is::<diff::Differs>() {
+        return ExitCode::FAILURE;
+    }
     let from_client = error.downcast_ref::<client::Error>();
     let advice = match from_client {
         Some(client::Error::Unreachable { cause, .. }) if cause.contains("certificate") => {
@@ -106,7 +129,8 @@ pub fn main() -> ExitCode {
     terminal::note(format!("error: {error:#}{advice}"));
     let is_refused_input =
         matches!(from_client, Some(client::Error::Invalid(_) | client::Error::Refused { status: 400 | 413 | 422, .. }));
-    ExitCode::from(if error.is::<BadInput>() || is_refused_input { 2 } else { 1 })
+    let is_trouble = error.is::<diff::Trouble>();
+    ExitCode::from(if error.is::<BadInput>() || is_refused_input || is_trouble { 2 } else { 1 })
 }
 
 async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
@@ -119,6 +143,11 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
         Command::Apply(args) => args.run(&connection, apply::run).await,
         Command::Get(args) => args.run(&connection, get::run).await,
         Command::Describe(args) => args.run(&connection, describe::run).await,
+        Command::Tree(args) => args.run(&connection, tree::run).await,
+        Command::Why(args) => args.run(&connection, why::run).await,
+        Command::History(args) => args.run(&connection, history::run).await,
+        Command::Diff(args) => args.run(&connection, diff::run).await,
+        Command::Rollback(args) => args.run(&connection, rollback::run).await,
         Command::Delete(args) => args.run(&connection, delete::run).await,
         Command::Reconcile(args) => args.run(&connection, reconcile::run).await,
         Command::Suspend(args) => {
@@ -130,5 +159,6 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
         Command::Wait(args) => args.run(&connection, wait::run).await,
         Command::Events(args) => args.run(&connection, events::run).await,
         Command::Pull(args) => args.run(&connection, pull::run).await,
+        Command::Completions(args) => completions::run(&args),
     }
 }

@@ -133,7 +133,12 @@ impl Objects {
             None => Err(unnamed(kind)),
         });
         let ids = ids.collect::<anyhow::Result<Vec<Id>>>()?;
-        if ids.is_empty() { Err(unnamed(Kind::Bundle)) } else { Ok(ids) }
+        if ids.is_empty() { Err(unnamed(kinds.first().copied().unwrap_or(Kind::Bundle))) } else { Ok(ids) }
+    }
+
+    pub fn one(&self, kinds: &[Kind]) -> anyhow::Result<Id> {
+        let [id] = self.ids(kinds)?.try_into().map_err(|_| bad_input("name one object"))?;
+        Ok(id)
     }
 }
 

@@ -3,13 +3,13 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::{
-    bad_input,
     options::{Objects, label},
     out::Out,
     terminal,
 };
 use crate::{
     client::Client,
+    explain::revisions,
     limits::format_size,
     model::{Bundle, Kind},
 };
@@ -21,13 +21,13 @@ pub struct Args {
     /// Write the artifact here, or to standard output with - [default: NAME.tar.gz]
     #[arg(long, value_name = "FILE.tar.gz")]
     out: Option<PathBuf>,
-    /// A retained revision [default: the one being served]
+    /// A retained revision, or its start [default: the one being served]
     #[arg(long)]
     revision: Option<String>,
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let [id] = &args.objects.ids(&[Kind::Bundle])?[..] else { return Err(bad_input("name one Bundle")) };
+    let id = &args.objects.one(&[Kind::Bundle])?;
     let artifact = match &args.revision {
         None => client
             .get::<Bundle>(&id.key)
@@ -36,8 +36,8 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
             .artifact
             .with_context(|| format!("{id} has no artifact; see sheaf describe {}", label(id)))?,
         Some(wanted) => {
-            let record = client.revisions(&id.key).await?.into_iter().find(|record| record.revision == *wanted);
-            let record = record.with_context(|| format!("{id} has no retained revision {wanted:?}"))?;
+            let history = client.revisions(&id.key).await?;
+            let record = revisions::find(&history, wanted).map_err(|why| anyhow::anyhow!("{id} {why}"))?;
             crate::model::Artifact { url: record.url.clone(), ..record.artifact(&id.key, "") }
         }
     };

@@ -4,6 +4,7 @@ mod download;
 mod events;
 mod subscription;
 mod token;
+mod views;
 
 use std::{
     env,

@@ -3,6 +3,7 @@
 mod agents;
 mod artifacts;
 mod connection;
+mod contents;
 mod events;
 mod guard;
 mod hooks;
@@ -12,12 +13,15 @@ mod monitoring;
 mod objects;
 pub mod openapi;
 mod origin;
+mod overview;
+mod page;
 mod problem;
 mod reload;
 mod routes;
 mod security;
 mod storage;
 mod tls;
+mod views;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -88,6 +92,7 @@ struct App {
     bundler: Bundler,
     settings: bundler::Settings,
     hot: Arc<hot::Hot>,
+    views: views::Views,
     access: Arc<Access>,
     request_limits: RequestLimits,
     /// A permit for each event stream that may be open.
@@ -177,6 +182,7 @@ impl Server {
             bundler,
             settings,
             hot: hot::Hot::new(),
+            views: views::Views::new(),
             access: Arc::new(access),
             request_limits: config.request_limits,
             subscribers: Arc::new(Semaphore::new(config.request_limits.max_subscribers as usize)),

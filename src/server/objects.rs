@@ -79,7 +79,7 @@ async fn show(app: &App, catalog: &Catalog, id: &Id) -> Result<Json<Object>, Pro
 }
 
 /// An agent is shown no other agent's Consumer, whose spec holds values.
-fn is_kept_from(caller: &Caller, object: &Object) -> bool {
+pub fn is_kept_from(caller: &Caller, object: &Object) -> bool {
     caller.agent().is_some_and(|own| !matches!(object, Object::Consumer(consumer) if consumer.spec.agent == own))
 }
 

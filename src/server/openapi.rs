@@ -6,6 +6,8 @@ use serde_json::{Map, Value, json};
 use super::{hooks::HookReceipt, problem::Problem};
 use crate::model::{
     Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, Kind, List, Resource, Revision, Secret, StatusWrite,
+    contents::{Diff, FileContent, FileList},
+    overview::Graph,
     validate,
 };
 
@@ -24,6 +26,8 @@ pub fn document() -> Value {
     api.resource::<Secret>();
     api.bundle_routes();
     api.consumer_routes();
+    api.content_routes();
+    api.dashboard_routes();
     api.other_routes();
     json!({
         "openapi": "3.1.0",
@@ -131,6 +135,60 @@ impl Api {
             "List the retained revisions",
             revisions,
         );
+    }
+
+    fn content_routes(&mut self) {
+        let route = |suffix| object_route(Kind::Bundle, suffix);
+        let revision = query("revision", "string", "A retained revision, or its start. Default: the served one.");
+        let after = query("after", "string", "The `next` of the page before.");
+        let files = json!({
+            "parameters": [revision, query("contains", "string", "Only paths that hold this text."), after],
+            "responses": {"200": self.json::<FileList>("Up to 1,000 files.")},
+        });
+        self.add("get", &route("/files"), "listFiles", "List the files of a revision", files);
+        let mut file = json!({
+            "parameters": [query("path", "string", "Its path in the artifact."), revision],
+            "responses": {"200": self.json::<FileContent>("The file.")},
+        });
+        file["parameters"][0]["required"] = true.into();
+        self.add("get", &route("/file"), "getFile", "Read a file of a revision", file);
+        let diff = json!({
+            "parameters": [
+                query("from", "string", "A retained revision, or its start. Default: the one before `to`."),
+                query("to", "string", "Likewise. Default: the newest."),
+                after,
+            ],
+            "responses": {"200": self.json::<Diff>("Up to 200 files.")},
+        });
+        self.add("get", &route("/diff"), "diffRevisions", "Compare two revisions", diff);
+        let archive = json!({
+            "parameters": [revision],
+            "responses": {"200": {"description": "The artifact.", "content": {"application/gzip": {}}}},
+        });
+        self.add("get", &route("/archive"), "getArchive", "Download a revision through the API", archive);
+    }
+
+    fn dashboard_routes(&mut self) {
+        let graph = json!({
+            "parameters": [
+                query("namespace", "string", "Only this namespace's objects, and all that they name."),
+                query("layout", "boolean", "Also say where to draw it."),
+            ],
+            "responses": {"200": self.json::<Graph>("What the caller may list, and the names in those specs.")},
+        });
+        self.add("get", "/v1/graph", "getGraph", "Read the graph of sources, Bundles and Consumers", graph);
+        let page = json!({
+            "security": [],
+            "responses": {"200": {"description": "A page that holds no data.", "content": {"text/html": {}}}},
+        });
+        self.add("get", "/", "dashboard", "The dashboard", page);
+        let content = json!({"text/javascript": {}, "text/css": {}, "image/svg+xml": {}});
+        let asset = json!({
+            "security": [],
+            "parameters": [{"name": "file", "in": "path", "required": true, "schema": {"type": "string"}}],
+            "responses": {"200": {"description": "The file.", "content": content}},
+        });
+        self.add("get", "/dashboard/{file}", "dashboardFile", "A file that the dashboard loads", asset);
     }
 
     fn consumer_routes(&mut self) {

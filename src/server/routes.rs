@@ -5,12 +5,12 @@ use std::sync::Arc;
 use axum::{Json, Router, middleware::from_fn, routing::MethodFilter as Method};
 
 use super::{
-    App, agents, events,
+    App, agents, contents, events,
     guard::{
         Routes,
         Rule::{self, EachObject, InPath, Metrics, Public},
     },
-    hooks, monitoring, objects, openapi, origin,
+    hooks, monitoring, objects, openapi, origin, overview, page,
 };
 use crate::access::Verb;
 
@@ -19,6 +19,7 @@ pub fn api(app: &App) -> Router<Arc<App>> {
     let routes = Routes::new(app)
         .route(Method::POST, "/v1/apply", EachObject(Verb::Write), objects::apply)
         .route(Method::GET, "/v1/events", EachObject(Verb::Watch), events::stream)
+        .route(Method::GET, "/v1/graph", EachObject(Verb::List), overview::get)
         .route(Method::GET, "/v1/{plural}", EachObject(Verb::List), objects::list_all)
         .route(Method::GET, "/v1/namespaces/{namespace}/{plural}", InPath(Verb::List), objects::list)
         .route(Method::GET, &object(""), InPath(Verb::Get), objects::get)
@@ -26,8 +27,14 @@ pub fn api(app: &App) -> Router<Arc<App>> {
         .route(Method::DELETE, &object(""), InPath(Verb::Delete), objects::delete)
         .route(Method::POST, &object("/reconcile"), InPath(Verb::Reconcile), objects::reconcile)
         .route(Method::GET, &object("/revisions"), InPath(Verb::Get), objects::revisions)
+        .route(Method::GET, &object("/files"), InPath(Verb::Get), contents::list)
+        .route(Method::GET, &object("/file"), InPath(Verb::Get), contents::file)
+        .route(Method::GET, &object("/diff"), InPath(Verb::Get), contents::diff)
+        .route(Method::GET, &object("/archive"), InPath(Verb::Get), contents::archive)
         .route(Method::POST, &object("/claim"), InPath(Verb::Run), agents::claim)
         .route(Method::PUT, &object("/status"), InPath(Verb::Run), agents::write_status)
+        .route(Method::GET, "/", Public, page::index)
+        .route(Method::GET, "/dashboard/{file}", Public, page::asset)
         .route(Method::GET, "/openapi.json", Public, async || Json(openapi::document()));
     let router = with_hook(with_probes(routes, Metrics)).finish();
     if app.access.is_open() { router.layer(from_fn(origin::refuse_foreign)) } else { router }

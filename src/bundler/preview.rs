@@ -1,0 +1,71 @@
+//! Builds some Bundles without a server, on top of what a server has built of the others.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+use super::{External, Externals, once::build_all};
+use crate::{
+    catalog::Catalog,
+    compose::Listing,
+    limits::Limits,
+    model::{Bundle, BundleStatus, FluxKind, FluxRef, Key, Kind},
+    source::Source,
+};
+
+#[derive(Clone)]
+pub struct Content {
+    pub revision: String,
+    pub files: Listing,
+}
+
+/// The content of a Bundle, or why it has none.
+pub type Built = Result<Content, String>;
+
+/// Builds `keys` in one wave. `given` stands for each other Bundle that they include.
+pub async fn build(
+    catalog: &Catalog,
+    keys: &BTreeSet<Key>,
+    given: &BTreeMap<Key, Built>,
+    mut externals: Externals,
+    work_dir: &Path,
+    limits: Limits,
+) -> BTreeMap<Key, Built> {
+    let mut trimmed = Catalog::default();
+    catalog.list(Kind::Secret, None).for_each(|secret| trimmed.put(secret.clone()));
+    let mut refused = BTreeMap::new();
+    for bundle in keys.iter().filter_map(|key| catalog.bundle(key)) {
+        let mut bundle = Bundle { status: BundleStatus::default(), ..Bundle::clone(bundle) };
+        let (own, allowed) = (bundle.metadata.key(), catalog.included_by(&bundle.metadata.key()));
+        for include in &mut bundle.spec.includes {
+            let Some(key) = include.bundle.as_ref().map(|named| named.resolve(&bundle.metadata)) else { continue };
+            let why = match given.get(&key) {
+                _ if !allowed.contains(&key) => {
+                    format!("Bundle {key} does not exist, is not shared with {}, or is hidden from you", own.namespace)
+                }
+                None => continue,
+                Some(Err(why)) => why.clone(),
+                Some(Ok(content)) => {
+                    let name = format!("bundle-{}", crate::hash::Digest::of(key.to_string()).short());
+                    let stand_in = FluxRef { kind: FluxKind::ExternalArtifact, name };
+                    let files = External::Files(Source::Listing(content.files.clone()), None);
+                    externals.set(stand_in.resolve(&bundle.metadata), Some(files));
+                    (include.bundle, include.flux) = (None, Some(stand_in));
+                    continue;
+                }
+            };
+            refused.insert(own.clone(), format!("include {:?}: {why}", include.name));
+        }
+        trimmed.put(bundle);
+    }
+    let outcomes = build_all(trimmed, &externals, work_dir, limits, false).await.into_iter();
+    let built = outcomes.map(|(key, outcome)| {
+        let why = refused.remove(&key).or(outcome.problem.map(|problem| problem.message));
+        match (why, outcome.built, outcome.files) {
+            (None, Some(record), Some(files)) => (key, Ok(Content { revision: record.revision.clone(), files })),
+            (why, ..) => (key, Err(why.unwrap_or_else(|| "the build did not run".into()))),
+        }
+    });
+    built.collect()
+}

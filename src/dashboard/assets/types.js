@@ -1,0 +1,52 @@
+// The parts of api/openapi.json that the page reads. Only the type checker loads this file.
+
+/**
+ * @typedef {[number, number]} Point
+ * @typedef {"Ready" | "Progressing" | "Waiting" | "Held" | "Failed" | "Missing" | "Unknown"} State
+ * @typedef {"Repository" | "FluxSource" | "Bundle" | "Consumer"} Kind
+ *
+ * @typedef {object} GraphNode
+ * @property {string} id
+ * @property {Kind} kind
+ * @property {string} namespace
+ * @property {string} name
+ * @property {State} state
+ * @property {string} reason
+ * @property {string} message
+ * @property {string} [cause]
+ * @property {string} [revision]
+ *
+ * @typedef {{from: string, to: string, kind: "include" | "bundleRef" | "dependsOn", cycle?: boolean}} Edge
+ * @typedef {{namespace: string, at: Point, size: Point}} Frame
+ * @typedef {{size: Point, nodeSize: Point, nodes: Point[], edges: Point[][], frames: Frame[]}} Layout
+ * @typedef {{nodes: GraphNode[], edges: Edge[], namespaces: string[], cursor: string, layout: Layout}} GraphAnswer
+ * @typedef {GraphAnswer & {byId: Map<string, GraphNode>}} Graph
+ *
+ * @typedef {object} Include
+ * @property {string} name
+ * @property {{url: string, ref?: Record<string, string>}} [git]
+ * @property {{name: string, namespace?: string}} [bundle]
+ * @property {{kind: string, name: string}} [flux]
+ * @property {string} [fromPath]
+ * @property {string} [toPath]
+ *
+ * @typedef {object} Bundle
+ * @property {{interval: string, includes: Include[]}} spec
+ * @property {{artifact?: Artifact, includes?: {name: string, files: number, commit?: string}[]}} [status]
+ *
+ * @typedef {{revision: string, size: number, lastUpdateTime: string}} Artifact
+ *
+ * @typedef {object} Consumer
+ * @property {{path?: string, agent: string, target: {directory?: {path: string}, command?: {name: string}}}} spec
+ * @property {{lastRunAt?: string, failures?: number, output?: string, nextAttempt?: {at: string}}} [status]
+ *
+ * @typedef {{name: string, checksum: ?string, commit: ?string, message: ?string}} Change
+ * @typedef {{revision: string, createdAt: string, changed?: Change[]}} Revision
+ * @typedef {{path: string, size: number}} FileInfo
+ * @typedef {{revision: string, items: FileInfo[], total: number, next?: string}} FileList
+ * @typedef {FileInfo & {text: string, omitted?: string}} FileContent
+ * @typedef {{path: string, mode: ?string, previousMode: ?string, patch: string, omitted?: string}} FileDiff
+ * @typedef {{from: ?string, to: string, changed: Change[], files: FileDiff[], total: number, next?: string}} Diff
+ */
+
+export {};

@@ -1,0 +1,148 @@
+//! The graph of sources, Bundles and Consumers, as `/v1/graph` gives it.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Id, is_default};
+
+/// Sources, Bundles and Consumers, from one snapshot.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Graph {
+    /// Sorted by id.
+    pub nodes: Vec<Node>,
+    /// Each points the way that a change travels.
+    pub edges: Vec<Edge>,
+    /// Every namespace in which the caller sees a Bundle or a Consumer.
+    pub namespaces: Vec<String>,
+    /// Follow events after this to learn of every later change.
+    pub cursor: String,
+    /// Where to draw it, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+}
+
+impl Graph {
+    pub fn by_id(&self) -> BTreeMap<&str, &Node> {
+        self.nodes.iter().map(|node| (&*node.id, node)).collect()
+    }
+}
+
+/// A source, a Bundle or a Consumer.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "GraphNode")]
+pub struct Node {
+    /// `bundle/NAMESPACE/NAME`, `consumer/NAMESPACE/NAME`, or something opaque for a source.
+    pub id: String,
+    /// What it is.
+    pub kind: NodeKind,
+    /// Empty for a repository.
+    pub namespace: String,
+    /// For a repository, its address; for a Flux source, `KIND/NAME`.
+    pub name: String,
+    /// How it fares.
+    #[serde(flatten)]
+    pub standing: Standing,
+    /// The revision that it serves, or has last applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+}
+
+pub fn node_id(id: &Id) -> String {
+    format!("{}/{}", id.kind.singular(), id.key)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodeKind {
+    Repository,
+    FluxSource,
+    Bundle,
+    Consumer,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Standing {
+    /// The gist.
+    pub state: NodeState,
+    /// Why, in one word.
+    pub reason: String,
+    /// Why, for people.
+    pub message: String,
+    /// The id of what it waits for or, if it is Ready, of what keeps changes from it. A missing
+    /// ConfigMap or Secret has no node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+/// `Held` is suspended or pinned. `Unknown` is a source without news, or an object that the
+/// caller may not see, whether or not it exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodeState {
+    Ready,
+    Progressing,
+    Waiting,
+    Held,
+    Failed,
+    Missing,
+    Unknown,
+}
+
+impl fmt::Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A reference in the spec of `to`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "GraphEdge")]
+pub struct Edge {
+    /// The id of what is named.
+    pub from: String,
+    /// The id of what names it.
+    pub to: String,
+    /// The field that does.
+    pub kind: EdgeKind,
+    /// It is part of a cycle.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cycle: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum EdgeKind {
+    DependsOn,
+    BundleRef,
+    Include,
+}
+
+/// x and y in pixels, from the top left.
+pub type Point = [i32; 2];
+
+/// A drawing, from left to right.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Layout {
+    /// The width and height of the whole.
+    pub size: Point,
+    /// The width and height of each node.
+    pub node_size: Point,
+    /// The top left corner of each node, in the order of `nodes`.
+    pub nodes: Vec<Point>,
+    /// The points that each edge passes between its ends, in the order of `edges`. None if it is not routed.
+    pub edges: Vec<Vec<Point>>,
+    /// A large graph has one for each namespace.
+    pub frames: Vec<Frame>,
+}
+
+/// Surrounds the nodes of one namespace.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Frame {
+    /// The namespace.
+    pub namespace: String,
+    /// The top left corner.
+    pub at: Point,
+    /// The width and height.
+    pub size: Point,
+}
