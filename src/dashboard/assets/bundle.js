@@ -119,12 +119,13 @@ async function historyView(route, served, open) {
       link.dataset.key = `${tab} ${revision}`;
       return link;
     };
+    const badge = revision === served && el("span", "badge", "served");
     return el(
       "li",
       "card",
-      el("div", "line", el("code", "", short(revision)), revision === served && el("span", "badge", "served")),
+      el("div", "line", el("code", "", short(revision))),
       changes(changed),
-      el("div", "line", el("span", "muted", time(createdAt)), el("span", "", to("Files"), to("Diff"))),
+      el("div", "line", el("span", "muted", time(createdAt), badge), el("span", "", to("Files"), to("Diff"))),
     );
   });
   return cards.length > 0 ? el("ol", "cards", ...cards) : el("p", "muted", "Nothing has been built yet.");

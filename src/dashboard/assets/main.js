@@ -55,7 +55,7 @@ function onGraph(fresh) {
   if (fresh.nodes.length === 0) {
     showNotice(
       namespace ? `Nothing in ${namespace} yet` : "Nothing here yet",
-      el("p", "", "Bundles and Consumers appear here as soon as they are applied."),
+      el("p", "", "Bundles and Consumers appear as you apply them."),
       el("pre", "", `sheaf apply -f manifests.yaml${namespace && ` -n ${namespace}`}`),
     );
   } else if (isTooLarge) {
