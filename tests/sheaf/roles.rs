@@ -39,6 +39,11 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("DELETE", "/v1/namespaces/{namespace}/bundles/{name}",             ADMINS,                200),
     ("POST",   "/v1/namespaces/{namespace}/bundles/{name}/reconcile",   ADMINS,                202),
     ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/revisions",   READERS,               200),
+    // The Bundle has no revision.
+    ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/files",       READERS,               404),
+    ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/file?path=f", READERS,               404),
+    ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/diff",        READERS,               404),
+    ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/archive",     READERS,               404),
     ("GET",    "/v1/consumers",                                         ANY_TOKEN,             200),
     ("GET",    "/v1/namespaces/{namespace}/consumers",                  READERS_AND_AGENTS,    200),
     ("GET",    "/v1/namespaces/{namespace}/consumers/{name}",           READERS_AND_ITS_AGENT, 200),
@@ -60,11 +65,15 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("POST",   "/v1/apply",                                             ADMINS,                200),
     ("GET",    "/v1/events",                                            ANY_TOKEN,             200),
     ("GET",    "/v1/events?namespace={namespace}",                      READERS_AND_AGENTS,    200),
+    ("GET",    "/v1/graph",                                             ANY_TOKEN,             200),
+    ("GET",    "/v1/graph?namespace={namespace}",                       READERS_AND_AGENTS,    200),
     ("GET",    "/metrics",                                              "global-admin global-reader", 200),
     // The server has no webhook secret.
     ("POST",   "/v1/hooks/git",                                         PUBLIC,                404),
     ("GET",    "/healthz",                                              PUBLIC,                200),
     ("GET",    "/readyz",                                               PUBLIC,                200),
+    ("GET",    "/",                                                     PUBLIC,                200),
+    ("GET",    "/dashboard/{file}",                                     PUBLIC,                200),
     ("GET",    "/openapi.json",                                         PUBLIC,                200),
 ];
 
@@ -98,7 +107,7 @@ fn each_route_lets_in_exactly_its_roles_in_its_namespace() {
     let server = Server::with_tokens(&CALLERS.map(|(name, role, namespace)| grant(name, role, namespace)), |_| {});
     let claim = json!({"agent": "edge", "holder": "h", "leaseDuration": "1h"}).to_string();
     for &(method, template, who, success) in ROUTES {
-        let route = template.replace("{namespace}", "apps").replace("{name}", "x");
+        let route = template.replace("{namespace}", "apps").replace("{name}", "x").replace("{file}", "main.js");
         for caller in CALLERS.map(|(name, ..)| name).into_iter().chain(["nobody", "unknown"]) {
             let stored = server.put(subject(template));
             let body = if route.ends_with("/status") {

@@ -1,0 +1,146 @@
+//! The dashboard in headless Chromium. `tests/e2e browser` installs that and its driver.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod driver;
+
+use driver::*;
+use serde_json::{Value, json};
+use support::{git::GitServer, server::*, *};
+
+const HOSTILE: &str = "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'>";
+
+fn node(id: &str, state: &str) -> String {
+    format!(".node[data-id='{id}'][data-state='{state}']")
+}
+
+fn directory(name: &str, bundle: &str, after: &[&str]) -> Value {
+    let edges: Vec<Value> = after.iter().map(|name| json!({"name": name})).collect();
+    consumer(name, bundle, json!({"dependsOn": edges, "target": {"directory": {"path": split_name(name).1}}}))
+}
+
+#[test]
+fn a_push_turns_waiting_to_ready_without_a_reload_and_its_markup_stays_text() {
+    let (git, server) = (GitServer::start(), Server::start(&["--agent", "--target-root", "targets"]));
+    let browser = Browser::open(&server.url);
+    browser.sees("#notice", "Nothing here yet");
+    browser.eval("window.loaded = 'once'");
+
+    let repo = git.repo("shop", &[("README", "")]);
+    server.put(bundle("shop", json!([repo.include("app", json!({"fromPath": "deploy"}))])));
+    server.put(directory("db", "shop", &[]));
+    server.put(directory("web", "shop", &["db"]));
+    browser.sees(&node("bundle/default/shop", "Failed"), "BuildFailed");
+    browser.sees(&node("consumer/default/web", "Waiting"), "Waits for shop");
+    browser.click(&node("consumer/default/web", "Waiting"));
+    browser.sees("#panel .root", "deploy");
+
+    repo.write("deploy/page.html", HOSTILE);
+    repo.git(&["add", "-A"]);
+    repo.git(&["commit", "-qm", HOSTILE]);
+    server.reconcile("shop");
+    browser.sees(&node("consumer/default/web", "Ready"), "Ready");
+    browser.sees("#counts", "3 Ready");
+    assert_eq!(browser.count("#wires .wait"), 0);
+
+    browser.click(&node("bundle/default/shop", "Ready"));
+    browser.sees("#panel .card", "1 file");
+    browser.click("[role=tab]:nth-child(2)");
+    browser.sees("#panel .message", HOSTILE);
+    browser.click("[role=tab]:nth-child(3)");
+    browser.click("#panel summary");
+    browser.sees("#panel pre", HOSTILE);
+    browser.click("[role=tab]:nth-child(4)");
+    browser.sees("#panel .added", HOSTILE);
+    repo.commit(&[("deploy/page.html", "mended\n")]);
+    server.reconcile("shop");
+    browser.sees("#panel .removed", HOSTILE);
+
+    assert_eq!(browser.count("main script, main img"), 0);
+    assert_eq!(browser.eval("[window.loaded, window.hacked]"), json!(["once", null]));
+    assert_eq!(browser.errors(), [] as [Value; 0]);
+}
+
+#[test]
+fn the_keyboard_reaches_nodes_details_search_and_namespaces() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    server.build(bundle("shop", json!([git.repo("r", &[("f", "1")]).include("app", json!({}))])));
+    server.put(directory("web", "shop", &[]));
+    server.put(directory("other/hen", "none", &["egg"]));
+    server.put(directory("other/egg", "none", &["hen"]));
+    let browser = Browser::open(&format!("{}/#namespace=default", server.url));
+    browser.sees(".node", "web");
+    let focus = || browser.eval("document.activeElement.dataset.id ?? document.activeElement.id");
+
+    // Past the namespace, the search and two counts.
+    browser.press(&TAB.repeat(5));
+    assert_eq!(focus(), "bundle/default/shop");
+    browser.press(RIGHT);
+    assert_eq!(focus(), "consumer/default/web");
+    browser.press(&[LEFT, ENTER].concat());
+    browser.sees("#panel h2", "default/shop");
+    browser.press(&[TAB, TAB, RIGHT].concat());
+    browser.sees("#panel .message", "change f");
+    browser.press(ESCAPE);
+    assert_eq!((focus(), browser.count("#panel[hidden]")), (json!("bundle/default/shop"), json!(1)));
+    browser.press(&["/web", ENTER].concat());
+    browser.sees("#panel .state", "has not picked it up");
+
+    browser.eval("document.getElementById('namespace').focus()");
+    browser.press("o");
+    browser.sees(&node("consumer/other/hen", "Failed"), "DependencyCycle");
+    browser.sees(&node("bundle/other/none", "Missing"), "No such Bundle");
+    assert_eq!((browser.count("#wires .cycle"), browser.count(".node")), (json!(2), json!(3)));
+    assert_eq!(browser.errors(), [] as [Value; 0]);
+}
+
+#[test]
+fn it_asks_for_a_token_shows_what_that_may_see_and_asks_again_when_it_is_revoked() {
+    let server = Server::with_tokens(&[grant("reader", "reader", "apps")], |_| {});
+    server.put(directory("apps/mine", "b", &[]));
+    server.put(directory("elsewhere/theirs", "b", &[]));
+    let browser = Browser::open(&server.url);
+    browser.sees("dialog", "needs a token");
+    browser.press(&["wrong", ENTER].concat());
+    browser.sees("#refusal", "the token is unknown");
+    browser.press(&(token("reader") + ENTER));
+    browser.sees(".node", "mine");
+    server.put(directory("apps/later", "b", &[]));
+    browser.sees(".node", "later");
+
+    let traces =
+        "[document.documentElement.outerHTML, location, document.cookie, localStorage, performance.getEntries()]";
+    let traces = text(&browser.eval(&format!("JSON.stringify({traces})")));
+    assert!(traces.contains("v1/graph") && !traces.contains(&token("reader")) && !traces.contains("elsewhere"));
+    server.set_tokens(&[]);
+    browser.sees("dialog", "revoked");
+}
+
+#[test]
+fn it_goes_on_after_an_outage_and_after_a_cursor_that_is_gone() {
+    let mut server = Server::start(&[]);
+    server.put(directory("before", "b", &[]));
+    let browser = Browser::open(&server.url);
+    browser.sees("#connection", "Live");
+    server.process.kill();
+    browser.sees("#connection", "Reconnecting");
+    browser.sees(".node", "before");
+
+    // The next stream is asked for with the cursor of the database that is about to go.
+    let spoil = "(real => window.fetch = (url, init) => {
+        if (url.searchParams.has('after') && !window.refused) url.searchParams.set('after', window.stale);
+        return real(url, init).then((answer) => (window.refused ||= answer.status === 410, answer));
+    })(window.fetch) && 0";
+    server.restart();
+    browser.sees("#connection", "Live");
+    browser.eval(&format!("window.stale = {}, {spoil}", json!(server.cursor())));
+    server.process.kill();
+    std::fs::remove_dir_all(server.data("")).unwrap();
+    server.restart();
+    eventually_eq(|| browser.eval("window.refused"), true);
+    browser.sees("#connection", "Live");
+    server.put(directory("after", "b", &[]));
+    browser.sees(".node", "after");
+    assert_eq!(browser.count(".node[data-id='consumer/default/before']"), 0);
+}
