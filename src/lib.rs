@@ -21,7 +21,9 @@ mod cli;
 mod compose;
 #[cfg(test)]
 mod contracts;
+mod dashboard;
 mod disk;
+mod explain;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzz;
 #[cfg(fuzzing)]
@@ -37,6 +39,7 @@ mod limits;
 mod manifest;
 mod metrics;
 mod net;
+mod preview;
 mod queue;
 mod server;
 mod source;
