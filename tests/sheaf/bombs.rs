@@ -61,7 +61,7 @@ fn fewer_files_are_refused_for_their_paths_their_links_or_their_rules() {
     }
     // Unoptimised, the default limit takes long to reach by links.
     let server = Server::start_with(|command| {
-        cap_memory(command.arg("--max-files=100000"), CAP_MIB);
+        cap_memory(command.arg("--max-files=50000"), CAP_MIB);
     });
     assert_refused(
         &server,
