@@ -10,6 +10,9 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
 };
 
+/// How many steps of a path are shown.
+const SHOWN: usize = 24;
+
 /// `roots` and everything that `edges` leads to from them.
 pub fn reachable<K, I>(roots: impl IntoIterator<Item = K>, mut edges: impl FnMut(&K) -> I) -> BTreeSet<K>
 where
@@ -30,8 +33,11 @@ where
 pub struct Analysis<K> {
     /// Every reachable node, after all that it points to unless they share a cycle.
     pub order: Vec<K>,
-    /// For each node on a cycle, a shortest way from it back to itself, with it at both ends.
+    /// For each node on a cycle, a shortest way from it back to itself, with it at both ends. One that
+    /// is too long to show lacks its later steps.
     pub cycles: BTreeMap<K, Vec<K>>,
+    /// For the same nodes, a number that those have in common which can reach each other.
+    pub groups: BTreeMap<K, usize>,
 }
 
 /// Orders what is reachable from `roots`, and finds its cycles.
@@ -49,13 +55,14 @@ where
             graph.add_edge(index[node], index[target], ());
         }
     }
-    let mut analysis = Analysis { order: Vec::new(), cycles: BTreeMap::new() };
-    for component in kosaraju_scc(&graph) {
+    let mut analysis = Analysis { order: Vec::new(), cycles: BTreeMap::new(), groups: BTreeMap::new() };
+    for (group, component) in kosaraju_scc(&graph).into_iter().enumerate() {
         let members: BTreeSet<NodeIndex> = component.into_iter().collect();
         for &member in &members {
             analysis.order.push(graph[member].clone());
             if let Some(cycle) = shortest_cycle(&graph, &members, member) {
                 let path = cycle.into_iter().map(|node| graph[node].clone()).collect();
+                analysis.groups.insert(graph[member].clone(), group);
                 analysis.cycles.insert(graph[member].clone(), path);
             }
         }
@@ -69,17 +76,18 @@ fn shortest_cycle<K>(
     start: NodeIndex,
 ) -> Option<Vec<NodeIndex>> {
     let mut came_from = BTreeMap::new();
-    let mut frontier = VecDeque::from([start]);
-    while let Some(node) = frontier.pop_front() {
+    let mut frontier = VecDeque::from([(start, 0)]);
+    while let Some((node, steps)) = frontier.pop_front() {
         for next in graph.neighbors(node).filter(|next| members.contains(next)) {
-            if next == start {
+            // Every member leads back, and following a long ring to its end for each would be quadratic.
+            if next == start || steps == SHOWN {
                 let back = std::iter::successors(Some(node), |step| came_from.get(step).copied());
                 let mut path: Vec<NodeIndex> = std::iter::once(start).chain(back).collect();
                 path.reverse();
                 return Some(path);
             }
             came_from.entry(next).or_insert_with(|| {
-                frontier.push_back(next);
+                frontier.push_back((next, steps + 1));
                 node
             });
         }
@@ -89,7 +97,6 @@ fn shortest_cycle<K>(
 
 /// `a -> b -> a`, with the middle of a very long path left out.
 pub fn format_path(path: &[impl Display]) -> String {
-    const SHOWN: usize = 24;
     let mut steps: Vec<String> = path.iter().take(SHOWN).map(ToString::to_string).collect();
     if let Some(last) = path.last().filter(|_| path.len() > SHOWN) {
         steps.extend(["…".to_owned(), last.to_string()]);
@@ -120,6 +127,13 @@ mod tests {
         assert_eq!(analysis.cycles.keys().copied().collect::<Vec<_>>(), [1, 2, 3, 5]);
         assert_eq!(format_path(&analysis.cycles[&2]), "2 -> 3 -> 1 -> 2");
         assert_eq!(analysis.cycles[&5], [5, 5]);
+    }
+
+    #[test]
+    fn a_long_ring_keeps_only_what_is_shown() {
+        let analysis = analyze([0u32], |node| [(node + 1) % 5000]);
+        assert!(analysis.cycles.len() == 5000 && analysis.cycles.values().all(|path| path.len() == SHOWN + 2));
+        assert!(format_path(&analysis.cycles[&7]).ends_with("29 -> 30 -> … -> 7"));
     }
 
     #[test]

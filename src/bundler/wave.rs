@@ -60,7 +60,7 @@ impl Wave {
         let affected =
             graph::reachable(dirty, |key: &Key| catalog.referrers(&Id::new(Kind::Bundle, key.clone()), Kind::Bundle));
         let existing = affected.into_iter().filter(|key| catalog.bundle(key).is_some());
-        let graph::Analysis { order, cycles } = graph::analyze(existing, |key| catalog.included_by(key));
+        let graph::Analysis { order, cycles, .. } = graph::analyze(existing, |key| catalog.included_by(key));
         let inputs = |bundle: &Bundle| remotes.inputs(bundle).into_iter().chain(externals.inputs(bundle)).collect();
         let fetched = order.iter().filter_map(|key| Some((key.clone(), inputs(catalog.bundle(key)?)))).collect();
         Self { catalog, order, cycles, fetched, withheld: BTreeMap::new() }

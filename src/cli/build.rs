@@ -12,9 +12,10 @@ use super::{
 use crate::{
     bundler::{External, Externals, build_once},
     catalog::Catalog,
+    git,
     limits::{Limits, format_size},
     metrics::METRICS,
-    model::{Bundle, FluxKind, FluxRef, Include, Key, OnConflict, Reason},
+    model::{Bundle, FluxKind, FluxRef, Id, Include, Key, Kind, OnConflict, Reason},
     source::{Source, Taken},
     suggest,
 };
@@ -48,7 +49,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut catalog = files::catalog(&args.files.load_own(args.namespace.get())?);
     let key = choose(&catalog, args.name.as_deref(), args.namespace.given.as_deref())?;
     let spec = catalog.bundle(&key).context("the Bundle is gone")?.spec.clone();
-    let externals = stand_in(&mut catalog, &args.sources)?;
+    let given: Vec<Id> = catalog.list(Kind::Bundle, None).map(|bundle| bundle.id()).collect();
+    let externals = stand_in(&mut catalog, &given, &args.sources)?;
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-build-").tempdir().context("cannot create a temporary directory")?;
     let built = tokio::select! {
@@ -115,20 +117,23 @@ fn choose(catalog: &Catalog, name: Option<&str>, namespace: Option<&str>) -> any
     }
 }
 
-/// Points each include that `sources` names at its directory.
-pub fn stand_in(catalog: &mut Catalog, sources: &[(String, PathBuf)]) -> anyhow::Result<Externals> {
+/// Points each include that `sources` names at its directory. The name of an include counts only in
+/// the Bundles among `given`, and that of a source only in their namespaces.
+pub fn stand_in(catalog: &mut Catalog, given: &[Id], sources: &[(String, PathBuf)]) -> anyhow::Result<Externals> {
     let mut externals = Externals::new(false);
     for (number, (name, directory)) in sources.iter().enumerate() {
-        let source = Source::directory(directory)
+        let source = Source::directory(directory, git::ignored_files(directory))
             .map_err(|error| bad_input(format!("cannot read {}: {error}", directory.display())))?;
-        let is_meant = |include: &&mut Include| {
+        let is_meant = |include: &Include, bundle: &Id| {
             let source_name =
                 include.flux.as_ref().map(|flux| &flux.name).or(include.bundle.as_ref().map(|bundle| &bundle.name));
-            include.name == *name || source_name == Some(name)
+            (include.name == *name && given.contains(bundle))
+                || (source_name == Some(name) && given.iter().any(|id| id.key.namespace == bundle.key.namespace))
         };
         let mut is_used = false;
         for mut bundle in catalog.clone().bundles().map(|bundle| Bundle::clone(bundle)) {
-            for include in bundle.spec.includes.iter_mut().filter(is_meant) {
+            let id = Id::new(Kind::Bundle, bundle.metadata.key());
+            for include in bundle.spec.includes.iter_mut().filter(|include| is_meant(include, &id)) {
                 let local = FluxRef { kind: FluxKind::ExternalArtifact, name: format!("local-directory-{number}") };
                 externals.set(local.resolve(&bundle.metadata), Some(External::Files(source.clone(), None)));
                 (include.git, include.bundle, include.flux, is_used) = (None, None, Some(local), true);

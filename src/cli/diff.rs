@@ -91,10 +91,11 @@ async fn manifests(client: &Client, args: &Args) -> anyhow::Result<bool> {
         return Err(bad_input("name a Bundle or give -f, not both"));
     }
     let manifests = args.files.load_own(args.objects.namespace.get())?;
+    let given: Vec<_> = manifests.iter().map(|manifest| manifest.document.object.id()).collect();
     let objects = manifests.into_iter().map(|manifest| manifest.document.object).collect();
     let spinner = terminal::progress("building what would change");
     let mut proposal = Proposal::new(client, objects).await?;
-    let externals = build::stand_in(&mut proposal.to_build, &args.sources)?;
+    let externals = build::stand_in(&mut proposal.to_build, &given, &args.sources)?;
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-diff-").tempdir().context("cannot create a temporary directory")?;
     let preview = tokio::select! {
@@ -109,7 +110,7 @@ async fn manifests(client: &Client, args: &Args) -> anyhow::Result<bool> {
     if !preview.errors.is_empty() {
         bail!("{}", preview.errors.iter().map(|error| one_line(error)).collect::<Vec<_>>().join("\nerror: "));
     }
-    let differs = !preview.objects.is_empty() || !preview.bundles.is_empty();
+    let differs = !preview.objects.is_empty() || !preview.bundles.is_empty() || !preview.uncompared.is_empty();
     if !differs {
         terminal::note("no differences");
     }

@@ -47,6 +47,12 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         }
         return Err(error);
     }
+    if bundle.spec.suspend {
+        terminal::note(format!(
+            "note: it is suspended, and takes no newer revision until `sheaf resume {}`",
+            label(&id)
+        ));
+    }
     let judge = |object: Option<&Object>| match (object, wait::settled(object)) {
         // The pin is gone even if the newest commit cannot be fetched or built.
         (Some(Object::Bundle(bundle)), Progress::Pending(state))

@@ -38,7 +38,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let rows = tree::rows(&graph, focus_id.as_deref());
     if rows.is_empty() {
         if let Some(id) = focus {
-            anyhow::bail!("{id} does not exist");
+            anyhow::bail!("{id} does not exist, or you may not see it");
         }
         terminal::note(
             namespace.map_or("nothing found".into(), |name| format!("nothing found in the namespace {name}")),

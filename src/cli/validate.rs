@@ -6,12 +6,7 @@ use super::{
     options::Namespace,
     terminal,
 };
-use crate::{
-    graph,
-    limits::Limits,
-    model::{Key, Kind},
-    server,
-};
+use crate::{graph, limits::Limits, model::Kind, server};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,21 +22,22 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let manifests = args.files.load_own(args.namespace.get())?;
     let catalog = files::catalog(&manifests);
     let keys = |kind: Kind| catalog.list(kind, None).map(|object| object.metadata().key());
-    let includes = graph::analyze(keys(Kind::Bundle), |key| catalog.included_by(key)).cycles;
-    let dependencies = graph::analyze(keys(Kind::Consumer), |key| catalog.dependencies_of(key)).cycles;
+    let includes = graph::analyze(keys(Kind::Bundle), |key| catalog.included_by(key));
+    let dependencies = graph::analyze(keys(Kind::Consumer), |key| catalog.dependencies_of(key));
 
-    let (mut errors, mut reported) = (Vec::new(), BTreeSet::<(Kind, &Key)>::new());
+    let (mut errors, mut reported) = (Vec::new(), BTreeSet::new());
     for manifest in &manifests {
         let (document, id) = (&manifest.document, manifest.document.object.id());
         errors
             .extend(server::admit(document, true, &args.limits).err().map(|error| manifest.refuse(&error).to_string()));
-        let (cycle, field) = match id.kind {
-            Kind::Bundle => (includes.get(&id.key), "spec.includes"),
-            Kind::Consumer => (dependencies.get(&id.key), "spec.dependsOn"),
+        let (analysis, field) = match id.kind {
+            Kind::Bundle => (&includes, "spec.includes"),
+            Kind::Consumer => (&dependencies, "spec.dependsOn"),
             Kind::ConfigMap | Kind::Secret => continue,
         };
-        if let Some(cycle) = cycle.filter(|_| !reported.contains(&(id.kind, &id.key))) {
-            reported.extend(cycle.iter().map(|key| (id.kind, key)));
+        if let Some(cycle) = analysis.cycles.get(&id.key)
+            && reported.insert((id.kind, analysis.groups.get(&id.key)))
+        {
             let message = format!("forms a cycle: {}; remove one of these edges", graph::format_path(cycle));
             errors.push(manifest.refuse(&document.error(field, message)).to_string());
         }

@@ -29,7 +29,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let graph = client.graph(namespace).await?;
     let chain = chain(&graph, &node_id(&id));
     let Some(root) = chain.last().filter(|_| chain[0].standing.state != NodeState::Missing) else {
-        anyhow::bail!("{id} does not exist")
+        anyhow::bail!("{id} does not exist, or you may not see it")
     };
     if let Some(format) = args.output {
         return format.print(&chain);

@@ -46,7 +46,9 @@ pub fn text(file: &File) -> io::Result<Result<String, Omitted>> {
 
 /// The hunks of a unified diff.
 pub fn patch(old: &str, new: &str) -> String {
-    TextDiff::configure().timeout(PATIENCE).diff_lines(old, new).unified_diff().to_string()
+    // The crate would also end a line at a lone carriage return.
+    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    TextDiff::configure().timeout(PATIENCE).newline_terminated(true).diff_slices(&old, &new).unified_diff().to_string()
 }
 
 impl Pair<'_> {

@@ -62,6 +62,7 @@ pub struct Changes {
 pub fn consumers(before: &Catalog, after: &Catalog, changes: &Changes) -> Vec<Impact> {
     let all = after.list(Kind::Consumer, None).map(|object| object.metadata().key());
     let analysis = graph::analyze(all, |key| after.dependencies_of(key));
+    let mut held = BTreeSet::new();
     let impact = |key: &Key| {
         let consumer = after.consumer(key)?;
         let (effect, why) = cause(before, after, consumer, changes)?;
@@ -70,11 +71,37 @@ pub fn consumers(before: &Catalog, after: &Catalog, changes: &Changes) -> Vec<Im
             None if consumer.spec.suspend && effect != Effect::Unchanged => {
                 (Effect::Blocked, format!("{why}, but it is suspended"))
             }
-            None => (effect, why),
+            None => match obstacle(after, consumer, &held).filter(|_| effect != Effect::Unchanged) {
+                Some((worse, but)) => (effect.max(worse), format!("{why}, but {but}")),
+                None => (effect, why),
+            },
         };
+        held.extend((effect == Effect::Blocked).then(|| key.clone()));
         Some(Impact { namespace: key.namespace.clone(), name: key.name.clone(), effect, why })
     };
     analysis.order.iter().filter_map(impact).collect()
+}
+
+/// What it would wait for, with no end in sight. `held` has the Consumers that are blocked.
+fn obstacle(after: &Catalog, consumer: &Consumer, held: &BTreeSet<Key>) -> Option<(Effect, String)> {
+    let namespace = &consumer.metadata.namespace;
+    let lacking = |kind: Kind, key: Key, is_shared: Option<bool>| {
+        let (is_near, id) = (key.namespace == *namespace, Id::new(kind, key));
+        match is_shared {
+            Some(true) => None,
+            Some(false) => Some((Effect::Blocked, format!("{id} is not shared with {namespace}"))),
+            None if is_near => Some((Effect::Blocked, format!("{id} does not exist"))),
+            None => Some((Effect::MayRun, format!("{id} does not exist, or you may not see it"))),
+        }
+    };
+    let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
+    let of_bundle = lacking(Kind::Bundle, bundle.clone(), after.bundle(&bundle).map(|it| it.is_shared_with(namespace)));
+    let open = consumer.dependencies().filter(|(key, _)| !consumer.status.satisfied_once.contains(&key.to_string()));
+    let of_edges = open.filter_map(|(key, _)| match held.contains(&key) {
+        true => Some((Effect::MayRun, format!("it depends on Consumer {key}, which does not run"))),
+        false => lacking(Kind::Consumer, key.clone(), after.consumer(&key).map(|it| it.is_shared_with(namespace))),
+    });
+    of_bundle.into_iter().chain(of_edges).max_by_key(|(effect, _)| *effect)
 }
 
 /// The strongest of the reasons for which it would run.

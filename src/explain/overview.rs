@@ -30,7 +30,7 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
             if id.kind == Kind::Bundle { catalog.included_by(&id.key) } else { catalog.dependencies_of(&id.key) };
         keys.into_iter().map(|key| Id::new(id.kind, key)).collect::<Vec<_>>()
     };
-    let graph::Analysis { mut order, cycles } = graph::analyze(shown, allowed);
+    let graph::Analysis { mut order, groups, .. } = graph::analyze(shown, allowed);
     order.sort_by_key(|id| id.kind);
 
     let (mut nodes, mut edges) = (BTreeMap::<String, Node>::new(), BTreeSet::new());
@@ -62,10 +62,9 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
         nodes.insert(node_id(id), Node { id: node_id(id), kind, namespace, name, standing, revision });
     }
 
-    let steps: BTreeSet<(&Id, &Id)> = cycles.values().flat_map(|path| path.iter().skip(1).zip(path)).collect();
-    let on_cycles: BTreeSet<_> = steps.into_iter().map(|(from, to)| (node_id(from), node_id(to))).collect();
+    let groups: BTreeMap<String, usize> = groups.iter().map(|(id, group)| (node_id(id), *group)).collect();
     let edge = |(from, to, kind): (String, String, EdgeKind)| Edge {
-        cycle: on_cycles.contains(&(from.clone(), to.clone())),
+        cycle: groups.get(&from).is_some_and(|group| groups.get(&to) == Some(group)),
         from,
         to,
         kind,

@@ -121,7 +121,7 @@ fn why_tells_what_is_missing_from_what_is_hidden_or_not_shared() {
         consumer("top", spec, waiting("DependencyNotFound", &format!("consumer/{namespace}/db")))
     };
     assert_eq!(why([top("a")]), "top:DependencyNotFound db:NotFound");
-    assert_eq!(why([top("other")]), "top:DependencyNotFound db:Hidden");
+    assert_eq!(why([top("other")]), "top:DependencyNotFound");
     assert_eq!(why([top("other"), consumer("other/db", json!({}), json!({}))]), "top:DependencyNotFound");
 }
 
@@ -178,6 +178,8 @@ fn files_differ_by_bytes_or_mode_and_only_text_gets_a_patch() {
         script,
         file("same", "1"),
     ]);
+    assert_eq!(files::patch("", "a\rb\n"), "@@ -0,0 +1 @@\n+a\rb\n");
+    assert!(files::patch("a\n", "a").ends_with("+a\n\\ No newline at end of file\n"));
     let diffs: Vec<_> = files::differing(&old, &new).map(|pair| pair.diff().unwrap()).collect();
     assert_eq!(
         diffs.iter().map(|diff| (&*diff.path, &*diff.patch, diff.omitted)).collect::<Vec<_>>(),
@@ -214,10 +216,13 @@ fn a_consumer_runs_for_its_own_path_spec_and_values() {
         ("overlay", json!({"path": "other", "target": {"kubernetes": {}}}), Effect::MayRun),
         ("secret", uses("Secret"), Effect::MayRun),
         ("suspended", json!({"suspend": true}), Effect::Blocked),
+        ("typo", after("nobody"), Effect::Blocked),
+        ("waits", after("typo"), Effect::MayRun),
     ];
     let mut before = catalog(cases.clone().map(|(name, spec, _)| consumer(name, spec, ready())));
     before.put(consumer("elsewhere", json!({"bundleRef": {"name": "c"}}), ready()));
     before.put(map("1"));
+    before.put(bundle("b", "git", json!({}), ready()));
     let mut after = before.clone();
     after.put(map("2"));
     let changes = Changes {

@@ -21,8 +21,7 @@ pub fn chain<'a>(graph: &'a Graph, start: &str) -> Vec<&'a Node> {
 }
 
 fn is_not_shared(waiting: &Node, cause: &Node) -> bool {
-    waiting.standing.reason.ends_with("NotFound")
-        && !matches!(cause.standing.state, NodeState::Missing | NodeState::Unknown)
+    waiting.standing.reason.ends_with("NotFound") && cause.standing.state != NodeState::Missing
 }
 
 /// The command that mends a root cause, or tells more of it, if its message does not.

@@ -1,14 +1,29 @@
 //! Repositories on this machine, which are read in place.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use git2::{ErrorCode, Repository, RepositoryOpenFlags};
+use git2::{ErrorCode, Repository, RepositoryOpenFlags, StatusOptions};
 
 use super::{Error, protocol::Listing, refs};
 use crate::model::GitRef;
+
+/// What Git ignores in the work tree that `directory` is in, if it is in one, as canonical paths. Blocks.
+pub fn ignored_files(directory: &Path) -> HashSet<PathBuf> {
+    let list = |repository: Repository| {
+        let root = repository.workdir()?.canonicalize().ok()?;
+        let mut options = StatusOptions::new();
+        options.include_ignored(true).include_untracked(true).recurse_untracked_dirs(true).exclude_submodules(true);
+        let statuses = repository.statuses(Some(&mut options)).ok()?;
+        let ignored = statuses.iter().filter(|entry| entry.status().is_ignored());
+        Some(ignored.map(|entry| root.join(OsStr::from_bytes(entry.path_bytes()))).collect::<HashSet<_>>())
+    };
+    Repository::discover(directory).ok().and_then(list).unwrap_or_default()
+}
 
 /// The wanted refs, and the directory of the objects. Blocks.
 pub fn list(path: &Path, references: &BTreeSet<GitRef>) -> Result<(Listing, PathBuf), Error> {

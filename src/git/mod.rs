@@ -45,6 +45,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 pub use access::{Access, Endpoint, SecretData};
 pub use checkout::Checkout;
+pub use local::ignored_files;
 pub use objects::Objects;
 pub use options::Options;
 pub use repository::{Deadline, Repository};

@@ -285,6 +285,7 @@ impl Loop {
             written.requested_at =
                 self.external_artifacts.as_ref().and_then(|all| all.get(&id.key)?.requested_at.clone());
             self.remember_external_artifact(id.key.clone(), written);
+            self.export_soon(id.clone());
         }
         if let Some(error) = exported.error {
             // These mean that the cluster has moved on, which the watch is about to say.

@@ -99,9 +99,14 @@ impl Job {
                 let mut status = bundle.status.clone();
                 match &self.external_artifact {
                     Some(Some(other)) if !other.is_ours => status.conditions = with_name_taken(bundle, &shown),
-                    // Flux is told first, since its consumers are the ones who wait.
                     Some(own) => match external_artifact::publish(cluster, bundle, own.clone()).await {
-                        Ok(written) => exported.external_artifact = written,
+                        Ok(None) => {}
+                        // Flux's consumers are the ones who wait, so the status goes to the back of
+                        // the queue, behind the wave's other ExternalArtifacts.
+                        Ok(written) => {
+                            exported.external_artifact = written;
+                            return Ok(());
+                        }
                         Err(error) => exported.error = Some(error),
                     },
                     None => {}
@@ -116,7 +121,7 @@ impl Job {
             let written =
                 cluster.patch(&format!("{path}/status"), uid, set_status(&status, self.in_cluster.version)).await?;
             exported.in_cluster = Some(InCluster::of(&written));
-            let own = exported.external_artifact.as_ref().or(self.external_artifact.iter().flatten().next());
+            let own = self.external_artifact.iter().flatten().next();
             announcer.announce(stored, &shown, &status, own.filter(|own| own.is_ours && self.id.kind == Kind::Bundle));
         }
         Ok(())

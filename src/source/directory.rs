@@ -1,6 +1,7 @@
 //! A directory on disk, read as if it were a commit.
 
 use std::{
+    collections::{HashMap, HashSet},
     fs, io,
     os::unix::{ffi::OsStrExt, fs::PermissionsExt},
     path::{Path, PathBuf},
@@ -16,14 +17,17 @@ use crate::{
 };
 
 /// An id is a hash of a path, which is enough for one build.
-#[derive(Default)]
-struct Directory(Mutex<std::collections::HashMap<ObjectId, PathBuf>>);
+struct Directory {
+    paths: Mutex<HashMap<ObjectId, PathBuf>>,
+    hidden: HashSet<PathBuf>,
+}
 
 impl Source {
-    pub fn directory(path: &Path) -> io::Result<Self> {
+    /// `hidden` has the canonical paths of the files and directories to leave out.
+    pub fn directory(path: &Path, hidden: HashSet<PathBuf>) -> io::Result<Self> {
         fs::read_dir(path)?;
-        let directory = Directory::default();
-        let root = directory.register(path.to_owned());
+        let directory = Directory { paths: Mutex::default(), hidden };
+        let root = directory.register(fs::canonicalize(path)?);
         Ok(Self::Tree(Arc::new(directory), root))
     }
 }
@@ -31,12 +35,12 @@ impl Source {
 impl Directory {
     fn register(&self, path: PathBuf) -> ObjectId {
         let id = ObjectId(Digest::of(path.as_os_str().as_bytes()).0);
-        self.0.lock().insert(id, path);
+        self.paths.lock().insert(id, path);
         id
     }
 
     fn path(&self, id: ObjectId) -> io::Result<PathBuf> {
-        self.0.lock().get(&id).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
+        self.paths.lock().get(&id).cloned().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
     /// A symlink's bytes are its target, as in Git.
@@ -65,7 +69,7 @@ impl Tree for Directory {
         for entry in fs::read_dir(&path).map_err(|error| named(&path, &error))? {
             let (metadata, entry) = entry.and_then(|entry| Ok((entry.metadata()?, entry)))?;
             let kind = match metadata.file_type() {
-                _ if entry.file_name() == ".git" => continue,
+                _ if entry.file_name() == ".git" || self.hidden.contains(&entry.path()) => continue,
                 kind if kind.is_dir() => NodeKind::Directory,
                 kind if kind.is_symlink() => NodeKind::Symlink,
                 kind if !kind.is_file() => continue,

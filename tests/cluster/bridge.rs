@@ -133,7 +133,14 @@ fn kubectl_refuses_a_bad_spec_and_fills_in_defaults() {
 #[test]
 fn waits_and_cycles_hold_and_nothing_is_lost_with_the_api_server_or_the_disk() {
     let (git, mut cluster) = (GitServer::start(), Cluster::start());
-    let mut server = cluster.sheaf(&[]);
+    // While the API server is away, only a token from a file lets the test in.
+    let (tokens, hash) = (cluster.dir.path().join("tokens.json"), digest(b"admin-token"));
+    fs::write(
+        &tokens,
+        json!({"tokens": [{"name": "test", "sha256": hash, "role": "admin", "namespaces": ["*"]}]}).to_string(),
+    )
+    .unwrap();
+    let mut server = cluster.sheaf(&["--token-file", tokens.to_str().unwrap()]);
     cluster.grant("deployer", false);
     git.behaviour().accepted = vec!["Bearer git-token-value".into()];
     let repo = git.repo(

@@ -78,6 +78,7 @@ fn a_reader_sees_values_of_configmaps_but_never_of_secrets() {
     for object in data("old") {
         server.put(object);
     }
+    server.put(bundle("b", json!([{"name": "i", "bundle": {"name": "none"}}])));
     for kind in ["ConfigMap", "Secret"] {
         let spec = json!({"valuesFrom": [{"kind": kind, "name": "v"}], "target": {"command": {"name": "c"}}});
         server.put(consumer(&kind.to_lowercase(), "b", spec));
@@ -89,6 +90,7 @@ fn a_reader_sees_values_of_configmaps_but_never_of_secrets() {
         assert_contains(&out, part);
     }
     assert!(!out.contains("hidden") && !out.contains("aGlkZGVu"), "{out}");
+    diff(&server, &data("old")[1..], &["--exit-code"]).fails(1);
 }
 
 #[test]
@@ -112,5 +114,10 @@ fn what_would_not_build_fails_with_its_cause() {
 
     repo.write("f", "not committed\n");
     let source = format!("--source=i={}", repo.dir.display());
-    assert_contains(diff(&server, &[stored], &[&source]).ok(), "-1\n+not committed\n");
+    [(".gitignore", "*.env\nbuilt/"), ("new/local.env", "private"), ("built/f", "private")]
+        .into_iter()
+        .for_each(|(path, text)| repo.write(path, text));
+    server.build(bundle("unrelated", json!([git.repo("other", &[("g", "1\n")]).include("i", json!({}))])));
+    let out = diff(&server, &[stored], &[&source]).ok();
+    assert!(out.contains("-1\n+not committed\n") && !out.contains("private") && !out.contains("unrelated"), "{out}");
 }
