@@ -2,8 +2,10 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpStream,
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    sync::Barrier,
+    thread,
     time::Instant,
 };
 
@@ -91,6 +93,34 @@ fn deliver(server: &Server, count: usize, rounds: usize) -> Samples {
     (0..=rounds).map(round).skip(1).collect()
 }
 
+/// What the kernel alone takes: each core writes an event's bytes to its share of `count` sockets.
+fn bare_sockets(count: usize, rounds: usize) -> Samples {
+    const EVENT: [u8; 400] = [0; 400];
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let pair = |_| (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0);
+    let (mut readers, writers): (Vec<_>, Vec<_>) = (0..count).map(pair).unzip();
+    writers.iter().for_each(|writer| writer.set_nodelay(true).unwrap());
+    let shares = writers.chunks(count.div_ceil(thread::available_parallelism().unwrap().get()));
+    let start = &Barrier::new(shares.len() + 1);
+    thread::scope(|scope| {
+        for share in shares {
+            scope.spawn(move || {
+                for _ in 0..rounds {
+                    start.wait();
+                    share.iter().for_each(|mut writer| writer.write_all(&EVENT).unwrap());
+                }
+            });
+        }
+        let round = |_| {
+            let started = Instant::now();
+            start.wait();
+            readers.iter_mut().for_each(|reader| reader.read_exact(&mut [0; EVENT.len()]).unwrap());
+            started.elapsed()
+        };
+        (0..rounds).map(round).collect()
+    })
+}
+
 pub fn one_event_to_many(options: &Options) {
     let (count, rounds) = (options.size(1000, 20), options.size(101, 3));
     println!("from a write until {count} subscribers all have its event");
@@ -104,6 +134,7 @@ pub fn one_event_to_many(options: &Options) {
     show("one", &one);
     show("all", &many);
     show("all, beside one that is stalled", &beside_stalled);
+    show("as many bare sockets, with no server", bare_sockets(count, rounds));
     judge("time for all over time for one", many.over(&one), "×", AtMost(10.0));
     // The target is no slowing at all; a fifth is left for noise.
     judge("time with the stalled one over without", beside_stalled.over(&many), "×", AtMost(1.2));

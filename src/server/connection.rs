@@ -75,12 +75,14 @@ impl Connections {
     async fn answer(&self, mut io: Io, routes: Router) -> (Io, Option<Problem>) {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(self.header_timeout).max_header_size(MAX_HEADER_SIZE);
+        // Each wake locks the token, so connections must not share one.
+        let stopping = self.stopping.child_token();
         loop {
             let mut connection = http.serve_connection(TokioIo::new(io), TowerToHyperService::new(routes.clone()));
             let ended = tokio::select! {
                 biased;
                 ended = &mut connection => ended,
-                () = self.stopping.cancelled() => {
+                () = stopping.cancelled() => {
                     std::pin::Pin::new(&mut connection).graceful_shutdown();
                     (&mut connection).await
                 }

@@ -9,10 +9,11 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use futures_util::StreamExt;
 use serde::Deserialize;
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
-    time::Instant,
+    time::{Instant, Interval, MissedTickBehavior},
 };
 
 use super::{
@@ -27,6 +28,8 @@ use crate::{
 };
 
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// Room for what a frame has beside its data.
+const FRAME_OVERHEAD: usize = 96;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -85,12 +88,16 @@ pub async fn stream(
             Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).counted("subscribers")
         })?;
     METRICS.subscribers.inc();
-    let subscriber =
-        Subscriber { snapshots: app.store.watch(), app, caller, filter, position, passed: None, _place: place };
-    let frames = futures_util::stream::unfold((subscriber, true), async |(mut subscriber, is_first)| {
-        let frame = if is_first { ": connected\n\n".to_owned() } else { subscriber.next_frames().await? };
-        Some((Ok::<_, Infallible>(frame), (subscriber, false)))
+    let mut keep_alive = tokio::time::interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
+    keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    // Each look at a token locks it, so a thousand readers must not share one.
+    let (snapshots, stopped) = (app.store.watch(), app.stopping.child_token().cancelled_owned());
+    let subscriber = Subscriber { snapshots, app, caller, filter, position, passed: None, keep_alive, _place: place };
+    let frames = futures_util::stream::unfold(Box::new(subscriber), async |mut subscriber| {
+        Some((subscriber.next_frames().await?, subscriber))
     });
+    let greeting = futures_util::stream::iter([": connected\n\n".to_owned()]);
+    let frames = greeting.chain(frames.take_until(stopped)).map(Ok::<_, Infallible>);
     let headers = [
         (header::CONTENT_TYPE.as_str(), "text/event-stream"),
         ("cache-control", "no-cache"),
@@ -107,6 +114,7 @@ struct Subscriber {
     position: i64,
     /// The last event that the filter dropped, if none was sent after it.
     passed: Option<Cursor>,
+    keep_alive: Interval,
     _place: Option<OwnedSemaphorePermit>,
 }
 
@@ -114,36 +122,50 @@ impl Subscriber {
     /// `None` ends the stream. A reader that has lost its rights, or has fallen off the log, learns
     /// that when it reconnects.
     async fn next_frames(&mut self) -> Option<String> {
-        let keep_alive = Instant::now() + KEEP_ALIVE;
-        let mut frames = String::new();
-        while frames.is_empty() && !self.app.stopping.is_cancelled() {
+        loop {
+            let is_behind = self.position < self.snapshots.borrow_and_update().cursor.position;
+            let is_quiet = !is_behind
+                && tokio::select! {
+                    biased;
+                    changed = self.snapshots.changed() => changed.map(|()| false).ok()?,
+                    () = self.caller.tokens_changed() => false,
+                    _ = self.keep_alive.tick() => true,
+                };
             if !self.caller.is_current().await || self.filter.check(&self.caller).await.is_err() {
                 return None;
             }
-            if self.position < self.snapshots.borrow_and_update().cursor.position {
-                for event in self.app.store.events_after(self.position).await.ok()?? {
-                    // Without a verdict the stream ends, so that its reader resumes and misses nothing.
-                    let data = self.shown(&event).await.ok()?;
-                    self.position = event.cursor.position;
-                    self.passed = data.is_none().then(|| event.cursor.clone());
-                    if let Some(data) = data {
-                        let _ = write!(frames, "id: {}\nevent: {}\ndata: {data}\n\n", event.cursor, event.event_type);
-                    }
-                }
-                continue;
-            }
-            tokio::select! {
-                changed = self.snapshots.changed() => changed.ok()?,
-                () = self.app.stopping.cancelled() => {}
-                () = self.caller.tokens_changed() => {}
-                // An id without data moves the reader's cursor, so that a quiet filter can still resume.
-                () = tokio::time::sleep_until(keep_alive) => frames = match self.passed.take() {
-                    Some(cursor) => format!(": keep-alive\nid: {cursor}\n\n"),
-                    None => ": keep-alive\n\n".to_owned(),
-                },
+            let frames = if is_quiet { self.sign_of_life() } else { self.next_page().await? };
+            if !frames.is_empty() {
+                return Some(frames);
             }
         }
-        (!frames.is_empty()).then_some(frames)
+    }
+
+    /// An id without data moves the reader's cursor, so that a quiet filter can still resume.
+    fn sign_of_life(&mut self) -> String {
+        match self.passed.take() {
+            Some(cursor) => format!(": keep-alive\nid: {cursor}\n\n"),
+            None => ": keep-alive\n\n".to_owned(),
+        }
+    }
+
+    /// Empty if nothing is new to this reader.
+    async fn next_page(&mut self) -> Option<String> {
+        let mut frames = String::new();
+        if self.position >= self.snapshots.borrow_and_update().cursor.position {
+            return Some(frames);
+        }
+        for event in self.app.store.events_after(self.position).await.ok()?? {
+            // Without a verdict the stream ends, so that its reader resumes and misses nothing.
+            let data = self.shown(&event).await.ok()?;
+            self.position = event.cursor.position;
+            self.passed = data.is_none().then(|| event.cursor.clone());
+            if let Some(data) = data {
+                frames.reserve(data.len() + FRAME_OVERHEAD);
+                let _ = write!(frames, "id: {}\nevent: {}\ndata: {data}\n\n", event.cursor, event.event_type);
+            }
+        }
+        Some(frames)
     }
 
     /// The event as this reader gets it, if it does.

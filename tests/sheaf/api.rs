@@ -162,3 +162,15 @@ fn a_second_server_on_one_directory_is_refused() {
         "another sheaf process",
     );
 }
+
+#[test]
+fn a_keep_alive_moves_the_cursor_past_what_the_filter_dropped() {
+    use std::io::{BufRead, BufReader};
+
+    let server = Server::start(&[]);
+    let stream = server.open_as(None, "GET", "/v1/events?name=wanted", "");
+    server.put(object("ConfigMap", "other", json!({})));
+    let lines = BufReader::new(stream.into_body().into_reader()).lines().map(Result::unwrap);
+    let first: Vec<String> = lines.filter(|line| !line.is_empty()).take(3).collect();
+    assert_eq!(first, [": connected", ": keep-alive", &format!("id: {}", server.cursor())]);
+}
