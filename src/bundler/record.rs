@@ -25,7 +25,7 @@ pub fn record(
     previous: Option<&Revision>,
     now: Timestamp,
 ) -> Revision {
-    let mut includes = Vec::new();
+    let mut includes = Vec::with_capacity(contributions.len());
     let mut fresh = Vec::new();
     for (include, Contribution { input, placed }) in spec.includes.iter().zip(contributions) {
         let checksum = placed.checksum.to_string();

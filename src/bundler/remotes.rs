@@ -102,7 +102,7 @@ pub struct Remotes {
     mode: Mode,
     remotes: HashMap<Digest, Remote>,
     /// For each Bundle, the remote of each Git include by the include's index.
-    bindings: HashMap<Key, BTreeMap<usize, Binding>>,
+    bindings: HashMap<Key, Box<[(usize, Binding)]>>,
     queue: Queue<Digest>,
     polls: JoinSet<Polled>,
     /// Each ends with a recipe that outlasted its poll, and gives the remote and the recipe.
@@ -117,8 +117,9 @@ impl Remotes {
 
     /// Registers what a Bundle needs now, in place of what it needed before, and polls that.
     pub fn bind(&mut self, key: &Key, catalog: &Catalog, is_active: bool) {
-        let before = self.bindings.remove(key).unwrap_or_default();
-        for (id, _) in before.values().flatten() {
+        let before: Vec<Digest> = self.of_bundle(key).map(|(id, _)| id).collect();
+        self.bindings.remove(key);
+        for id in &before {
             self.remotes.get_mut(id).and_then(|remote| remote.users.remove(key));
         }
         if let Some(bundle) = catalog.bundle(key) {
@@ -135,7 +136,7 @@ impl Remotes {
             self.bindings.insert(key.clone(), bound);
             self.poll_now(key);
         }
-        for (id, _) in before.values().flatten() {
+        for id in &before {
             self.forget_if_unused(id);
         }
     }
@@ -167,7 +168,7 @@ impl Remotes {
         });
         let first_poll = remote.polls_started + 1;
         let usage = (remote.users.entry(user.clone())).or_insert(Usage {
-            references: Vec::new(),
+            references: Vec::with_capacity(1),
             recipes: Vec::new(),
             interval,
             timeout: Duration::ZERO,
@@ -187,7 +188,7 @@ impl Remotes {
     }
 
     fn of_bundle(&self, key: &Key) -> impl Iterator<Item = (Digest, &Remote)> {
-        let ids = self.bindings.get(key).into_iter().flat_map(|bound| bound.values().flatten());
+        let ids = self.bindings.get(key).into_iter().flatten().flat_map(|(_, binding)| binding);
         ids.filter_map(|(id, _)| Some((*id, self.remotes.get(id)?)))
     }
 
@@ -313,7 +314,7 @@ impl Remotes {
     pub fn inputs(&self, bundle: &Bundle) -> BTreeMap<usize, Input> {
         let key = bundle.metadata.key();
         let bound = self.bindings.get(&key).into_iter().flatten();
-        let input = |(index, binding): (&usize, &Binding)| {
+        let input = |(index, binding): &(usize, Binding)| {
             let reference = &bundle.spec.includes.get(*index)?.git.as_ref()?.reference;
             let input = match binding {
                 Ok((id, recipe)) => {
@@ -328,7 +329,7 @@ impl Remotes {
 
     pub fn statuses(&self, bundle: &Bundle) -> Vec<RemoteStatus> {
         let bound = self.bindings.get(&bundle.metadata.key()).into_iter().flatten();
-        let status = |(index, binding): (&usize, &Binding)| {
+        let status = |(index, binding): &(usize, Binding)| {
             let (include, (id, _)) = (bundle.spec.includes.get(*index)?, binding.as_ref().ok()?);
             let remote = self.remotes.get(id)?;
             let head = remote.known.heads.get(&include.git.as_ref()?.reference).and_then(|head| head.as_ref().ok());

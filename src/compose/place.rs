@@ -100,7 +100,7 @@ impl<'a> Placer<'a> {
             Found::Broken(why) => return Err(Error::Invalid(format!("fromPath {from:?} is a symlink that {why}"))),
             Found::Missing => {
                 let hint = near_miss(&**tree, root, &from)?;
-                return Ok((self.missing(&hint)?, walk.probes));
+                return Ok((self.missing(&hint)?, walk.prober.finish()));
             }
         };
         if self.explain {
@@ -142,7 +142,7 @@ impl<'a> Placer<'a> {
         let files = measure(tree, &taken, self.limits)?;
         let pointers = taken.into_iter().filter(|(_, _, id)| tree.is_lfs_pointer(*id));
         let lfs_pointers = pointers.map(|(path, _, id)| (path, id)).collect();
-        Ok((Placed { lfs_pointers, ..self.finish(files)? }, walk.probes))
+        Ok((Placed { lfs_pointers, ..self.finish(files)? }, walk.prober.finish()))
     }
 
     fn takes(&mut self, source_path: &str, is_directory: bool, ignores: &Ignores) -> bool {

@@ -62,10 +62,20 @@ pub enum Found {
 /// All else that the walk read hangs below those nodes. So if another commit gives the same
 /// answers, it gives the same files.
 #[derive(Default)]
-pub struct Probes(BTreeMap<String, Found>);
+pub struct Probes(Box<[(String, Found)]>);
 
 impl Probes {
-    pub(super) fn find(&mut self, tree: &dyn Tree, root: ObjectId, path: &str) -> io::Result<Found> {
+    pub fn hold_for(&self, tree: &dyn Tree, root: ObjectId) -> bool {
+        self.0.iter().all(|(path, found)| resolve(tree, root, path).is_ok_and(|now| now == *found))
+    }
+}
+
+/// The probes of a walk that is under way.
+#[derive(Default)]
+pub(super) struct Prober(BTreeMap<String, Found>);
+
+impl Prober {
+    pub fn find(&mut self, tree: &dyn Tree, root: ObjectId, path: &str) -> io::Result<Found> {
         if let Some(found) = self.0.get(path) {
             return Ok(found.clone());
         }
@@ -74,8 +84,8 @@ impl Probes {
         Ok(found)
     }
 
-    pub fn hold_for(&self, tree: &dyn Tree, root: ObjectId) -> bool {
-        self.0.iter().all(|(path, found)| resolve(tree, root, path).is_ok_and(|now| now == *found))
+    pub fn finish(self) -> Probes {
+        Probes(self.0.into_iter().collect())
     }
 }
 

@@ -8,7 +8,10 @@ use std::{
     },
 };
 
-use super::{Blobs, Entry, Error, Node, NodeKind, ObjectId, Probes, Tree, tree::Found};
+use super::{
+    Blobs, Entry, Error, Node, NodeKind, ObjectId, Tree,
+    tree::{Found, Prober},
+};
 use crate::{hash::Digest, limits::Limits, model::path};
 
 const MAX_DEPTH: usize = 200;
@@ -30,7 +33,7 @@ pub enum Item {
 pub struct Walk<'a> {
     pub tree: &'a dyn Tree,
     pub root: ObjectId,
-    pub probes: Probes,
+    pub prober: Prober,
     limits: &'a Limits,
     visits: usize,
     path_bytes: usize,
@@ -42,12 +45,12 @@ type Visitor<'v> = dyn FnMut(&str, Item) -> Result<(), Error> + 'v;
 
 impl<'a> Walk<'a> {
     pub fn new(tree: &'a dyn Tree, root: ObjectId, limits: &'a Limits) -> Self {
-        Self { tree, root, probes: Probes::default(), limits, visits: 0, path_bytes: 0, links: Vec::new() }
+        Self { tree, root, prober: Prober::default(), limits, visits: 0, path_bytes: 0, links: Vec::new() }
     }
 
     pub fn find(&mut self, path: &str) -> Result<Found, Error> {
         let metered = Metered { tree: self.tree, spent: AtomicUsize::new(0) };
-        let found = self.probes.find(&metered, self.root, path)?;
+        let found = self.prober.find(&metered, self.root, path)?;
         self.spend(0, metered.spent.into_inner()).map(|()| found)
     }
 

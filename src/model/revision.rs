@@ -160,6 +160,7 @@ pub(crate) fn changes(before: Option<&Revision>, after: &Revision) -> Vec<Change
             })
         }));
     }
+    changed.shrink_to_fit();
     changed
 }
 

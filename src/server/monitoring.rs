@@ -1,11 +1,13 @@
 //! The metrics that describe objects. They are made at each scrape, so a deleted object leaves none behind.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use axum::{extract::State, http::header, response::IntoResponse};
 use jiff::Timestamp;
 use prometheus_client::{
-    metrics::{family::Family, gauge::Gauge},
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeLabelSet},
+    metrics::MetricType,
     registry::Registry,
 };
 
@@ -13,7 +15,7 @@ use super::Shared;
 use crate::{
     catalog::Catalog,
     metrics::METRICS,
-    model::{Bundle, ConditionStatus, ConditionType, Kind, Metadata, Object, RemoteStatus},
+    model::{Bundle, ConditionStatus, ConditionType, Conditions, Kind, Metadata, Object, RemoteStatus},
     work,
 };
 
@@ -28,47 +30,70 @@ pub async fn metrics(State(app): Shared) -> impl IntoResponse {
         let asked = app.bundler.remotes(catalog.bundles().map(|bundle| bundle.metadata.key()).collect());
         remotes = tokio::time::timeout(BUNDLER_TIMEOUT, asked).await.unwrap_or_default();
     }
-    let text = work::blocking(move || METRICS.render(&describe(&catalog, &remotes))).await;
+    let mut registry = Registry::with_prefix("sheaf");
+    registry.register_collector(Box::new(Objects { catalog, remotes }));
+    let text = work::blocking(move || METRICS.render(&registry)).await;
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 
-/// `remotes` has an entry for each Bundle, in the catalog's order, or is empty.
-fn describe(catalog: &Catalog, remotes: &[Vec<RemoteStatus>]) -> Registry {
-    let mut registry = Registry::with_prefix("sheaf");
-    let [count, ready, stalled, suspended, fetched] = [
-        ("objects", "Stored objects, by kind"),
-        ("object_ready", "1 while the object's Ready condition is True"),
-        ("object_stalled", "1 while the object's Stalled condition is True"),
-        ("object_suspended", "1 while the object is suspended"),
-        ("bundle_last_fetch_timestamp_seconds", "When all of the Bundle's Git remotes had last answered"),
-    ]
-    .map(|(name, help)| {
-        let family = Family::<Vec<(&str, String)>, Gauge>::default();
-        registry.register(name, help, family.clone());
-        family
-    });
-    let name = |metadata: &Metadata| vec![("namespace", metadata.namespace.clone()), ("name", metadata.name.clone())];
-    for kind in Kind::ALL {
-        let of_kind = vec![("kind", kind.singular().to_owned())];
-        count.get_or_create(&of_kind).set(catalog.list(kind, None).count() as i64);
-        for object in catalog.list(kind, None) {
-            let (conditions, is_suspended) = match object {
-                Object::Bundle(bundle) => (&bundle.status.conditions, bundle.spec.suspend),
-                Object::Consumer(consumer) => (&consumer.status.conditions, consumer.spec.suspend),
-                Object::ConfigMap(_) | Object::Secret(_) => break,
+/// Writes straight to the page: gauges for every object would take several times its memory.
+struct Objects {
+    catalog: Catalog,
+    /// One entry for each Bundle, in the catalog's order, or none at all.
+    remotes: Vec<Vec<RemoteStatus>>,
+}
+
+impl fmt::Debug for Objects {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Objects").finish_non_exhaustive()
+    }
+}
+
+impl Objects {
+    /// One sample for each Bundle and Consumer, from its conditions and whether it is suspended.
+    fn flags(&self, is_set: fn(&Conditions, bool) -> bool) -> impl Iterator<Item = (impl EncodeLabelSet, i64)> {
+        let objects = [Kind::Bundle, Kind::Consumer].into_iter().flat_map(|kind| self.catalog.list(kind, None));
+        objects.filter_map(move |object| {
+            let flag = match object {
+                Object::Bundle(bundle) => is_set(&bundle.status.conditions, bundle.spec.suspend),
+                Object::Consumer(consumer) => is_set(&consumer.status.conditions, consumer.spec.suspend),
+                Object::ConfigMap(_) | Object::Secret(_) => return None,
             };
-            let labels = [of_kind.clone(), name(object.metadata())].concat();
-            ready.get_or_create(&labels).set(conditions.is_true(&ConditionType::READY).into());
-            stalled.get_or_create(&labels).set(conditions.is_true(&ConditionType::STALLED).into());
-            suspended.get_or_create(&labels).set(is_suspended.into());
-        }
+            let [namespace, name] = labels(object.metadata());
+            Some(([("kind", object.kind().singular()), namespace, name], flag.into()))
+        })
     }
-    for (bundle, remotes) in catalog.bundles().zip(remotes) {
-        if let Some(time) = last_fetch(bundle, remotes) {
-            fetched.get_or_create(&name(&bundle.metadata)).set(time.as_second());
-        }
+}
+
+impl Collector for Objects {
+    fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {
+        let counts = Kind::ALL.map(|kind| ([("kind", kind.singular())], self.catalog.list(kind, None).count() as i64));
+        gauges(&mut page, "objects", "Stored objects, by kind.", counts)?;
+        let ready = self.flags(|conditions, _| conditions.is_true(&ConditionType::READY));
+        gauges(&mut page, "object_ready", "1 while the object's Ready condition is True.", ready)?;
+        let stalled = self.flags(|conditions, _| conditions.is_true(&ConditionType::STALLED));
+        gauges(&mut page, "object_stalled", "1 while the object's Stalled condition is True.", stalled)?;
+        let suspended = self.flags(|_, is_suspended| is_suspended);
+        gauges(&mut page, "object_suspended", "1 while the object is suspended.", suspended)?;
+        let fetched = (self.catalog.bundles().zip(&self.remotes))
+            .filter_map(|(bundle, remotes)| Some((labels(&bundle.metadata), last_fetch(bundle, remotes)?.as_second())));
+        let help = "When all of the Bundle's Git remotes had last answered.";
+        gauges(&mut page, "bundle_last_fetch_timestamp_seconds", help, fetched)
     }
-    registry
+}
+
+fn labels(metadata: &Metadata) -> [(&'static str, &str); 2] {
+    [("namespace", &metadata.namespace), ("name", &metadata.name)]
+}
+
+fn gauges(
+    page: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = (impl EncodeLabelSet, i64)>,
+) -> fmt::Result {
+    let mut family = page.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    samples.into_iter().try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
 }
 
 /// Of the remote that answered longest ago. For one that has not answered this process, the start of

@@ -20,12 +20,12 @@ pub struct Logged {
     pub cursor: Cursor,
     pub event_type: String,
     pub key: Key,
-    pub json: String,
+    pub json: Box<str>,
 }
 
 impl Logged {
     pub fn new(cursor: Cursor, event: &Event, json: String) -> Arc<Self> {
-        Arc::new(Self { cursor, event_type: event.event_type.clone(), key: event.key(), json })
+        Arc::new(Self { cursor, event_type: event.event_type.clone(), key: event.key(), json: json.into() })
     }
 
     pub(super) fn read((position, tag, _, json): Entry) -> Result<Arc<Self>, Error> {

@@ -32,7 +32,8 @@ impl Batch {
         secrets: &Secrets,
     ) -> Result<Self, Error> {
         let time = model::now().as_millisecond();
-        let entry = |event: &Arc<Logged>| (event.cursor.position, event.cursor.tag.clone(), time, event.json.clone());
+        let entry =
+            |event: &Arc<Logged>| (event.cursor.position, event.cursor.tag.clone(), time, event.json.to_string());
         let mut batch = Self { events: events.iter().map(entry).collect(), ..Self::default() };
         for (id, _, new) in after.changes_since(before) {
             let body = match (id.kind, secrets, new.map(serde_json::to_string).transpose()?) {
