@@ -8,7 +8,7 @@ use tokio::{task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    bundler::{Bundler, Settings},
+    bundler::Bundler,
     kubernetes::{self, Bridge},
     metrics::METRICS,
     store::Store,
@@ -20,7 +20,6 @@ const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Duties {
     pub store: Store,
     pub bundler: Bundler,
-    pub settings: Settings,
     pub kubernetes: Option<kubernetes::Options>,
     pub event_retention: Duration,
     pub event_limit: u32,
@@ -69,22 +68,21 @@ impl Duties {
         let (mut tasks, bundling) = (JoinSet::new(), self.bundler.start_loop(store.clone()));
         // Until the store has what the cluster has, a build could go without its Secret.
         if let Some(options) = self.kubernetes.clone() {
-            let (store, bundler, settings) = (store.clone(), self.bundler.clone(), self.settings.clone());
-            tasks.spawn(Bridge { options, store, bundler, settings }.start().await?);
+            tasks.spawn(Bridge { options, store: store.clone(), bundler: self.bundler.clone() }.start().await?);
         }
         if self.store.is_shared() {
             let _ = tokio::time::timeout(self.lease / 2, self.bundler.artifacts.list_bucket()).await;
         }
         tasks.spawn(bundling);
         tasks.spawn(prune(store.clone(), self.event_retention, self.event_limit));
-        tasks.spawn(sweep_bucket(store, self.bundler.clone(), self.settings.clone()));
+        tasks.spawn(sweep_bucket(store, self.bundler.clone()));
         Ok(tasks)
     }
 
     /// In the leader, the bundler does this between waves.
     async fn sweep_cache(&self) -> std::convert::Infallible {
         loop {
-            sleep(self.settings.sweep_period()).await;
+            sleep(self.bundler.settings.sweep_period()).await;
             let (artifacts, snapshot) = (self.bundler.artifacts.clone(), self.store.snapshot());
             work::blocking(move || artifacts.sweep(&snapshot.catalog, |_| false)).await;
         }
@@ -106,7 +104,8 @@ async fn prune(store: Store, age: Duration, count: u32) {
     }
 }
 
-async fn sweep_bucket(store: Store, bundler: Bundler, settings: Settings) {
+async fn sweep_bucket(store: Store, bundler: Bundler) {
+    let settings = &bundler.settings;
     // In three periods, a server on a copy of the database is sure to have shown itself.
     let grace = settings.retention.age.max(2 * settings.wave_timeout).max(3 * settings.sweep_period());
     let mut has_swept = false;

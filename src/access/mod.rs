@@ -4,7 +4,7 @@ mod policy;
 mod review;
 mod tokens;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::watch;
 
@@ -14,7 +14,10 @@ pub use review::Reviewer;
 use review::User;
 pub use tokens::Tokens;
 
-use crate::hash::{Digest, random_id};
+use crate::{
+    hash::{Digest, random_id},
+    model::Kind,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -101,6 +104,17 @@ impl Caller {
             (Identity::User(user), Some(cluster)) => cluster.allows(user, action).await,
             (Identity::User(_), None) => Ok(false),
         }
+    }
+
+    /// Of these kinds in these namespaces, the ones that the caller may list.
+    pub async fn listable(&self, places: BTreeSet<(Kind, String)>) -> Result<BTreeSet<(Kind, String)>, Denial> {
+        let mut allowed = BTreeSet::new();
+        for (kind, namespace) in places {
+            if self.may(Action::Objects(Verb::List, kind, Scope::Namespace(&namespace))).await? {
+                allowed.insert((kind, namespace));
+            }
+        }
+        Ok(allowed)
     }
 
     /// The refusal depends on the request alone, never on what is stored.

@@ -99,12 +99,13 @@ pub async fn run(
             }
             return pause_after(key, &error).or(Some(PAUSE_AFTER_ERROR));
         }
-        let next = policy::next_look(&lease.claim.consumer.spec, &lease.status())?;
-        // Stored times are cut to the millisecond; waking within one would find nothing due.
-        return Some(
-            Duration::try_from(next.duration_since(model::now())).unwrap_or_default() + Duration::from_millis(1),
-        );
+        return policy::next_look(&lease.claim.consumer.spec, &lease.status()).map(time_until);
     }
+}
+
+/// Stored times are cut to the millisecond; waking within one would find nothing due.
+fn time_until(time: model::Timestamp) -> Duration {
+    Duration::try_from(time.duration_since(model::now())).unwrap_or_default() + Duration::from_millis(1)
 }
 
 fn pause_after(key: &Key, error: &Error) -> Option<Duration> {
@@ -285,8 +286,7 @@ impl Pass<'_> {
         if let Some(at) = policy::next_look(&self.lease.claim.consumer.spec, &self.lease.status())
             .filter(|_| self.lease.status().attempting)
         {
-            let pause = Duration::try_from(at.duration_since(model::now())).unwrap_or_default();
-            tokio::time::sleep(pause + Duration::from_millis(1)).await;
+            tokio::time::sleep(time_until(at)).await;
             self.lease.record(running);
             let _ = self.lease.write_status(AfterWrite::Renew).await;
         }

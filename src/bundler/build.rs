@@ -131,20 +131,7 @@ impl Builder {
         // A suspended Bundle builds only to bring back the very revision whose file it has lost.
         if !spec.suspend || held.as_ref().is_some_and(is_lost) {
             let only = held.as_ref().filter(|_| spec.suspend).map(|held| &*held.revision);
-            let sources = job.inputs.iter().flatten().map(|input| Some(input.as_ref().ok()?.source.clone()));
-            let sources: Option<Vec<Source>> = sources.collect::<Option<_>>().filter(|_| job.inputs.is_ok());
-            let failed = memo.failed.take().filter(|(bundle, tried, _)| {
-                bundle.spec == *spec
-                    && sources.as_ref().is_some_and(|now| now.iter().zip(tried).all(|(a, b)| a.is_same(b)))
-            });
-            let built =
-                failed.map_or_else(|| self.build(job, key, memo, only, &mut outcome), |(.., problem)| Err(problem));
-            if let Err(problem) = built {
-                let is_final = problem.severity == Severity::Build && problem.reason != Reason::STORAGE_FAILED;
-                memo.failed =
-                    sources.filter(|_| is_final).map(|sources| (job.bundle.clone(), sources, problem.clone()));
-                outcome.problem = Some(problem);
-            }
+            outcome = self.build_unless_hopeless(job, key, memo, only);
         }
         outcome.served = match (&outcome.built, held) {
             (Some(built), Some(held)) if built.revision == held.revision => Some(built.clone()),
@@ -164,14 +151,24 @@ impl Builder {
         outcome
     }
 
-    fn build(
-        &self,
-        job: &Job,
-        key: &Key,
-        memo: &mut Memo,
-        only: Option<&str>,
-        outcome: &mut Outcome,
-    ) -> Result<(), Problem> {
+    /// Does not repeat a build that the same spec and sources have failed.
+    fn build_unless_hopeless(&self, job: &Job, key: &Key, memo: &mut Memo, only: Option<&str>) -> Outcome {
+        let sources = job.inputs.iter().flatten().map(|input| Some(input.as_ref().ok()?.source.clone()));
+        let sources: Option<Vec<Source>> = sources.collect::<Option<_>>().filter(|_| job.inputs.is_ok());
+        let failed = memo.failed.take().filter(|(bundle, tried, _)| {
+            bundle.spec == job.bundle.spec
+                && sources.as_ref().is_some_and(|now| now.iter().zip(tried).all(|(a, b)| a.is_same(b)))
+        });
+        let built = failed.map_or_else(|| self.build(job, key, memo, only), |(.., problem)| Err(problem));
+        built.unwrap_or_else(|problem| {
+            let is_final = problem.severity == Severity::Build && problem.reason != Reason::STORAGE_FAILED;
+            memo.failed = sources.filter(|_| is_final).map(|sources| (job.bundle.clone(), sources, problem.clone()));
+            Outcome { problem: Some(problem), ..Outcome::default() }
+        })
+    }
+
+    /// Builds nothing if the revision would differ from `only`.
+    fn build(&self, job: &Job, key: &Key, memo: &mut Memo, only: Option<&str>) -> Result<Outcome, Problem> {
         let spec = &job.bundle.spec;
         let (inputs, taken): (Vec<&Available>, Vec<Arc<Taken>>) = self.take_all(job, memo)?.into_iter().unzip();
         let files = match &memo.combined {
@@ -194,7 +191,7 @@ impl Builder {
             spec.includes.iter().zip(&taken).map(|(include, taken)| (taken.placed.checksum, include.on_conflict));
         let revision = compose::revision(checksums);
         if only.is_some_and(|only| only != revision) {
-            return Ok(());
+            return Ok(Outcome::default());
         }
 
         let written = self.archive(job, key, &revision, &files, memo)?;
@@ -203,12 +200,10 @@ impl Builder {
         let previous = job.history.first();
         let built =
             record(spec, &contributions.collect::<Vec<_>>(), (revision, written), previous.map(|p| &**p), model::now());
-        outcome.built =
-            Some(previous.filter(|previous| ***previous == built).cloned().unwrap_or_else(|| Arc::new(built)));
-        outcome.problem = (spec.includes.iter().zip(&inputs))
+        let built = previous.filter(|previous| ***previous == built).cloned().unwrap_or_else(|| Arc::new(built));
+        let problem = (spec.includes.iter().zip(&inputs))
             .find_map(|(include, input)| Some(input.stale.clone()?.about(format!("include {:?}", include.name))));
-        (outcome.files, outcome.taken) = (Some(files), taken);
-        Ok(())
+        Ok(Outcome { built: Some(built), problem, files: Some(files), taken, ..Outcome::default() })
     }
 
     /// Takes every include that can be taken, even if another cannot, to learn whether any has moved.

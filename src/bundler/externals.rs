@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::input::{Available, Input, Problem, Severity};
 use crate::{
-    model::{Bundle, FluxId, Provenance, Reason},
+    model::{Bundle, FluxId, FluxKind, FluxRef, Include, Metadata, Provenance, Reason},
     source::Source,
 };
 
@@ -38,6 +38,13 @@ impl Externals {
             Some(external) => self.offered.insert(source, external),
             None => self.offered.remove(&source),
         };
+    }
+
+    /// Points an include of `bundle` at `files`, in place of its own source. Equal names mean equal files.
+    pub fn stand_in(&mut self, include: &mut Include, bundle: &Metadata, name: String, files: Source) {
+        let reference = FluxRef { kind: FluxKind::ExternalArtifact, name };
+        self.set(reference.resolve(bundle), Some(External::Files(files, None)));
+        (include.git, include.bundle, include.flux) = (None, None, Some(reference));
     }
 
     /// The present source of each `flux` include, by the include's index.

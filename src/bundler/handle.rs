@@ -43,15 +43,15 @@ pub(super) enum Command {
 #[derive(Clone)]
 pub struct Bundler {
     store: Store,
-    settings: Arc<Settings>,
+    pub settings: Arc<Settings>,
     /// Leads to this process's last loop, which may have ended.
     commands: Arc<Mutex<Option<mpsc::Sender<Command>>>>,
     pub artifacts: Arc<Artifacts>,
 }
 
 impl Bundler {
-    pub fn new(store: Store, settings: Settings, artifacts: Arc<Artifacts>) -> Self {
-        Self { store, settings: Arc::new(settings), commands: Arc::default(), artifacts }
+    pub fn new(store: Store, settings: Arc<Settings>, artifacts: Arc<Artifacts>) -> Self {
+        Self { store, settings, commands: Arc::default(), artifacts }
     }
 
     /// A loop that starts from nothing but the store, writes through `store`, and runs until it is dropped.

@@ -5,12 +5,12 @@ use std::{
     path::Path,
 };
 
-use super::{External, Externals, once::build_all};
+use super::{Externals, once::build_all};
 use crate::{
     catalog::Catalog,
     compose::Listing,
     limits::Limits,
-    model::{Bundle, BundleStatus, FluxKind, FluxRef, Key, Kind},
+    model::{Bundle, BundleStatus, Key, Kind},
     source::Source,
 };
 
@@ -48,10 +48,7 @@ pub async fn build(
                 Some(Err(why)) => why.clone(),
                 Some(Ok(content)) => {
                     let name = format!("bundle-{}", crate::hash::Digest::of(key.to_string()).short());
-                    let stand_in = FluxRef { kind: FluxKind::ExternalArtifact, name };
-                    let files = External::Files(Source::Listing(content.files.clone()), None);
-                    externals.set(stand_in.resolve(&bundle.metadata), Some(files));
-                    (include.bundle, include.flux) = (None, Some(stand_in));
+                    externals.stand_in(include, &bundle.metadata, name, Source::Listing(content.files.clone()));
                     continue;
                 }
             };

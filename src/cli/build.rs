@@ -10,12 +10,12 @@ use super::{
     terminal,
 };
 use crate::{
-    bundler::{External, Externals, build_once},
+    bundler::{Externals, build_once},
     catalog::Catalog,
     git,
     limits::{Limits, format_size},
     metrics::METRICS,
-    model::{Bundle, FluxKind, FluxRef, Id, Include, Key, Kind, OnConflict, Reason},
+    model::{Bundle, Id, Include, Key, Kind, OnConflict, Reason},
     source::{Source, Taken},
     suggest,
 };
@@ -134,9 +134,8 @@ pub fn stand_in(catalog: &mut Catalog, given: &[Id], sources: &[(String, PathBuf
         for mut bundle in catalog.clone().bundles().map(|bundle| Bundle::clone(bundle)) {
             let id = Id::new(Kind::Bundle, bundle.metadata.key());
             for include in bundle.spec.includes.iter_mut().filter(|include| is_meant(include, &id)) {
-                let local = FluxRef { kind: FluxKind::ExternalArtifact, name: format!("local-directory-{number}") };
-                externals.set(local.resolve(&bundle.metadata), Some(External::Files(source.clone(), None)));
-                (include.git, include.bundle, include.flux, is_used) = (None, None, Some(local), true);
+                externals.stand_in(include, &bundle.metadata, format!("local-directory-{number}"), source.clone());
+                is_used = true;
             }
             catalog.put(bundle);
         }

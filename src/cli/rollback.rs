@@ -12,7 +12,7 @@ use super::{
 use crate::{
     client::Client,
     explain::revisions,
-    model::{Bundle, Kind, Object},
+    model::{Bundle, Kind, OWNED_BY_CLUSTER, Object},
 };
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     };
     let pin = target.transpose().map_err(|why| anyhow!("{id} {why}"))?.map_or("", |record| &record.revision);
     if let Err(error) = set_field(client, &id, "pin", pin.into()).await {
-        if error.to_string().ends_with("with kubectl") {
+        if error.to_string() == OWNED_BY_CLUSTER {
             let (patch, key) = (serde_json::json!({"spec": {"pin": pin}}), &id.key);
             let command = format!("kubectl -n {} patch bundles.sheaf.dev {} --type merge", key.namespace, key.name);
             anyhow::bail!("{error}:\n  {command} -p '{patch}'");

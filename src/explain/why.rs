@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::overview::{Graph, Node, NodeKind, NodeState};
+use crate::model::{
+    Reason,
+    overview::{Graph, Node, NodeKind, NodeState},
+};
 
 /// `start`, what it waits for, and so on. The last one is the root cause.
 pub fn chain<'a>(graph: &'a Graph, start: &str) -> Vec<&'a Node> {
@@ -21,7 +24,9 @@ pub fn chain<'a>(graph: &'a Graph, start: &str) -> Vec<&'a Node> {
 }
 
 fn is_not_shared(waiting: &Node, cause: &Node) -> bool {
-    waiting.standing.reason.ends_with("NotFound") && cause.standing.state != NodeState::Missing
+    let is_not_found = |reason: &Reason| reason.as_str() == waiting.standing.reason;
+    [Reason::BUNDLE_NOT_FOUND, Reason::DEPENDENCY_NOT_FOUND].iter().any(is_not_found)
+        && cause.standing.state != NodeState::Missing
 }
 
 /// The command that mends a root cause, or tells more of it, if its message does not.

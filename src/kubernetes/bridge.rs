@@ -20,7 +20,7 @@ use super::{
     watch::{Detail, Seen, watch},
 };
 use crate::{
-    bundler::{Bundler, Settings},
+    bundler::Bundler,
     catalog::Catalog,
     model::{FluxKind, Id, Key, Kind, validate},
     queue::Queue,
@@ -35,7 +35,6 @@ pub struct Bridge {
     pub options: Options,
     pub store: Store,
     pub bundler: Bundler,
-    pub settings: Settings,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,8 +100,8 @@ impl Bridge {
             state.observe(watched, seen);
         }
         state.ingest().await;
-        let Bridge { store, bundler, settings, .. } = &state.bridge;
-        tasks.spawn(sources::follow(cluster.clone(), store.clone(), bundler.clone(), settings.clone()));
+        let Bridge { store, bundler, .. } = &state.bridge;
+        tasks.spawn(sources::follow(cluster.clone(), store.clone(), bundler.clone()));
         Ok(async move {
             tokio::select! {
                 () = state.run(news, announcer) => {}
@@ -174,7 +173,7 @@ impl Loop {
                     self.stale.insert(id);
                 }
             }
-            Seen::Applied(json) => self.observe_own(Id::new(kind, key_of(&json)), json),
+            Seen::Applied(json) => self.observe_own(Id::new(kind, key_of(&json)), json, &catalog),
             Seen::Deleted(key) => self.forget(Id::new(kind, key), &catalog),
             Seen::Listed(keys) => {
                 let stored = catalog.list(kind, None).map(|object| object.id());
@@ -188,7 +187,7 @@ impl Loop {
         }
     }
 
-    fn observe_own(&mut self, id: Id, json: Value) {
+    fn observe_own(&mut self, id: Id, json: Value, catalog: &Catalog) {
         let mut seen = InCluster::of(&json);
         let before = self.in_cluster.get(&id).filter(|before| before.uid == seen.uid);
         let (was_admitted, was_deleting) =
@@ -197,16 +196,13 @@ impl Loop {
         // its agent has released must not come back.
         let is_admissible = id.kind == Kind::Bundle
             || if seen.is_deleting { !(was_admitted && was_deleting) } else { seen.has_finalizer() };
-        let is_still_stored =
-            self.bridge.store.snapshot().catalog.get(&id).is_some_and(|stored| stored.metadata().uid == seen.uid);
+        let is_still_stored = catalog.get(&id).is_some_and(|stored| stored.metadata().uid == seen.uid);
         seen.is_admitted = was_admitted;
         if is_admissible || is_still_stored {
             match ingest::decode(id.kind, json) {
                 Ok(object) => {
                     // Most news is the echo of a status that was written from here.
-                    if self.changes.contains_key(&id)
-                        || !ingest::is_stored(&self.bridge.store.snapshot().catalog, &object)
-                    {
+                    if self.changes.contains_key(&id) || !ingest::is_stored(catalog, &object) {
                         self.changes.insert(id.clone(), Some(object));
                     }
                     seen.is_admitted = true;

@@ -103,7 +103,7 @@ pub struct Cluster {
 impl Cluster {
     /// The cluster of the kubeconfig, or else the one that this process runs in.
     pub async fn connect() -> Result<Self, Error> {
-        let _ = rustls::crypto::CryptoProvider::install_default((*net::crypto()).clone());
+        net::lend_crypto();
         let config = kube::Config::infer().await.map_err(|error| {
             Error::other(format!("found no cluster ({}); set KUBECONFIG, or run in a pod", net::root_cause(&error)))
         })?;

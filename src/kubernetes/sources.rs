@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     archive::{self, UnpackError},
-    bundler::{Bundler, External, Settings},
+    bundler::{Bundler, External},
     catalog::Catalog,
     client, disk,
     hash::Digest,
@@ -77,7 +77,7 @@ struct Sources {
     queue: Queue<FluxId>,
 }
 
-pub async fn follow(cluster: Cluster, store: Store, bundler: Bundler, settings: Settings) {
+pub async fn follow(cluster: Cluster, store: Store, bundler: Bundler) {
     let (tell, mut news) = mpsc::channel(256);
     let (mut sources, mut known, mut snapshots) = (Sources::default(), Catalog::default(), store.watch());
     let (mut watches, mut downloads) = (JoinSet::new(), JoinSet::new());
@@ -98,7 +98,7 @@ pub async fn follow(cluster: Cluster, store: Store, bundler: Bundler, settings: 
             id = sources.queue.next(), if downloads.len() < CONCURRENT_DOWNLOADS => match sources.undelivered(&id) {
                 None => sources.queue.done(&id),
                 Some((offer, is_newer)) => {
-                    let (scratch, limits) = (settings.data_dir.join("scratch"), settings.limits);
+                    let (scratch, limits) = (bundler.settings.data_dir.join("scratch"), bundler.settings.limits);
                     downloads.spawn(async move { (fetch(&id, &offer, is_newer, &scratch, limits).await, id, offer) });
                 }
             },

@@ -54,3 +54,5 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub(crate) const RESULT_HEADER: &str = "sheaf-result";
 /// The cursor at which an event stream starts.
 pub(crate) const CURSOR_HEADER: &str = "sheaf-cursor";
+/// How a server with `--kubernetes` refuses a write.
+pub(crate) const OWNED_BY_CLUSTER: &str = "this server takes its objects from Kubernetes; change them with kubectl";

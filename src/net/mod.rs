@@ -26,6 +26,11 @@ pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// For the libraries that set TLS up themselves. A program that has chosen its own provider keeps it.
+pub fn lend_crypto() {
+    let _ = rustls::crypto::CryptoProvider::install_default((*crypto()).clone());
+}
+
 /// A client that trusts the system's certificates if it will `use_tls`. Reading those blocks for
 /// some milliseconds, once in a process.
 pub fn http_client(use_tls: bool) -> Result<reqwest::ClientBuilder, String> {

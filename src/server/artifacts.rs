@@ -1,6 +1,6 @@
 //! Downloads. There is no token, as Flux needs; knowing the digest is the permission.
 
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use axum::{
     Router,
@@ -10,23 +10,14 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Response},
     routing::get,
 };
-use bytes::Bytes;
 use http_range_header::RangeUnsatisfiableError;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     App, Shared,
+    archives::Archive,
     problem::{Problem, Segments},
 };
-use crate::{
-    hash::Digest,
-    metrics::METRICS,
-    model::{Key, artifact_path},
-    store::{Artifacts, Bucket},
-    work,
-};
-
-const CHUNK: u64 = 256 << 10;
+use crate::{hash::Digest, metrics::METRICS, model::Key};
 
 pub fn routes() -> Router<Arc<App>> {
     Router::new()
@@ -64,10 +55,8 @@ async fn download(
         // Another replica may have announced it a moment ago.
         None => app.store.catch_up().await.map(|()| retained())?.ok_or_else(not_found)?,
     };
-    let (content, length) = match app.hot.get(&digest) {
-        Some(bytes) => (Content::Memory(bytes.clone()), bytes.len() as u64),
-        None => open(&app, &key, digest, length).await?,
-    };
+    let archive = Archive::open(&app, &key, digest, length).await?.ok_or_else(not_found)?;
+    let length = archive.length;
     METRICS.downloads.get_or_create(&[("result", "served")]).inc();
 
     let (status, range) = respond_with(&request, &etag, length);
@@ -89,56 +78,8 @@ async fn download(
     }
     headers.push((header::CONTENT_TYPE, "application/gzip".into()));
     headers.push((header::CONTENT_LENGTH, (range.end - range.start).to_string()));
-    let body = match content {
-        _ if method == Method::HEAD => Body::empty(),
-        Content::Memory(bytes) => bytes.slice(range.start as usize..range.end as usize).into(),
-        Content::File(file) => stream(file, range),
-        Content::Bucket(bucket) => {
-            Body::from_stream(bucket.read(artifact_path(&key, &digest.hex()), range).await.map_err(unreadable)?)
-        }
-    };
+    let body = if method == Method::HEAD { Body::empty() } else { archive.body(range).await? };
     Ok((status, AppendHeaders(headers), body).into_response())
-}
-
-enum Content {
-    Memory(Bytes),
-    File(File),
-    /// The disk has no room for a copy.
-    Bucket(Bucket),
-}
-
-fn unreadable(error: io::Error) -> Problem {
-    tracing::warn!(%error, "cannot read an artifact");
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the artifact cannot be read just now; see the server's log")
-}
-
-/// The content and its length. `size` is what the history says.
-async fn open(app: &App, bundle: &Key, digest: Digest, size: u64) -> Result<(Content, u64), Problem> {
-    // Each may wait for the bucket on a thread, and the store needs threads too.
-    static PULLS: Semaphore = Semaphore::const_new(64);
-    let load = |turn: Option<SemaphorePermit<'static>>| {
-        let (artifacts, hot, key) = (app.bundler.artifacts.clone(), app.hot.clone(), bundle.clone());
-        work::blocking(move || {
-            let open = if turn.is_some() { Artifacts::open } else { Artifacts::open_on_disk };
-            let Some((file, length)) = open(&artifacts, &key, &digest.hex())? else { return Ok(None) };
-            let Some(mut room) = hot.room_for(length) else { return Ok(Some((Content::File(file), length))) };
-            file.read_exact_at(&mut room.bytes, 0)?;
-            io::Result::Ok(Some((Content::Memory(hot.keep(digest, room)), length)))
-        })
-    };
-    let loaded = match (load(None).await, app.bundler.artifacts.bucket()) {
-        (Ok(None), Some(bucket)) => match load(PULLS.acquire().await.ok()).await {
-            Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
-                Ok(Some((Content::Bucket(bucket.clone()), size)))
-            }
-            pulled => pulled,
-        },
-        (loaded, _) => loaded,
-    };
-    loaded.map_err(unreadable)?.ok_or_else(|| {
-        app.bundler.report_lost(bundle.clone());
-        not_found()
-    })
 }
 
 /// The status and the bytes that the request's conditions and range call for.
@@ -155,20 +96,4 @@ fn respond_with(request: &HeaderMap, etag: &str, length: u64) -> (StatusCode, Ra
         // A server may answer a malformed range, or several, with the whole.
         _ => (StatusCode::OK, 0..length),
     }
-}
-
-/// The open file outlives its name, so retention never cuts a download short.
-fn stream(file: File, range: Range<u64>) -> Body {
-    Body::from_stream(futures_util::stream::try_unfold((file, range), async |(file, range)| {
-        if range.is_empty() {
-            return Ok::<_, io::Error>(None);
-        }
-        work::blocking(move || {
-            let mut chunk = vec![0; (range.end - range.start).min(CHUNK) as usize];
-            file.read_exact_at(&mut chunk, range.start)?;
-            let rest = range.start + chunk.len() as u64..range.end;
-            Ok(Some((Bytes::from(chunk), (file, rest))))
-        })
-        .await
-    }))
 }

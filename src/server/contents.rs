@@ -1,30 +1,29 @@
 //! What is in a Bundle's retained revisions.
 
 use std::{
-    fs,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::{
-    body::Body,
     extract::State,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
-use tokio_util::io::ReaderStream;
 
 use super::{
     App, Shared,
+    archives::{self, Archive},
     problem::{Named, Params, Problem},
     views::INERT,
 };
 use crate::{
-    archive,
+    archive::{self, UnpackError},
     catalog::History,
     compose::{File, Listing},
     explain::{files, revisions},
+    hash::Digest,
     model::{
         self, Bundle, Id, Kind, Revision,
         contents::{Diff, FileContent, FileInfo, FileList},
@@ -63,17 +62,11 @@ impl Subject {
     }
 
     fn unreadable(&self, error: impl std::fmt::Display) -> Problem {
-        tracing::warn!(bundle = %self.id.key, %error, "cannot read an artifact");
-        Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the artifact cannot be read just now; see the server's log")
+        archives::unreadable(&self.id.key, error)
     }
 
-    /// Blocks.
-    fn open(&self, record: &Revision) -> Result<(fs::File, u64), Problem> {
-        let opened = self.app.bundler.artifacts.open(&self.id.key, &record.digest);
-        opened.map_err(|error| self.unreadable(error))?.ok_or_else(|| {
-            self.app.bundler.report_lost(self.id.key.clone());
-            self.lacks(format!("has lost the file of {}; try again, or choose another revision", record.revision))
-        })
+    fn has_lost(&self, record: &Revision) -> Problem {
+        self.lacks(format!("has lost the file of {}; try again, or choose another revision", record.revision))
     }
 
     /// Blocks.
@@ -82,8 +75,17 @@ impl Subject {
         if let Some(known) = cache.lock().get(&record.digest).cloned() {
             return Ok(known);
         }
-        let unpacked = archive::unpack(self.open(record)?.0, &settings.data_dir.join("scratch"), &settings.limits);
-        let listing = unpacked.map_err(|error| self.unreadable(error))?;
+        let opened = self.app.bundler.artifacts.open(&self.id.key, &record.digest);
+        let Some((file, _)) = opened.map_err(|error| self.unreadable(error))? else {
+            self.app.bundler.report_lost(self.id.key.clone());
+            return Err(self.has_lost(record));
+        };
+        let unpacked = archive::unpack(file, &settings.data_dir.join("scratch"), &settings.limits);
+        let listing = unpacked.map_err(|error| match error {
+            // A limit has been lowered since it was built, so asking again is of no use.
+            UnpackError::Limit(_) => Problem::new(StatusCode::CONFLICT, error),
+            UnpackError::Invalid(_) | UnpackError::Io(_) => self.unreadable(error),
+        })?;
         cache.lock().insert(record.digest.clone(), listing.clone());
         Ok(listing)
     }
@@ -190,13 +192,15 @@ pub async fn archive(
     Params(options): Params<ArchiveOptions>,
 ) -> Result<Response, Problem> {
     let subject = Subject::new(&app, named).await?;
-    let opened = app.views.contents.run(move || subject.open(subject.revision(options.revision.as_deref())?));
-    let (file, length) = opened.await?;
+    let record = subject.revision(options.revision.as_deref())?;
+    let digest = Digest::parse(&record.digest).ok_or_else(|| subject.has_lost(record))?;
+    let archive = Archive::open(&app, &subject.id.key, digest, record.size).await?;
+    let archive = archive.ok_or_else(|| subject.has_lost(record))?;
     let headers = [
         (header::CONTENT_TYPE, "application/gzip".to_owned()),
         (header::CONTENT_DISPOSITION, "attachment".to_owned()),
-        (header::CONTENT_LENGTH, length.to_string()),
+        (header::CONTENT_LENGTH, archive.length.to_string()),
     ];
-    let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 64 << 10);
-    Ok((INERT, headers, Body::from_stream(chunks)).into_response())
+    let whole = 0..archive.length;
+    Ok((INERT, headers, archive.body(whole).await?).into_response())
 }

@@ -1,6 +1,7 @@
 //! The HTTP API and the artifact listener, around the store and the bundler.
 
 mod agents;
+mod archives;
 mod artifacts;
 mod connection;
 mod contents;
@@ -90,7 +91,7 @@ pub struct Config {
 struct App {
     store: Store,
     bundler: Bundler,
-    settings: bundler::Settings,
+    settings: Arc<bundler::Settings>,
     hot: Arc<hot::Hot>,
     views: views::Views,
     access: Arc<Access>,
@@ -164,7 +165,7 @@ impl Server {
             })
             .await?;
 
-        let settings = bundler::Settings {
+        let settings = Arc::new(bundler::Settings {
             data_dir,
             base_url: artifact_url.clone(),
             allow_local: config.allow_local,
@@ -173,7 +174,7 @@ impl Server {
             limits: config.limits,
             wave_timeout: config.wave_timeout,
             retention: config.retention,
-        };
+        });
         let bundler = Bundler::new(store.clone(), settings.clone(), artifacts);
         let stopping = CancellationToken::new();
         let started = CancellationToken::new();
@@ -201,7 +202,6 @@ impl Server {
         let duties = Duties {
             store,
             bundler: app.bundler.clone(),
-            settings: app.settings.clone(),
             kubernetes,
             event_retention: config.event_retention,
             event_limit: config.event_limit,

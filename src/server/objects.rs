@@ -1,6 +1,6 @@
 //! Reading and writing objects.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Extension, Json,
@@ -47,10 +47,7 @@ pub fn admit(document: &Document, allow_local: bool, limits: &Limits) -> Result<
 }
 
 fn refuse_if_in_cluster(app: &App) -> Result<(), Problem> {
-    let refusal = |_| {
-        Problem::new(StatusCode::FORBIDDEN, "this server takes its objects from Kubernetes; change them with kubectl")
-    };
-    app.cluster.as_ref().map(refusal).map_or(Ok(()), Err)
+    app.cluster.as_ref().map_or(Ok(()), |_| Err(Problem::new(StatusCode::FORBIDDEN, model::OWNED_BY_CLUSTER)))
 }
 
 /// Objects as reads show them: with what is not stored, and without a Secret's values.
@@ -66,11 +63,18 @@ async fn shown(app: &App, catalog: &Catalog, objects: Vec<Object>) -> Vec<Object
             Arc::make_mut(&mut bundle).status.remotes = remotes.next().unwrap_or_default();
             Object::Bundle(bundle)
         }
-        Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer).into(),
-        Object::Secret(secret) => secret.redacted().into(),
-        Object::ConfigMap(_) => object,
+        other => shown_from_store(catalog, other),
     };
     objects.into_iter().map(show).collect()
+}
+
+/// The part of `shown` that needs no word from the leader.
+fn shown_from_store(catalog: &Catalog, object: Object) -> Object {
+    match object {
+        Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer).into(),
+        Object::Secret(secret) => secret.redacted().into(),
+        Object::Bundle(_) | Object::ConfigMap(_) => object,
+    }
 }
 
 async fn show(app: &App, catalog: &Catalog, id: &Id) -> Result<Json<Object>, Problem> {
@@ -114,15 +118,9 @@ pub async fn list(
 async fn list_in(app: &App, caller: &Caller, plural: &str, namespace: Option<&str>) -> Result<Response, Problem> {
     let (kind, snapshot) = (problem::kind(plural)?, app.snapshot().await?);
     let mut objects: Vec<Object> = snapshot.catalog.list(kind, namespace).cloned().collect();
-    let mut allowed = BTreeSet::new();
-    for namespace in
-        snapshot.catalog.list(kind, namespace).map(|object| &object.metadata().namespace).collect::<BTreeSet<_>>()
-    {
-        if caller.may(Action::Objects(Verb::List, kind, Scope::Namespace(namespace))).await? {
-            allowed.insert(namespace);
-        }
-    }
-    objects.retain(|object| allowed.contains(&object.metadata().namespace) && !is_kept_from(caller, object));
+    let place = |object: &Object| (kind, object.metadata().namespace.clone());
+    let allowed = caller.listable(objects.iter().map(place).collect()).await?;
+    objects.retain(|object| allowed.contains(&place(object)) && !is_kept_from(caller, object));
     let list = List { items: shown(app, &snapshot.catalog, objects).await, cursor: snapshot.cursor.to_string() };
     Ok(work::blocking(move || Json(list).into_response()).await)
 }
@@ -229,7 +227,7 @@ pub async fn delete(
         Ok::<_, Problem>((if catalog.get(&id).is_some() { StatusCode::ACCEPTED } else { StatusCode::OK }, object))
     });
     let (status, object) = deleted.await?;
-    Ok((status, Json(shown(&app, &Catalog::default(), vec![object]).await.pop())).into_response())
+    Ok((status, Json(shown_from_store(&Catalog::default(), object))).into_response())
 }
 
 #[derive(Deserialize)]

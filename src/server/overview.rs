@@ -35,13 +35,9 @@ pub async fn get(
         validate::namespace(namespace).map_err(Problem::bad_request)?;
         caller.require_any(KINDS.map(|kind| Action::Objects(Verb::List, kind, Scope::Namespace(namespace)))).await?;
     }
-    let (snapshot, mut allowed) = (app.snapshot().await?, BTreeSet::new());
+    let snapshot = app.snapshot().await?;
     let catalog = snapshot.catalog.clone();
-    for (kind, namespace) in work::blocking(move || places(&catalog)).await {
-        if caller.may(Action::Objects(Verb::List, kind, Scope::Namespace(&namespace))).await? {
-            allowed.insert((kind, namespace));
-        }
-    }
+    let allowed = caller.listable(work::blocking(move || places(&catalog)).await).await?;
     let shared = app.clone();
     let work = move || {
         let is_allowed = |id: &Id| allowed.contains(&(id.kind, id.key.namespace.clone()));

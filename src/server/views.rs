@@ -69,24 +69,17 @@ impl Turns {
     }
 
     /// Runs `work` on the blocking pool. The turn lasts as long as the work, even if the caller hangs up.
-    pub async fn run<T: Send + 'static>(
+    pub async fn answer<T: Serialize>(
         &self,
         work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
+    ) -> Result<Response, Problem> {
         let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many such requests are waiting; try again");
         let _place = self.admitted.try_acquire().map_err(busy)?;
         let turn = self.running.clone().acquire_owned().await;
         work::blocking(move || {
             let _turn = turn;
-            work()
+            work().map(|answer| (INERT, Json(answer)).into_response())
         })
         .await
-    }
-
-    pub async fn answer<T: Serialize>(
-        &self,
-        work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
-    ) -> Result<Response, Problem> {
-        self.run(|| work().map(|answer| (INERT, Json(answer)).into_response())).await
     }
 }

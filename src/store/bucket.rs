@@ -54,7 +54,7 @@ impl Bucket {
             let store = LocalFileSystem::new_with_prefix(directory).map_err(failed)?.with_fsync(true);
             return Ok(Self(Arc::new(PrefixStore::new(store, database))));
         }
-        let _ = rustls::crypto::CryptoProvider::install_default((*net::crypto()).clone());
+        net::lend_crypto();
         let builder = AmazonS3Builder::from_env();
         let endpoints = [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint];
         let is_plain =

@@ -60,3 +60,18 @@ fn contents_come_in_pages_and_nothing_in_them_can_run() {
     );
     assert_eq!(server.send("GET", "/dashboard/..%2Fmod.rs", "").status, 404);
 }
+
+#[test]
+fn a_revision_past_a_lowered_limit_names_the_flag_and_can_still_be_downloaded() {
+    let (git, mut server) = (GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("a", "1"), ("b", "2"), ("c", "3")]);
+    let served = server.build(bundle("b", json!([repo.include("i", json!({}))])));
+    server.restart_with(&["--max-files", "2"]);
+    let get = |rest: &str| server.send("GET", &format!("{}/{rest}", route("bundle", "b")), "");
+
+    for refused in ["files", "file?path=a", "diff"].map(get) {
+        assert_eq!(refused.status, 409);
+        assert_contains(refused.text(), "--max-files");
+    }
+    assert_eq!(digest(&get("archive").body), served["status"]["artifact"]["digest"]);
+}

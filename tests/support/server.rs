@@ -84,6 +84,12 @@ impl Server {
         self.await_start();
     }
 
+    /// From now on, with these arguments too.
+    pub fn restart_with(&mut self, args: &[&str]) {
+        self.command.args(args);
+        self.restart();
+    }
+
     pub fn data(&self, path: &str) -> PathBuf {
         self.dir.path().join("data").join(path)
     }

@@ -74,7 +74,7 @@ export function causes(start, graph) {
   const chain = new Set([start]);
   for (const node of chain) {
     const cause = graph.byId.get(node.cause ?? "");
-    const isNotShared = node.reason.endsWith("NotFound") && cause?.state !== "Missing";
+    const isNotShared = ["BundleNotFound", "DependencyNotFound"].includes(node.reason) && cause?.state !== "Missing";
     if (cause && isObject(cause) && !isNotShared && (cause.state !== "Ready" || cause.cause)) chain.add(cause);
   }
   return [...chain];
