@@ -10,6 +10,7 @@ mod pass;
 mod policy;
 mod run;
 mod schedule;
+mod starts;
 mod target;
 
 #[cfg(any(test, fuzzing))]

@@ -158,6 +158,36 @@ fn a_cursor_that_is_pruned_foreign_or_from_after_a_backup_is_gone() {
 }
 
 #[test]
+fn after_a_restore_only_the_targets_that_ran_since_the_backup_run_again() {
+    let (git, (database, mut server)) = (GitServer::start(), start(&["--agent", "--command", "sh=sh"]));
+    let repo = git.repo("r", &[("moving/f", "1"), ("still/f", "1")]);
+    server.build(bundle("b", json!([repo.include("i", json!({}))])));
+    let names = ["moving", "still"];
+    let journals = names.map(|name| server.dir.path().join(name));
+    let runs = || journals.each_ref().map(|journal| fs::read_to_string(journal).unwrap_or_default());
+    for (name, journal) in names.iter().zip(&journals) {
+        let command = json!({"name": "sh", "args": ["-c", format!("cat f >> {}", journal.display())]});
+        server.put(consumer(name, "b", json!({"path": name, "target": {"command": command}})));
+        server.reason("consumer", name, "Succeeded");
+    }
+    server.patch("bundle", "b", json!({"suspend": true}));
+    assert!(server.process.terminate().success());
+    let backup = database.backup(&server);
+
+    server.restart();
+    repo.commit(&[("moving/f", "2")]);
+    server.patch("bundle", "b", json!({"suspend": false}));
+    eventually_eq(runs, ["12", "1"].map(String::from));
+    server.process.kill();
+    database.restore(&server.data(""), &backup);
+    server.restart();
+    eventually_eq(runs, ["121", "1"].map(String::from));
+
+    server.cli("reconcile consumer/still").ok();
+    eventually_eq(runs, ["121", "11"].map(String::from));
+}
+
+#[test]
 fn any_text_and_any_deletion_survive_a_restart() {
     let (_database, mut server) = start(&[]);
     let odd = "'); DROP TABLE objects; -- \0 \\u0000 \\ \" $1 \u{1f33e} \r\n";
