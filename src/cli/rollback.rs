@@ -12,7 +12,7 @@ use super::{
 use crate::{
     client::Client,
     explain::revisions,
-    model::{Bundle, Kind, OWNED_BY_CLUSTER, Object},
+    model::{Bundle, Kind, Object},
 };
 
 #[derive(clap::Args)]
@@ -39,14 +39,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         None => Some(revisions::served(&bundle).and_then(|served| revisions::before(&history, served))),
     };
     let pin = target.transpose().map_err(|why| anyhow!("{id} {why}"))?.map_or("", |record| &record.revision);
-    if let Err(error) = set_field(client, &id, "pin", pin.into()).await {
-        if error.to_string() == OWNED_BY_CLUSTER {
-            let (patch, key) = (serde_json::json!({"spec": {"pin": pin}}), &id.key);
-            let command = format!("kubectl -n {} patch bundles.sheaf.dev {} --type merge", key.namespace, key.name);
-            anyhow::bail!("{error}:\n  {command} -p '{patch}'");
-        }
-        return Err(error);
-    }
+    set_field(client, &id, "pin", pin.into()).await?;
     if bundle.spec.suspend {
         terminal::note(format!(
             "note: it is suspended, and takes no newer revision until `sheaf resume {}`",

@@ -109,8 +109,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.security.exposes_tokens(args.listen) {
         tracing::warn!("tokens will cross the network in the clear; set --tls-cert-file, unless a proxy adds TLS");
     }
-    if args.storage.database_url.is_some() && (args.storage.artifact_store.is_none() || args.artifact_url.is_none()) {
-        tracing::warn!("for several replicas, give them all one --artifact-store and one --artifact-url");
+    for (flag, value) in [("--artifact-store", &args.storage.artifact_store), ("--artifact-url", &args.artifact_url)] {
+        if args.storage.database_url.is_some() && value.is_none() {
+            tracing::warn!("for several replicas, give them all one {flag}");
+        }
     }
     let starting = Server::start(Config {
         kubernetes: args.kubernetes,

@@ -4,7 +4,10 @@ use super::{
     options::{ACTIVE_KINDS, Objects, label},
     terminal,
 };
-use crate::{client::Client, model::Id};
+use crate::{
+    client::Client,
+    model::{Id, OWNED_BY_CLUSTER},
+};
 
 const MAX_TRIES: usize = 5;
 
@@ -31,6 +34,11 @@ pub async fn set_field(client: &Client, id: &Id, field: &str, value: Value) -> a
         }
         match client.put_at(id, &object, object["metadata"]["generation"].as_i64().unwrap_or_default()).await {
             Err(error) if error.status() == Some(412) => {}
+            Err(error) if error.to_string() == OWNED_BY_CLUSTER => {
+                let (key, patch) = (&id.key, serde_json::json!({"spec": {field: value}}));
+                let command = format!("kubectl -n {} patch {}.sheaf.dev {}", key.namespace, id.kind.plural(), key.name);
+                anyhow::bail!("{error}:\n  {command} --type merge -p '{patch}'");
+            }
             written => return Ok(written?),
         }
     }

@@ -44,5 +44,7 @@ pub fn pair<'a>(
 /// What a rollback pins by default: the revision before the served one.
 pub fn before<'a>(history: &'a [impl Borrow<Revision>], served: &str) -> Result<&'a Revision, String> {
     let (from, _) = pair(history, None, Some(served))?;
-    from.ok_or_else(|| "retains no revision before the one that it serves; name another with --to".into())
+    from.ok_or_else(|| {
+        "retains no revision before the one that it serves; sheaf history lists what --to can name".into()
+    })
 }

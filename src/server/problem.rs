@@ -119,9 +119,10 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        Query::try_from_uri(&parts.uri)
-            .map(|query| Self(query.0))
-            .map_err(|error| Problem::bad_request(error.body_text()))
+        Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(|error| {
+            let cause = crate::net::root_cause(&error);
+            Problem::bad_request(format!("the query is not valid: {cause}; /openapi.json lists the parameters"))
+        })
     }
 }
 

@@ -41,7 +41,12 @@ pub fn version() -> i64 {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
+        let is_of_tls = match &error {
+            sqlx::Error::Io(cause) => cause.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()),
+            other => matches!(other, sqlx::Error::Tls(_)),
+        };
         match error {
+            _ if is_of_tls => Self(format!("the database failed: {error}; check sslmode and sslrootcert in its URL")),
             sqlx::Error::PoolTimedOut => Self("the database cannot be reached".into()),
             error => Self(format!("the database failed: {error}")),
         }

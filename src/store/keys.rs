@@ -77,7 +77,7 @@ impl Keys {
         };
         [&self.sealing].into_iter().chain(&self.others).enumerate().find_map(open).ok_or_else(|| {
             Error(
-                "its Secrets are encrypted under another key; give every replica that key in --secret-key-file".into(),
+                "its Secrets are encrypted under another key; put back the secret.key that belongs to it, or give that key in --secret-key-file".into(),
             )
         })
     }

@@ -189,6 +189,7 @@ fn a_replica_that_does_not_fit_its_database_is_refused() {
     for (url, cause) in [
         (format!("{}?dbname=latin", rig.postgres.url), "ENCODING 'UTF8'"),
         (rig.postgres.url.replace(postgres::PASSWORD, "mistyped"), "password authentication failed"),
+        (format!("{}?sslmode=require", rig.postgres.url), "check sslmode"),
         ("mysql://sheaf:mistyped@127.0.0.1/x".to_owned(), "write postgres://"),
     ] {
         let refusal = serve(&url).fails(1);
