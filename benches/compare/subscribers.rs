@@ -1,7 +1,6 @@
 //! One event to many open streams.
 
 use std::{
-    fs,
     io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     sync::Barrier,
@@ -43,14 +42,8 @@ impl Subscriber {
         }
     }
 
-    /// The bytes that the server has written for it and that have not arrived.
     fn backlog(&self) -> u64 {
-        let socket = self.stream.get_ref();
-        let [from, to] = [socket.peer_addr(), socket.local_addr()].map(|end| format!(":{:04X}", end.unwrap().port()));
-        let table = fs::read_to_string("/proc/net/tcp").unwrap();
-        let mut rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-        let row = rows.find(|row| row[1].ends_with(&from) && row[2].ends_with(&to)).expect("the server hung up");
-        u64::from_str_radix(row[4].split_once(':').unwrap().0, 16).unwrap()
+        http::backlog(self.stream.get_ref())
     }
 }
 

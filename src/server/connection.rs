@@ -1,9 +1,16 @@
 //! One connection from its handshake to its close, with a deadline on each wait for the client.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
-use axum::{Router, http::StatusCode};
-use hyper::server::conn::http1;
+use axum::{Router, http::StatusCode, response::Response};
+use futures_util::TryFutureExt;
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -26,6 +33,10 @@ trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 type Io = BufReader<Box<dyn Stream>>;
+
+/// Marks a response whose reader loses nothing if it is cut off, and so is not waited for at shutdown.
+#[derive(Clone)]
+pub struct Resumable;
 
 /// What the connections of one listener share.
 pub struct Connections {
@@ -77,14 +88,20 @@ impl Connections {
         http.timer(TokioTimer::new()).header_read_timeout(self.header_timeout).max_header_size(MAX_HEADER_SIZE);
         // Each wake locks the token, so connections must not share one.
         let stopping = self.stopping.child_token();
+        let (routes, is_resumable) = (TowerToHyperService::new(routes), AtomicBool::new(false));
+        let note = |response: &Response| {
+            is_resumable.store(response.extensions().get::<Resumable>().is_some(), Ordering::Relaxed);
+        };
         loop {
-            let mut connection = http.serve_connection(TokioIo::new(io), TowerToHyperService::new(routes.clone()));
+            let service = service_fn(|request| routes.call(request).inspect_ok(note));
+            let mut connection = http.serve_connection(TokioIo::new(io), service);
             let ended = tokio::select! {
                 biased;
                 ended = &mut connection => ended,
                 () = stopping.cancelled() => {
                     std::pin::Pin::new(&mut connection).graceful_shutdown();
-                    (&mut connection).await
+                    let patience = if is_resumable.load(Ordering::Relaxed) { LINGER } else { Duration::MAX };
+                    tokio::time::timeout(patience, &mut connection).await.unwrap_or(Ok(()))
                 }
             };
             let parts = connection.into_parts();

@@ -18,6 +18,7 @@ use tokio::{
 
 use super::{
     App, Shared,
+    connection::Resumable,
     problem::{Params, Problem},
 };
 use crate::{
@@ -103,7 +104,7 @@ pub async fn stream(
         ("cache-control", "no-cache"),
         ("x-accel-buffering", "no"),
     ];
-    Ok((headers, [(CURSOR_HEADER, cursor)], Body::from_stream(frames)).into_response())
+    Ok((headers, [(CURSOR_HEADER, cursor)], Extension(Resumable), Body::from_stream(frames)).into_response())
 }
 
 struct Subscriber {

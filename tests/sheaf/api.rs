@@ -1,6 +1,9 @@
 //! The HTTP contract, and the Rust client.
 
-use std::fs;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+};
 
 use serde_json::json;
 use sheaf::{
@@ -165,12 +168,33 @@ fn a_second_server_on_one_directory_is_refused() {
 
 #[test]
 fn a_keep_alive_moves_the_cursor_past_what_the_filter_dropped() {
-    use std::io::{BufRead, BufReader};
-
     let server = Server::start(&[]);
     let stream = server.open_as(None, "GET", "/v1/events?name=wanted", "");
     server.put(object("ConfigMap", "other", json!({})));
     let lines = BufReader::new(stream.into_body().into_reader()).lines().map(Result::unwrap);
     let first: Vec<String> = lines.filter(|line| !line.is_empty()).take(3).collect();
     assert_eq!(first, [": connected", ": keep-alive", &format!("id: {}", server.cursor())]);
+}
+
+#[test]
+fn an_event_reader_that_has_stalled_does_not_hold_up_shutdown() {
+    let mut server = Server::start(&[]);
+    // Each event names its object twice, and these are more than any socket's buffers take.
+    let name = |n: usize| format!("{}{n}", "a".repeat(240));
+    for batch in 0..8 {
+        let objects = (0..1000).map(|n| object("ConfigMap", &name(batch * 1000 + n), json!({})).to_string());
+        assert_eq!(server.send("POST", "/v1/apply", &objects.collect::<Vec<_>>().join("\n---\n")).status, 200);
+    }
+    let mut stalled = http::connect(&server.url);
+    stalled.write_all(b"GET /v1/events?after=0 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n").unwrap();
+    stalled.read_exact(&mut [0]).unwrap();
+    let mut backlogs = Vec::new();
+    eventually(|| {
+        backlogs.push(http::backlog(&stalled));
+        match backlogs.last_chunk::<10>() {
+            Some(last) if last[0] > 0 && last[0] == last[9] => Ok(()),
+            _ => Err("the server still writes".into()),
+        }
+    });
+    assert!(server.process.terminate().success());
 }

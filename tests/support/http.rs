@@ -72,6 +72,15 @@ pub fn connect(url: &str) -> TcpStream {
     stream
 }
 
+/// The bytes that the server has written to a connection and that have not arrived.
+pub fn backlog(socket: &TcpStream) -> u64 {
+    let [from, to] = [socket.peer_addr(), socket.local_addr()].map(|end| format!(":{:04X}", end.unwrap().port()));
+    let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let mut rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let row = rows.find(|row| row[1].ends_with(&from) && row[2].ends_with(&to)).expect("the server hung up");
+    u64::from_str_radix(row[4].split_once(':').unwrap().0, 16).unwrap()
+}
+
 /// Sends bytes as they are, and returns all that comes until the server closes the connection.
 #[track_caller]
 pub fn exchange(mut stream: impl Read + Write, request: &str) -> String {
