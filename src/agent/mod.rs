@@ -10,7 +10,6 @@ mod pass;
 mod policy;
 mod run;
 mod schedule;
-mod starts;
 mod target;
 
 #[cfg(any(test, fuzzing))]

@@ -14,7 +14,6 @@ use super::{
     artifacts::{ArtifactCache, Unavailable},
     lease::Lease,
     policy::{self, Outcome},
-    starts::Starts,
     target::Targets,
 };
 use crate::{
@@ -30,7 +29,6 @@ pub struct Context {
     pub claim: ClaimRequest,
     pub artifacts: ArtifactCache,
     pub targets: Targets,
-    pub starts: Starts,
     pub work_dir: PathBuf,
     pub requeue_dependency: model::Duration,
     pub workers: Arc<Semaphore>,
@@ -145,7 +143,7 @@ impl Pass<'_> {
             return Ok(End::Report(Outcome::Invalid(violation.to_string())));
         }
 
-        if policy::is_routine(&lease.status()) && self.is_status_untrue().await {
+        if policy::is_routine(&lease.status()) && self.context.targets.is_missing(consumer).await {
             lease.edit(|status| status.run_owed = true);
         }
         let (mut wait, mut prepared) = (claim.wait.clone(), None);
@@ -174,13 +172,6 @@ impl Pass<'_> {
             (None, Some(prepared)) if is_due() => self.attempt(prepared, revision).await,
             _ => Ok(End::Report(Outcome::NotDue { revision })),
         }
-    }
-
-    /// Whether the target is known not to hold what the status says was applied.
-    async fn is_status_untrue(&self) -> bool {
-        let last_run = self.lease.status().last_run_at.unwrap_or(model::Timestamp::MAX);
-        self.context.starts.has_one_after(&self.key(), last_run).await
-            || self.context.targets.is_missing(&self.lease.claim.consumer).await
     }
 
     /// What stands for the content, and the run. Content that cannot be used stands for itself by its error.
@@ -225,7 +216,6 @@ impl Pass<'_> {
         if !policy::is_routine(&self.lease.status()) {
             self.lease.record(running.clone());
             self.lease.write_status(AfterWrite::Renew).await?;
-            self.context.starts.note(&self.key()).await;
         }
         let applied = tokio::select! {
             applied = self.guarded(self.context.targets.apply(&run)) => applied,

@@ -13,7 +13,6 @@ use super::{
     Agent,
     artifacts::ArtifactCache,
     pass::{self, Context},
-    starts::Starts,
     target::{self, Targets},
 };
 use crate::{
@@ -55,7 +54,6 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
         claim: ClaimRequest { agent: agent.name, holder, lease_duration: agent.lease_duration.into() },
         artifacts: ArtifactCache::new(agent.client.clone(), &data_dir, agent.limits),
         targets: Targets::new(agent.commands, target_root, agent.client.clone(), agent.kubernetes),
-        starts: Starts(data_dir.join("starts")),
         client: agent.client,
         work_dir: data_dir.join("work"),
         requeue_dependency: agent.requeue_dependency.into(),
@@ -109,10 +107,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
                     queue.schedule(key, at);
                 }
             }
-            _ = sweeps.tick() => {
-                context.artifacts.sweep(|key| consumers.contains_key(key)).await;
-                context.starts.sweep(consumers.keys().cloned().collect()).await;
-            }
+            _ = sweeps.tick() => context.artifacts.sweep(|key| consumers.contains_key(key)).await,
         }
     }
     context.stopping.cancel();

@@ -158,33 +158,34 @@ fn a_cursor_that_is_pruned_foreign_or_from_after_a_backup_is_gone() {
 }
 
 #[test]
-fn after_a_restore_only_the_targets_that_ran_since_the_backup_run_again() {
-    let (git, (database, mut server)) = (GitServer::start(), start(&["--agent", "--command", "sh=sh"]));
-    let repo = git.repo("r", &[("moving/f", "1"), ("still/f", "1")]);
+fn a_restore_by_the_manual_takes_no_target_back() {
+    let (git, (database, mut server)) = (GitServer::start(), start(&[]));
+    let (repo, journal) = (git.repo("r", &[("f", "1")]), server.dir.path().join("journal"));
+    let start_agent = |server: &Server| {
+        let mut command = server.client();
+        command.args(["agent", "--data-dir", "agent", "--command", "sh=sh"]);
+        process::Daemon::start(&mut command, &server.dir.path().join("agent.log"))
+    };
+    let runs = || fs::read_to_string(&journal).unwrap_or_default();
+    let mut agent = start_agent(&server);
     server.build(bundle("b", json!([repo.include("i", json!({}))])));
-    let names = ["moving", "still"];
-    let journals = names.map(|name| server.dir.path().join(name));
-    let runs = || journals.each_ref().map(|journal| fs::read_to_string(journal).unwrap_or_default());
-    for (name, journal) in names.iter().zip(&journals) {
-        let command = json!({"name": "sh", "args": ["-c", format!("cat f >> {}", journal.display())]});
-        server.put(consumer(name, "b", json!({"path": name, "target": {"command": command}})));
-        server.reason("consumer", name, "Succeeded");
-    }
-    server.patch("bundle", "b", json!({"suspend": true}));
+    let command = json!({"name": "sh", "args": ["-c", format!("cat f >> {}", journal.display())]});
+    server.put(consumer("c", "b", json!({"target": {"command": command}})));
+    server.reason("consumer", "c", "Succeeded");
     assert!(server.process.terminate().success());
     let backup = database.backup(&server);
 
     server.restart();
-    repo.commit(&[("moving/f", "2")]);
-    server.patch("bundle", "b", json!({"suspend": false}));
-    eventually_eq(runs, ["12", "1"].map(String::from));
+    repo.commit(&[("f", "2")]);
+    server.reconcile("b");
+    eventually_eq(runs, "12".to_owned());
+    agent.kill();
     server.process.kill();
     database.restore(&server.data(""), &backup);
     server.restart();
-    eventually_eq(runs, ["121", "1"].map(String::from));
-
-    server.cli("reconcile consumer/still").ok();
-    eventually_eq(runs, ["121", "11"].map(String::from));
+    server.cli("reconcile bundle b").ok();
+    let _agent = start_agent(&server);
+    eventually_eq(runs, "122".to_owned());
 }
 
 #[test]
