@@ -6,7 +6,7 @@ use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection as _, FromRow, PgPool, Postgres, Sqlite, SqlitePool,
     migrate::{MigrateError, Migrator},
     pool::{PoolConnection, PoolOptions},
-    postgres::{PgConnectOptions, PgConnection, PgRow},
+    postgres::{PgConnectOptions, PgConnection, PgRow, PgSslMode},
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous},
 };
 
@@ -37,6 +37,19 @@ const PARAMETERS: [&str; 12] = [
 /// The number of this release's last migration.
 pub fn version() -> i64 {
     MIGRATIONS.iter().map(|migration| migration.version).max().unwrap_or_default()
+}
+
+/// sqlx would not say which one is wrong. The error completes a sentence about the parameter.
+async fn check_tls_parameter(name: &str, value: &str) -> Result<(), String> {
+    match name {
+        "sslmode" if value.parse::<PgSslMode>().is_err() => {
+            Err("must be disable, allow, prefer, require, verify-ca or verify-full".into())
+        }
+        "sslrootcert" | "sslcert" | "sslkey" => {
+            tokio::fs::File::open(value).await.map(drop).map_err(|error| format!("must name a readable file: {error}"))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl From<sqlx::Error> for Error {
@@ -119,6 +132,9 @@ impl Database {
         // sqlx would log the value, and go on without it.
         if let Some((name, _)) = url.query_pairs().find(|(name, _)| !PARAMETERS.contains(&&**name)) {
             return Err(Error(format!("--database-url cannot take {name:?}; it takes {}", PARAMETERS.join(", "))));
+        }
+        for (name, value) in url.query_pairs() {
+            check_tls_parameter(&name, &value).await.map_err(|why| Error(format!("{name} in --database-url {why}")))?;
         }
         let mut options = PgConnectOptions::from_url(&url).map_err(|_| invalid())?.disable_statement_logging();
         if options.get_application_name().is_none() {

@@ -190,6 +190,8 @@ fn a_replica_that_does_not_fit_its_database_is_refused() {
         (format!("{}?dbname=latin", rig.postgres.url), "ENCODING 'UTF8'"),
         (rig.postgres.url.replace(postgres::PASSWORD, "mistyped"), "password authentication failed"),
         (format!("{}?sslmode=require", rig.postgres.url), "check sslmode"),
+        (format!("{}?sslmode=mistyped", rig.postgres.url), "sslmode in --database-url must be"),
+        (format!("{}?sslrootcert=mistyped", rig.postgres.url), "sslrootcert in --database-url must name"),
         ("mysql://sheaf:mistyped@127.0.0.1/x".to_owned(), "write postgres://"),
     ] {
         let refusal = serve(&url).fails(1);
