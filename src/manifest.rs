@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{Key, Kind, Object, validate},
+    limits::{Limits, format_size},
+    model::{Include, Key, Kind, Object, git_url::GitUrl, validate},
     suggest,
     yaml::{self, Error, Node, Strict, Value},
 };
@@ -18,6 +19,28 @@ pub struct Document {
 }
 
 impl Document {
+    /// The rules that depend on how a server was started.
+    pub fn admit(&self, allow_local: bool, limits: &Limits) -> Result<(), Error> {
+        if serde_json::to_vec(&self.object).is_ok_and(|json| json.len() as u64 > limits.max_object_size) {
+            let limit = format_size(limits.max_object_size);
+            return Err(self.error(
+                "metadata.name",
+                format!("the object is larger than {limit}; shorten it, or raise --max-object-size"),
+            ));
+        }
+        let Object::Bundle(bundle) = &self.object else { return Ok(()) };
+        limits.check_includes(bundle.spec.includes.len(), 0).map_err(|message| self.error("spec.includes", message))?;
+        let is_local = |include: &Include| {
+            include.git.as_ref().is_some_and(|git| matches!(GitUrl::parse(&git.url), Ok(GitUrl::Local(_))))
+        };
+        match bundle.spec.includes.iter().position(is_local) {
+            Some(index) if !allow_local => {
+                Err(self.error(&format!("spec.includes[{index}].git.url"), validate::LOCAL_REFUSED))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn error(&self, field: &str, message: impl Into<String>) -> Error {
         Error::new(self.node.locate(field), field, message)
     }

@@ -25,7 +25,7 @@ use crate::{
     },
     limits::Limits,
     model::{self, Bundle, Consumer, Id, Key, Kind, Object, contents::FileDiff},
-    store, work,
+    work,
 };
 
 #[derive(Serialize)]
@@ -89,7 +89,7 @@ impl Proposal {
             if !patch.is_empty() && (old.is_some() || !uncompared.contains(&id)) {
                 objects.push(ObjectDiff { object: id.to_string(), created: old.is_none(), patch });
             }
-            store::apply(&mut after, object, model::now()).map_err(anyhow::Error::msg)?;
+            after.apply(object, model::now()).map_err(anyhow::Error::msg)?;
         }
         Ok(Self { to_build: after.clone(), before, after, objects, uncompared })
     }

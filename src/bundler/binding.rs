@@ -43,7 +43,7 @@ impl Binder<'_> {
         let invalid = |message: String| Problem::new(Severity::Stalled, Reason::INVALID_SPEC, message);
         let url = GitUrl::parse(&source.url).map_err(|why| invalid(format!("git.url {why}")))?;
         if matches!(url, GitUrl::Local(_)) && self.mode == (Mode::Server { allow_local: false }) {
-            return Err(invalid(format!("git.url {}", super::LOCAL_REFUSED)));
+            return Err(invalid(format!("git.url {}", crate::model::validate::LOCAL_REFUSED)));
         }
         let about = |problem: Problem| problem.about(&url);
         let endpoint = Endpoint { access: self.access(source, &url).map_err(about)?, url: url.clone() };

@@ -24,9 +24,6 @@ pub use status::Retention;
 
 use crate::limits::Limits;
 
-/// Completes a sentence about `git.url`.
-pub const LOCAL_REFUSED: &str = "is a local path, which this server reads only when started with --allow-local";
-
 #[derive(Clone)]
 pub struct Settings {
     pub data_dir: PathBuf,

@@ -14,7 +14,7 @@ use crate::{
     limits::format_size,
     manifest::{self, Document},
     model::{self, Object, git_url::GitUrl},
-    store, yaml,
+    yaml,
 };
 
 /// A guard against naming the wrong file; each object has its own, lower limit.
@@ -159,7 +159,7 @@ pub fn catalog(manifests: &[Manifest]) -> Catalog {
     let mut catalog = Catalog::default();
     for manifest in manifests {
         // Only an object that is being deleted is refused, and none is.
-        let _ = store::apply(&mut catalog, manifest.document.object.clone(), model::now());
+        let _ = catalog.apply(manifest.document.object.clone(), model::now());
     }
     catalog
 }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     bundler::Retention,
     limits::{Limits, RequestLimits},
-    server::{self, Config, Security, Server, Storage},
+    server::{Config, Security, Server, Storage},
 };
 
 #[derive(clap::Args)]
@@ -95,7 +95,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let manifests =
         if args.files.paths.is_empty() { Vec::new() } else { args.files.load(&Namespace { given: None })? };
     for manifest in &manifests {
-        server::admit(&manifest.document, args.allow_local, &args.limits).map_err(|error| manifest.refuse(&error))?;
+        manifest.document.admit(args.allow_local, &args.limits).map_err(|error| manifest.refuse(&error))?;
     }
     let stop = daemon::start(&args.logs)?;
     if args.artifact_url.is_none() && args.artifact_listen.ip().is_unspecified() {

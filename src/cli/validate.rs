@@ -6,7 +6,7 @@ use super::{
     options::Namespace,
     terminal,
 };
-use crate::{graph, limits::Limits, model::Kind, server};
+use crate::{graph, limits::Limits, model::Kind};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,8 +28,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let (mut errors, mut reported) = (Vec::new(), BTreeSet::new());
     for manifest in &manifests {
         let (document, id) = (&manifest.document, manifest.document.object.id());
-        errors
-            .extend(server::admit(document, true, &args.limits).err().map(|error| manifest.refuse(&error).to_string()));
+        errors.extend(document.admit(true, &args.limits).err().map(|error| manifest.refuse(&error).to_string()));
         let (analysis, field) = match id.kind {
             Kind::Bundle => (&includes, "spec.includes"),
             Kind::Consumer => (&dependencies, "spec.dependsOn"),

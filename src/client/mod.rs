@@ -42,6 +42,7 @@ pub enum Error {
     Invalid(String),
     /// No usable answer came.
     #[error("cannot reach {url}: {cause}")]
+    #[non_exhaustive]
     Unreachable {
         /// The server or the artifact.
         url: String,
@@ -50,6 +51,7 @@ pub enum Error {
     },
     /// The server said no.
     #[error("{detail}")]
+    #[non_exhaustive]
     Refused {
         /// The HTTP status.
         status: u16,
@@ -58,6 +60,7 @@ pub enum Error {
     },
     /// A download is not what its digest says.
     #[error("the artifact does not match its digest {expected}; check what stands between here and the server")]
+    #[non_exhaustive]
     DigestMismatch {
         /// The artifact.
         url: String,

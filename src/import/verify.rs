@@ -13,7 +13,6 @@ use crate::{
     limits::Limits,
     model::{self, FluxId, Kind, Object},
     source::Source,
-    store,
 };
 
 pub struct Verifier<'a> {
@@ -47,7 +46,7 @@ impl<'a> Verifier<'a> {
                     verifier.externals.set(source, Some(external));
                 }
             }
-            store::apply(&mut verifier.catalog, object, model::now()).map_err(anyhow::Error::msg)?;
+            verifier.catalog.apply(object, model::now()).map_err(anyhow::Error::msg)?;
         }
         Ok(verifier)
     }

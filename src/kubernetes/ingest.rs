@@ -12,7 +12,6 @@ use crate::{
     catalog::Catalog,
     hash::Digest,
     model::{self, ConditionType, Id, Kind, Object, Revision},
-    store,
 };
 
 /// Each changed object as the cluster now has it, or nothing if it is gone.
@@ -70,7 +69,7 @@ pub fn apply(catalog: &mut Catalog, changes: Changes) {
         let is_deleting = id.kind == Kind::Consumer && object.metadata().deletion_timestamp.is_some();
         catalog.put(object);
         if is_deleting {
-            store::delete(catalog, &id, false, model::now());
+            catalog.delete(&id, false, model::now());
         }
     }
     for id in released.iter().filter(|id| matches!(id.kind, Kind::ConfigMap | Kind::Secret)) {

@@ -266,22 +266,22 @@ pub struct ConsumerStatus {
     pub progressing_since: Option<Timestamp>,
     /// An attempt has started and has not yet ended.
     #[serde(skip_serializing_if = "is_default")]
-    pub attempting: bool,
+    pub(crate) attempting: bool,
     /// The target must run even though the input is unchanged.
     #[serde(skip_serializing_if = "is_default")]
-    pub run_owed: bool,
+    pub(crate) run_owed: bool,
     /// Set by the server: stands for the present spec, values and artifact.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub stamp: Option<String>,
+    pub(crate) stamp: Option<String>,
     /// The stamp for which the agent worked out `observedInput`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_stamp: Option<String>,
+    pub(crate) observed_stamp: Option<String>,
     /// A hash of the spec, the values and the content.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_input: Option<String>,
+    pub(crate) observed_input: Option<String>,
     /// The input of the last success, until another input is attempted.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub applied_input: Option<String>,
+    pub(crate) applied_input: Option<String>,
     /// The objects that a `kubernetes` target has applied and not pruned.
     #[serde(skip_serializing_if = "is_default")]
     pub inventory: Vec<super::InventoryEntry>,

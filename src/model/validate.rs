@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{BundleSpec, ConsumerSpec, Duration, Include, Object, path};
 
+/// Completes a sentence about `git.url`.
+pub const LOCAL_REFUSED: &str = "is a local path, which this server reads only when started with --allow-local";
 /// The agent keeps the revisions of directory targets here, under its `--target-root`.
 pub const RESERVED_DIRECTORY: &str = ".sheaf";
 

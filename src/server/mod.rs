@@ -37,7 +37,6 @@ use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use listener::Listener;
-pub use objects::admit;
 use problem::Problem;
 pub use security::Security;
 pub use storage::Storage;
@@ -157,7 +156,7 @@ impl Server {
             .write(move |catalog| {
                 for object in config.objects {
                     // Only a deletion under way is refused, and that needs this server to finish.
-                    if let Err(why) = store::apply(catalog, object, model::now()) {
+                    if let Err(why) = catalog.apply(object, model::now()) {
                         tracing::warn!(why, "not applying an object");
                     }
                 }

@@ -17,34 +17,11 @@ use super::{
 };
 use crate::{
     access::{Action, Caller, Denial, Scope, Verb},
-    bundler::LOCAL_REFUSED,
     catalog::Catalog,
-    gate,
-    limits::Limits,
-    manifest::{self, Document},
-    model::{self, Applied, Id, Key, Kind, List, Object, RESULT_HEADER, Revision, git_url::GitUrl},
-    store, work, yaml,
+    gate, manifest,
+    model::{self, Applied, Id, Key, Kind, List, Object, RESULT_HEADER, Revision},
+    work, yaml,
 };
-
-/// The rules that depend on how a server was started.
-pub fn admit(document: &Document, allow_local: bool, limits: &Limits) -> Result<(), yaml::Error> {
-    if serde_json::to_vec(&document.object).is_ok_and(|json| json.len() as u64 > limits.max_object_size) {
-        let limit = crate::limits::format_size(limits.max_object_size);
-        return Err(document.error(
-            "metadata.name",
-            format!("the object is larger than {limit}; shorten it, or raise --max-object-size"),
-        ));
-    }
-    let Object::Bundle(bundle) = &document.object else { return Ok(()) };
-    limits.check_includes(bundle.spec.includes.len(), 0).map_err(|message| document.error("spec.includes", message))?;
-    let is_local = |include: &model::Include| {
-        include.git.as_ref().is_some_and(|git| matches!(GitUrl::parse(&git.url), Ok(GitUrl::Local(_))))
-    };
-    match bundle.spec.includes.iter().position(is_local) {
-        Some(index) if !allow_local => Err(document.error(&format!("spec.includes[{index}].git.url"), LOCAL_REFUSED)),
-        _ => Ok(()),
-    }
-}
 
 fn refuse_if_in_cluster(app: &App) -> Result<(), Problem> {
     app.cluster.as_ref().map_or(Ok(()), |_| Err(Problem::new(StatusCode::FORBIDDEN, model::OWNED_BY_CLUSTER)))
@@ -144,7 +121,7 @@ pub async fn put(
     let bytes = read_body(&app, body, Some(settings.limits.max_object_size)).await?;
     let parsed = work::blocking(move || {
         let document = manifest::single(&bytes, named.kind, &named.key)?;
-        admit(&document, settings.allow_local, &settings.limits).map(|()| document.object)
+        document.admit(settings.allow_local, &settings.limits).map(|()| document.object)
     });
     let object = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
     let (applied, catalog) = write(&app, options.dry_run, move |catalog| {
@@ -179,8 +156,8 @@ pub async fn apply(
     let bytes = read_body(&app, body, None).await?;
     let parsed = work::blocking(move || {
         let documents = manifest::parse(&bytes, "default")?.into_iter();
-        let admitted = documents
-            .map(|document| admit(&document, settings.allow_local, &settings.limits).map(|()| document.object));
+        let admitted =
+            documents.map(|document| document.admit(settings.allow_local, &settings.limits).map(|()| document.object));
         admitted.collect::<Result<Vec<Object>, yaml::Error>>()
     });
     let objects = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
@@ -194,7 +171,7 @@ pub async fn apply(
 }
 
 fn apply_one(catalog: &mut Catalog, object: Object) -> Result<Applied, Problem> {
-    store::apply(catalog, object, model::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))
+    catalog.apply(object, model::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))
 }
 
 async fn write<T: Send + 'static>(
@@ -223,7 +200,7 @@ pub async fn delete(
 ) -> Result<Response, Problem> {
     refuse_if_in_cluster(&app)?;
     let deleted = app.store.write(move |catalog| {
-        let object = store::delete(catalog, &id, options.force, model::now()).ok_or_else(|| Problem::not_found(&id))?;
+        let object = catalog.delete(&id, options.force, model::now()).ok_or_else(|| Problem::not_found(&id))?;
         Ok::<_, Problem>((if catalog.get(&id).is_some() { StatusCode::ACCEPTED } else { StatusCode::OK }, object))
     });
     let (status, object) = deleted.await?;
@@ -256,9 +233,7 @@ pub async fn reconcile(
         requested.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     } else {
         let (id, token) = (id.clone(), jiff::Timestamp::now().to_string());
-        app.store
-            .write(move |catalog| store::request_run(catalog, &id, token).ok_or_else(|| Problem::not_found(&id)))
-            .await?;
+        app.store.write(move |catalog| catalog.request_run(&id, token).ok_or_else(|| Problem::not_found(&id))).await?;
     }
     Ok((status, show(&app, &app.store.snapshot().catalog, &id).await?).into_response())
 }

@@ -7,7 +7,6 @@
 mod artifacts;
 mod bucket;
 mod database;
-mod edit;
 mod election;
 mod event;
 mod keys;
@@ -28,7 +27,6 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 pub use artifacts::Artifacts;
 pub use bucket::Bucket;
-pub use edit::{apply, delete, request_run};
 pub use event::Logged;
 pub use keys::Keys;
 pub use log::Cursor;

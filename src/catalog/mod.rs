@@ -1,5 +1,7 @@
 //! Everything that is stored, as one immutable snapshot. Cloning is cheap, and clones share memory.
 
+mod edit;
+
 use std::{ops::Bound, sync::Arc};
 
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};

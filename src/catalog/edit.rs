@@ -1,0 +1,70 @@
+//! What users' writes do to a catalog.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Catalog;
+use crate::{
+    hash::random_id,
+    model::{Applied, Conditions, Id, Object, REQUESTED_AT},
+};
+
+impl Catalog {
+    /// Creates or replaces an object, keeping its identity and status.
+    pub fn apply(&mut self, mut object: Object, now: Timestamp) -> Result<Applied, String> {
+        let Some(old) = self.get(&object.id()) else {
+            let metadata = object.metadata_mut();
+            metadata.uid = random_id();
+            metadata.generation = 1;
+            metadata.creation_timestamp = Timestamp::from_second(now.as_second()).ok();
+            if let Object::Bundle(bundle) = &mut object {
+                let conditions = &mut Arc::make_mut(bundle).status.conditions;
+                *conditions = conditions.replaced(Conditions::progressing("waiting for the first build"), 1, now);
+            }
+            self.put(object);
+            return Ok(Applied::Created);
+        };
+        let before = old.metadata();
+        if before.deletion_timestamp.is_some() {
+            return Err(format!("{} is being deleted; wait for its agent, or delete it with --force", old.id()));
+        }
+        let has_new_spec = !object.has_same_spec(old);
+        let metadata = object.metadata_mut();
+        metadata.uid.clone_from(&before.uid);
+        metadata.generation = before.generation + i64::from(has_new_spec);
+        metadata.creation_timestamp = before.creation_timestamp;
+        if let Some(requested) = before.requested_at() {
+            metadata.annotations.entry(REQUESTED_AT.into()).or_insert_with(|| requested.clone());
+        }
+        object.take_status_of(old);
+        if object == *old {
+            return Ok(Applied::Unchanged);
+        }
+        self.put(object);
+        Ok(Applied::Configured)
+    }
+
+    /// Removes an object, or marks a Consumer whose agent may have something to clean up.
+    /// Returns the object as it was last, if there was one.
+    pub fn delete(&mut self, id: &Id, force: bool, now: Timestamp) -> Option<Object> {
+        let mut object = self.get(id)?.clone();
+        let is_held = self.runtimes.get(&id.key).is_some_and(|runtime| runtime.lease.is_some());
+        match &object {
+            Object::Consumer(consumer) if !force && (is_held || consumer.status.last_attempted_revision.is_some()) => {
+                object.metadata_mut().deletion_timestamp.get_or_insert(now);
+                self.put(object.clone());
+            }
+            _ => self.remove(id),
+        }
+        Some(object)
+    }
+
+    /// Sets the annotation that asks for a run.
+    pub fn request_run(&mut self, id: &Id, token: String) -> Option<Object> {
+        let mut object = self.get(id)?.clone();
+        object.metadata_mut().annotations.insert(REQUESTED_AT.into(), token);
+        self.put(object.clone());
+        Some(object)
+    }
+}
