@@ -2,14 +2,16 @@
 
 use std::{fmt, io};
 
-use sha2::{Digest as _, Sha256};
+use ring::digest::{Context, SHA256};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self(Sha256::digest(bytes).into())
+        let mut hasher = Hasher::default();
+        hasher.update(bytes);
+        hasher.finish()
     }
 
     /// The digest of a sequence, such that no two sequences run together.
@@ -58,16 +60,24 @@ impl fmt::Debug for Digest {
     }
 }
 
-#[derive(Default)]
-pub struct Hasher(Sha256);
+/// `ring` has vector code for processors without SHA instructions, where hashing is most of a build.
+pub struct Hasher(Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(Context::new(&SHA256))
+    }
+}
 
 impl Hasher {
     pub fn update(&mut self, bytes: impl AsRef<[u8]>) {
-        self.0.update(bytes);
+        self.0.update(bytes.as_ref());
     }
 
     pub fn finish(self) -> Digest {
-        Digest(self.0.finalize().into())
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(self.0.finish().as_ref());
+        Digest(bytes)
     }
 }
 

@@ -7,4 +7,4 @@ mod write;
 
 pub use runs::{RunCache, run_ids};
 pub use unpack::{UnpackError, unpack};
-pub use write::{Written, write};
+pub use write::write;

@@ -5,11 +5,7 @@ use std::io::{self, Write};
 use flate2::{Compression, write::DeflateEncoder};
 
 use super::runs::{RunCache, plan};
-use crate::{
-    compose::File,
-    hash::{Digest, Hashed},
-    work,
-};
+use crate::{compose::File, work};
 
 /// Deflate, no name, no time, unknown system.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
@@ -17,21 +13,15 @@ const END_OF_TAR: [u8; 1024] = [0; 1024];
 /// Less than this to deflate is not worth a thread.
 const BYTES_PER_THREAD: u64 = 512 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Written {
-    pub digest: Digest,
-    pub size: u64,
-}
-
 /// Writes the archive of `files`. The bytes depend on the files alone, not on the cache or `threads`.
-pub fn write(files: &[File], cache: &RunCache, threads: usize, to: impl Write) -> io::Result<Written> {
+pub fn write(files: &[File], cache: &RunCache, threads: usize, to: impl Write) -> io::Result<()> {
     let runs = plan(files);
     let mut missing: Vec<_> = runs.iter().filter(|run| !cache.has(run)).collect();
     missing.sort_by_key(|run| std::cmp::Reverse(run.bytes()));
     let useful_threads = missing.iter().map(|run| run.bytes()).sum::<u64>() / BYTES_PER_THREAD;
     work::try_map(&missing, threads.min(useful_threads as usize), |run| cache.deflate(run).map(drop))?;
 
-    let mut out = Hashed::new(io::BufWriter::with_capacity(64 << 10, to));
+    let mut out = io::BufWriter::with_capacity(64 << 10, to);
     let (mut crc, mut length) = (crc32fast::Hasher::new(), 0u64);
     let mut buffer = vec![0; 128 << 10];
     out.write_all(&GZIP_HEADER)?;
@@ -49,9 +39,7 @@ pub fn write(files: &[File], cache: &RunCache, threads: usize, to: impl Write) -
     out.write_all(&crc.finalize().to_le_bytes())?;
     // gzip records the length modulo 2^32.
     out.write_all(&(length as u32).to_le_bytes())?;
-    out.flush()?;
-    let (digest, size) = out.finish();
-    Ok(Written { digest, size })
+    out.flush()
 }
 
 #[cfg(test)]
@@ -71,8 +59,7 @@ mod tests {
 
     fn archived(files: &[File], cache: &tempfile::TempDir, threads: usize) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let written = write(files, &RunCache::new(cache.path().into()), threads, &mut bytes).unwrap();
-        assert_eq!(written, Written { digest: Digest::of(&bytes), size: bytes.len() as u64 });
+        write(files, &RunCache::new(cache.path().into()), threads, &mut bytes).unwrap();
         bytes
     }
 

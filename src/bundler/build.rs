@@ -15,14 +15,14 @@ use super::{
     record::{Contribution, record},
 };
 use crate::{
-    archive::{self, RunCache, Written},
+    archive::{self, RunCache},
     catalog::History,
     compose::{self, Listing, Part},
     hash::Digest,
     limits::Limits,
     model::{self, Bundle, Key, Reason, Revision},
     source::{self, Source, Taken},
-    store::Artifacts,
+    store::{Artifacts, Written},
     work,
 };
 

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 
 use super::input::Available;
 use crate::{
-    archive::Written,
     compose::Placed,
     model::{self, BundleSpec, Provenance, Revision, RevisionInclude},
+    store::Written,
 };
 
 /// A ladder of diamonds has exponentially many leaves. Past this, an include stands for its own.

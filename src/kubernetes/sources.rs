@@ -8,8 +8,8 @@ use std::{
     time::Duration,
 };
 
+use ring::digest::{Algorithm, Context, SHA384, SHA512};
 use serde_json::Value;
-use sha2::{Sha384, Sha512};
 use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 
 use super::{
@@ -228,8 +228,8 @@ pub async fn fetch(id: &FluxId, offer: &Offer, is_newer: bool, scratch: &Path, l
     let unpacked = work::blocking(move || {
         let found = match expected.split(':').next() {
             Some("sha256") => sha256.to_string(),
-            Some("sha384") => format!("sha384:{}", hash::<Sha384>(&mut file)?),
-            Some("sha512") => format!("sha512:{}", hash::<Sha512>(&mut file)?),
+            Some("sha384") => format!("sha384:{}", hash(&SHA384, &mut file)?),
+            Some("sha512") => format!("sha512:{}", hash(&SHA512, &mut file)?),
             other => {
                 return Err(UnpackError::Invalid(format!(
                     "its digest is {:?}; have Flux use sha256, sha384 or sha512",
@@ -254,13 +254,13 @@ pub async fn fetch(id: &FluxId, offer: &Offer, is_newer: bool, scratch: &Path, l
     }
 }
 
-fn hash<D: sha2::Digest>(file: &mut fs::File) -> io::Result<String> {
-    let (mut hasher, mut buffer) = (D::new(), vec![0; 128 << 10]);
+fn hash(algorithm: &'static Algorithm, file: &mut fs::File) -> io::Result<String> {
+    let (mut hasher, mut buffer) = (Context::new(algorithm), vec![0; 128 << 10]);
     file.rewind()?;
     while let length @ 1.. = file.read(&mut buffer)? {
         hasher.update(&buffer[..length]);
     }
-    Ok(hex::encode(hasher.finalize()))
+    Ok(hex::encode(hasher.finish()))
 }
 
 /// Outside the cluster, the variables that Flux's own controllers read name a forwarded port.

@@ -6,8 +6,10 @@ use std::{
     fs,
     io::{self, Seek},
     os::unix::fs::MetadataExt,
+    panic::resume_unwind,
     path::{Path, PathBuf},
     sync::Arc,
+    thread,
     time::Duration,
 };
 
@@ -15,7 +17,6 @@ use quick_cache::sync::Cache;
 
 use super::{Bucket, Store, shared::Shared};
 use crate::{
-    archive::Written,
     catalog::Catalog,
     disk,
     hash::Digest,
@@ -25,6 +26,12 @@ use crate::{
 
 /// A download from the bucket that has written nothing for this long was left by a crash.
 const ABANDONED: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy)]
+pub struct Written {
+    pub digest: Digest,
+    pub size: u64,
+}
 
 /// Changes when a file is written to or replaced.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,20 +70,16 @@ impl Artifacts {
 
     /// Stores what `produce` writes. When this returns, the file survives a power cut, and every
     /// replica can serve it.
-    pub fn save(
-        &self,
-        bundle: &Key,
-        produce: impl FnOnce(&mut fs::File) -> io::Result<Written>,
-    ) -> io::Result<Written> {
+    pub fn save(&self, bundle: &Key, produce: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::Result<Written> {
         let directory = self.directory.join(bundle.to_string());
         let is_new = !directory.exists();
         let mut temporary = disk::temporary_file(&directory)?;
-        let written = produce(temporary.as_file_mut())?;
+        produce(temporary.as_file_mut())?;
+        let written = hash_and_sync(temporary.as_file())?;
         let name = artifact_path(bundle, &written.digest.hex());
         if let Some(shared) = &self.shared {
             shared.upload(&name, temporary.reopen()?)?;
         }
-        temporary.as_file().sync_all()?;
         let file = temporary.persist(self.directory.join(&name))?;
         directory.ancestors().take(if is_new { 4 } else { 1 }).try_for_each(disk::sync)?;
         self.verified.insert(Digest::of(name), Fingerprint::of(&file.metadata()?));
@@ -205,6 +208,17 @@ impl Artifacts {
         }
         Ok(is_alone)
     }
+}
+
+/// Both at once: one waits for the processor, and the other for the disk.
+fn hash_and_sync(mut file: &fs::File) -> io::Result<Written> {
+    file.rewind()?;
+    thread::scope(|scope| {
+        let syncing = thread::Builder::new().spawn_scoped(scope, || file.sync_all())?;
+        let (digest, size) = Digest::of_reader(file)?;
+        syncing.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        Ok(Written { digest, size })
+    })
 }
 
 fn is_retained(catalog: &Catalog, path: &str) -> bool {

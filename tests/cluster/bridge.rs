@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha384, Sha512};
 
 use crate::support::{cluster::*, git::*, process::*, server::files, *};
 
@@ -229,14 +230,14 @@ fn a_flux_source_is_included_and_followed_by_its_digest() {
     let archive = served.clone();
     let url = http::serve(move |_| http::response("200 OK", "", &archive.lock().unwrap()));
     let repo = git.repo("r", &[]);
-    let advertise = |kind: &str, content: &str, is_honest: bool| {
+    let advertise = |kind: &str, content: &str, digest_of: fn(&[u8]) -> String| {
         repo.write("dir/f", content);
         run(isolated("tar").current_dir(&repo.dir).args(["czf", "a.tgz", "./dir"])).ok();
         let bytes = fs::read(repo.dir.join("a.tgz")).unwrap();
         let artifact = json!({
             "url": url, "path": "a", "lastUpdateTime": "2026-01-01T00:00:00Z",
             "revision": format!("main@sha1:{}", "a".repeat(40)),
-            "digest": digest(if is_honest { &bytes } else { b"other" }),
+            "digest": digest_of(&bytes),
         });
         *served.lock().unwrap() = bytes;
         cluster.patch(kind, "source", json!({"status": {"artifact": artifact}}));
@@ -257,21 +258,25 @@ fn a_flux_source_is_included_and_followed_by_its_digest() {
         cluster.apply(&[including(kind), flux_object(kind, "source", spec)]);
         cluster
             .until("bundle", "b", |b| ready_message(b).contains(&format!("{kind} default/source has no artifact yet")));
-        advertise(kind, kind, true);
+        advertise(kind, kind, digest);
         assert_eq!(files(&cluster.reason("bundle", "b", "Succeeded"))["f"], kind);
     }
     let before = cluster.get("bundle", "b");
     assert_eq!(before["status"]["includes"][0]["commit"], format!("main@sha1:{}", "a".repeat(40)));
-    advertise("ExternalArtifact", "forged", false);
+    advertise("ExternalArtifact", "forged", |_| digest(b"other"));
     let refused = cluster.reason("bundle", "b", "FetchFailed");
     assert_contains(ready_message(&refused), "does not match its digest");
     assert!(revision(&refused) == revision(&before) && is_true(&refused, "ArtifactOutdated"));
-    advertise("ExternalArtifact", "same revision, new digest", true);
+    advertise("ExternalArtifact", "same revision, new digest", digest);
     assert_eq!(files(&cluster.reason("bundle", "b", "Succeeded"))["f"], "same revision, new digest");
+    advertise("ExternalArtifact", "384", |bytes| format!("sha384:{}", hex::encode(Sha384::digest(bytes))));
+    cluster.until("bundle", "b", |b| files(b)["f"] == "384");
+    advertise("ExternalArtifact", "512", |bytes| format!("sha512:{}", hex::encode(Sha512::digest(bytes))));
+    cluster.until("bundle", "b", |b| files(b)["f"] == "512");
 
     // `import --verify` reads the same artifacts.
     let verify = |content: &str| {
-        advertise("GitRepository", content, true);
+        advertise("GitRepository", content, digest);
         let manifest = flux_object(
             "GitRepository",
             "source",
