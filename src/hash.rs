@@ -60,7 +60,7 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// `ring` has vector code for processors without SHA instructions, where hashing is most of a build.
+/// `ring` has vector code for processors without SHA instructions, where hashing is the largest cost of a build.
 pub struct Hasher(Context);
 
 impl Default for Hasher {
