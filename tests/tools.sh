@@ -3,7 +3,8 @@
 export SHEAF_TEST_TOOLS=${SHEAF_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/sheaf-test-tools}
 
 debian() { # packages
-    dpkg-query -W -f '${Status}\n' "$@" 2>&1 | grep -qv 'ok installed' || return 0
+    # No pipe: dpkg-query fails for a package that it has never seen, and pipefail would pass that on.
+    grep -qv 'ok installed' <<<"$(dpkg-query -W -f '${Status}\n' "$@" 2>&1)" || return 0
     local sudo=()
     [ "$(id -u)" = 0 ] || sudo=(sudo)
     "${sudo[@]}" apt-get update -qq

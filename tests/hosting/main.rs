@@ -5,6 +5,7 @@ mod support;
 
 mod gitea;
 mod https;
+mod installer;
 mod signatures;
 mod ssh;
 mod tools;
