@@ -90,3 +90,31 @@ impl ServerCertVerifier for SelfSigned {
         self.usual.supported_verify_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{process::Command, time::Duration};
+
+    use rustls::{RootCertStore, pki_types::pem::PemObject};
+
+    use super::*;
+
+    /// `SelfSigned` relies on the order of webpki's checks, which an upgrade could change.
+    #[test]
+    fn a_self_signed_certificate_holds_only_between_its_dates() {
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -keyout - \
+            -subj /CN=sheaf -addext subjectAltName=DNS:sheaf -addext basicConstraints=CA:TRUE";
+        let pem = Command::new("openssl").args(request.split_whitespace()).output().unwrap().stdout;
+        let certificate = CertificateDer::from_pem_slice(&pem).unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add(certificate.clone()).unwrap();
+        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), net::crypto()).build().unwrap();
+        let verifier = SelfSigned { usual, authorities: vec![certificate.clone()] };
+        let name = ServerName::try_from("sheaf").unwrap();
+        let is_accepted_in = |days: i64| {
+            let time = Duration::from_secs(UnixTime::now().as_secs().saturating_add_signed(days * 86_400));
+            verifier.verify_server_cert(&certificate, &[], &name, &[], UnixTime::since_unix_epoch(time)).is_ok()
+        };
+        assert_eq!([-1, 1, 3].map(is_accepted_in), [false, true, false]);
+    }
+}
