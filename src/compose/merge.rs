@@ -124,18 +124,30 @@ fn pad(text: &mut String, indent: usize) {
 
 fn scalar(scalar: &Scalar) -> String {
     let text = &*scalar.text;
-    // These are text under any schema, and could not stand bare everywhere.
-    let needs_quotes = text.contains('\n') || text.starts_with("---") || text.starts_with("...") || text.ends_with(':');
     let body = match text {
         _ if scalar.is_null() => "null".to_owned(),
-        "" | "-" | "?" => quoted(text),
-        _ if scalar.plain && !needs_quotes => text.to_owned(),
+        _ if scalar.plain && !needs_quotes(text) => text.to_owned(),
         _ => quoted(text),
     };
     match &scalar.tag {
         Some(tag) => format!("{tag} {body}"),
         None => body,
     }
+}
+
+/// Whether `text` could not stand bare everywhere, though the parser took it so where it stood, as in `{a: >1}`.
+/// All such are text under any schema, so quotes change no type.
+fn needs_quotes(text: &str) -> bool {
+    matches!(text, "" | "-" | "?")
+        || text.starts_with(|first| ",[]{}#&*!|>'\"%@`".contains(first))
+        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
+        || [": ", " #"].iter().any(|inner| text.contains(inner))
+        || text.ends_with(':')
+        || text.contains(needs_escape)
+}
+
+fn needs_escape(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
 fn quoted(text: &str) -> String {
@@ -146,7 +158,7 @@ fn quoted(text: &str) -> String {
             '\\' => out.push_str("\\\\"),
             '\n' => out.push_str("\\n"),
             '\t' => out.push_str("\\t"),
-            c if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}') => {
+            c if needs_escape(c) => {
                 let _ = write!(out, "\\u{:04x}", u32::from(c));
             }
             c => out.push(c),
@@ -177,6 +189,24 @@ mod tests {
             "a: yes\nb: \"yes\"\nc: 0755\nd: \"1.10\"\ne: 1.10\nf: 12345678901234567890123\ng: !!str 5\nh: \"\"\n";
         assert_eq!(merged(values, "# nothing\n"), values);
         assert_eq!(merged("a: 'no'\nb: |\n  x\n  \"y\"\n", "{}"), "a: \"no\"\nb: \"x\\n\\\"y\\\"\\n\"\n");
+    }
+
+    #[test]
+    fn text_of_any_punctuation_reads_back_as_it_came() {
+        assert_eq!(merged("{v: >=1, w: |, x: -1}", "{}"), "v: \">=1\"\nw: \"|\"\nx: -1\n");
+        // Helm's parser takes these for line breaks.
+        assert_eq!(merged("v: a\u{85}b\nw: a\u{2028}b", "{}"), "v: \"a\\u0085b\"\nw: \"a\\u2028b\"\n");
+        let values = |fields: &[Field]| -> BTreeMap<_, _> {
+            fields.iter().map(|field| (field.key.text.clone(), field.value.to_json())).collect()
+        };
+        let signs = || "a-?:,[]{}#&*!|>'\"%@` \t\n\u{feff}".chars();
+        for text in signs().flat_map(|a| signs().flat_map(move |b| signs().map(move |c| format!("{a}{b}{c}")))) {
+            for file in [format!("{{{text}: v}}"), format!("{{k: {text}}}"), format!("k: [{text}]")] {
+                let Ok(fields) = read("v.yaml", file.as_bytes()) else { continue };
+                let again = read("v.yaml", merge(&fields, &[]).as_bytes());
+                assert_eq!(again.map(|again| values(&again)), Ok(values(&fields)), "{file:?}");
+            }
+        }
     }
 
     #[test]
