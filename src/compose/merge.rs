@@ -138,12 +138,7 @@ fn scalar(scalar: &Scalar) -> String {
 /// Whether `text` could not stand bare everywhere, though the parser took it so where it stood, as in `{a: >1}`.
 /// All such are text under any schema, so quotes change no type.
 fn needs_quotes(text: &str) -> bool {
-    matches!(text, "" | "-" | "?")
-        || text.starts_with(|first| ",[]{}#&*!|>'\"%@`".contains(first))
-        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
-        || [": ", " #"].iter().any(|inner| text.contains(inner))
-        || text.ends_with(':')
-        || text.contains(needs_escape)
+    matches!(text, "" | "-" | "?") || yaml::holds_syntax(text) || text.contains(needs_escape)
 }
 
 fn needs_escape(character: char) -> bool {

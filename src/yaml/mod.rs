@@ -71,6 +71,16 @@ impl Scalar {
     }
 }
 
+/// Whether a part of `text`, written without quotes, would read as YAML's own syntax.
+pub fn holds_syntax(text: &str) -> bool {
+    text.starts_with(|first| "#,[]{}&*!|>'\"%@`".contains(first))
+        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
+        || text.contains(char::is_control)
+        || text.contains(": ")
+        || text.contains(" #")
+        || text.ends_with(':')
+}
+
 impl Node {
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Scalar(scalar) if scalar.is_null())

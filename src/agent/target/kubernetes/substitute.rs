@@ -107,13 +107,7 @@ fn leaves(value: &Value, found: &mut Vec<String>) {
 
 /// Whether a YAML emitter would write this text without quotes.
 fn is_written_plain(text: &str) -> bool {
-    text == text.trim()
-        && !text.starts_with(|first| "#,[]{}&*!|>'\"%@`".contains(first))
-        && !["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
-        && !text.contains(char::is_control)
-        && !text.contains(": ")
-        && !text.contains(" #")
-        && !text.ends_with(':')
+    text == text.trim() && !yaml::holds_syntax(text)
 }
 
 struct Expander<'a, 'v> {
