@@ -122,11 +122,15 @@ impl<W: io::Write> io::Write for Hashed<W> {
     }
 }
 
-/// 128 random bits in hex, for identifiers and leases.
+/// A name that nothing else has. It can be guessed, so it must never grant anything.
 pub fn random_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
+/// 128 bits in hex that nobody can guess.
+pub fn random_token() -> io::Result<String> {
     let mut bytes = [0; 16];
-    if getrandom::fill(&mut bytes).is_err() {
-        fastrand::fill(&mut bytes);
-    }
-    hex::encode(bytes)
+    getrandom::fill(&mut bytes)
+        .map_err(|error| io::Error::other(format!("the system's random source failed: {error}")))?;
+    Ok(hex::encode(bytes))
 }

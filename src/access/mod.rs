@@ -15,7 +15,7 @@ use review::User;
 pub use tokens::Tokens;
 
 use crate::{
-    hash::{Digest, random_id},
+    hash::{Digest, random_token},
     model::Kind,
 };
 
@@ -44,11 +44,11 @@ impl Access {
     }
 
     /// Makes a token for the agent in this process.
-    pub fn admit_own_agent(&mut self, agent: String) -> String {
-        let token = random_id();
+    pub fn admit_own_agent(&mut self, agent: String) -> std::io::Result<String> {
+        let token = random_token()?;
         self.own_agent =
             Tokens::one(&token, Grant { name: "--agent".into(), role: Role::Agent(agent), namespaces: None });
-        token
+        Ok(token)
     }
 
     pub fn is_open(&self) -> bool {

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     client::{Client, Update},
     disk,
-    hash::random_id,
+    hash::random_token,
     model::{ClaimRequest, Consumer, EventData, Key},
     queue::Queue,
     work,
@@ -122,7 +122,7 @@ fn take_over(data_dir: &Path) -> io::Result<(fs::File, String)> {
     disk::remove(&data_dir.join("work"))?;
     target::remove_values_files(&data_dir.join("work"));
     let path = data_dir.join("agent.id");
-    let stored = fs::read_to_string(&path).ok().filter(|id| !id.is_empty()).unwrap_or_else(random_id);
+    let stored = fs::read_to_string(&path).ok().filter(|id| !id.is_empty()).map_or_else(random_token, Ok)?;
     fs::write(&path, &stored)?;
     // A copy of the directory is another holder, since the lock does not cover it.
     let inode = std::os::unix::fs::MetadataExt::ino(&lock.metadata()?);

@@ -11,7 +11,7 @@ use crate::{
     access::{Action, Caller},
     catalog::Catalog,
     gate::{self, Refusal},
-    hash::random_id,
+    hash::random_token,
     model::{self, Claim, ClaimRequest, Id, Kind},
 };
 
@@ -44,8 +44,9 @@ pub async fn claim(
     let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<ClaimRequest>(&app, body).await?);
     // The gate refuses a Consumer of any other agent.
     caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
+    let token = random_token().map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     let claimed = app.store.write(move |catalog| {
-        gate::claim(catalog, &id.key, request, random_id(), model::now()).map_err(|refusal| refused(&id, refusal))
+        gate::claim(catalog, &id.key, request, token, model::now()).map_err(|refusal| refused(&id, refusal))
     });
     claimed.await.map(Json)
 }

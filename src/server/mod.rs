@@ -147,7 +147,7 @@ impl Server {
             work::blocking(move || hooks::read_secret(&file)).await.context("cannot use --webhook-secret-file")?;
         }
         let security::Loaded { mut access, api_tls, artifact_tls } = config.security.load(cluster.clone()).await?;
-        let agent_token = config.agent.map(|agent| access.admit_own_agent(agent));
+        let agent_token = config.agent.map(|agent| access.admit_own_agent(agent)).transpose()?;
         let api = Listener::bind(config.listen, "--listen", api_tls.clone())?;
         let downloads = Listener::bind(config.artifact_listen, "--artifact-listen", artifact_tls.clone())?;
         let artifact_url = config.artifact_url.unwrap_or_else(|| downloads.url.clone());

@@ -1,6 +1,7 @@
 //! Sheaf against a real API server. Run it with `tests/e2e cluster`, which installs what it needs.
 //!
-//! There is no kubelet and no controller manager, so the tests set workloads' statuses themselves.
+//! Of the controller manager only the namespace, garbage, TTL and account controllers run, and there is
+//! no kubelet, so the tests set workloads' statuses themselves.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -10,4 +11,5 @@ mod bombs;
 mod bridge;
 mod flux_libraries;
 mod replicas;
+mod rig;
 mod target;

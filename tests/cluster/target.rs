@@ -2,83 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{cluster::*, git::*, server::Server, *};
-
-struct Rig {
-    server: Server,
-    cluster: Cluster,
-    repo: Repo,
-    _git: GitServer,
-}
-
-impl Rig {
-    fn new(files: &[(&str, &str)], args: &[&str]) -> Self {
-        let (git, cluster) = (GitServer::start(), Cluster::start());
-        let (server, repo) = (cluster.sheaf(args), git.repo("r", files));
-        cluster.grant("admin", true);
-        cluster.apply(&[with(
-            bundle("b", json!([repo.include("all", json!({}))])),
-            json!({"spec": {"shareWith": ["*"]}}),
-        )]);
-        server.reason("bundle", "b", "Succeeded");
-        Self { server, cluster, repo, _git: git }
-    }
-
-    /// A Consumer of the directory of its own name.
-    fn consume(&self, name: &str, target: Value, spec: Value) {
-        let target = with(json!({"serviceAccountName": "admin"}), target);
-        self.cluster.apply(&[consumer(
-            name,
-            "default/b",
-            with(json!({"path": split_name(name).1, "target": {"kubernetes": target}}), spec),
-        )]);
-    }
-
-    fn push(&self, files: &[(&str, &str)]) {
-        self.repo.commit(files);
-        self.server.reconcile("b");
-    }
-
-    #[track_caller]
-    fn settled(&self, name: &str) {
-        self.server
-            .until("consumer", name, |c| is_true(c, "Ready") && c["status"]["observedStamp"] == c["status"]["stamp"]);
-    }
-
-    #[track_caller]
-    fn fails_with(&self, name: &str, part: &str) {
-        self.server.until("consumer", name, |c| c["status"]["failures"] != 0 && ready_message(c).contains(part));
-    }
-}
-
-const WIDGETS: &str = "apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: widgets.example.com}
-spec:
-  group: example.com
-  scope: Namespaced
-  names: {kind: Widget, plural: widgets}
-  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
-";
-
-const DEPLOYMENT: &str = "apiVersion: apps/v1
-kind: Deployment
-metadata: {name: web}
-spec:
-  replicas: 1
-  selector: {matchLabels: {app: web}}
-  template:
-    metadata: {labels: {app: web}}
-    spec: {containers: [{name: web, image: web:1}]}
-";
-
-fn marked(manifest: String, key: &str, value: &str) -> String {
-    with(
-        serde_json::from_str(&manifest).unwrap(),
-        json!({"metadata": {"annotations": {format!("kustomize.toolkit.fluxcd.io/{key}"): value}}}),
-    )
-    .to_string()
-}
+use crate::{
+    rig::*,
+    support::{cluster::*, *},
+};
 
 #[test]
 fn an_overlay_is_rendered_patched_substituted_and_kept_from_drifting() {

@@ -1,4 +1,4 @@
-//! A real kube-apiserver on etcd, with Sheaf's `deploy/` applied.
+//! A real kube-apiserver on etcd, and the controllers that delete things, with Sheaf's `deploy/` applied.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -13,6 +13,7 @@ use super::{
 };
 
 pub struct Cluster {
+    controllers: Option<Daemon>,
     api_server: Daemon,
     start_api_server: Command,
     _etcd: Daemon,
@@ -49,9 +50,10 @@ impl Cluster {
             "--service-cluster-ip-range=127.1.0.0/24",
         ]);
         let api_server = Daemon::start(&mut start_api_server, &dir.path().join("kube-apiserver.log"));
-        let mut cluster = Self { api_server, start_api_server, _etcd: etcd, port, dir };
+        let mut cluster = Self { controllers: None, api_server, start_api_server, _etcd: etcd, port, dir };
         cluster.write_kubeconfig("admin", "admin-token");
         cluster.await_ready();
+        cluster.start_controllers();
 
         // A Deployment that breaks the restricted profile would draw a warning, and fail here.
         let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
@@ -69,6 +71,19 @@ impl Cluster {
         cluster
             .write_kubeconfig("sheaf", cluster.kubectl("create token sheaf -n flux-system --duration 2h").ok().trim());
         cluster
+    }
+
+    /// Those that delete things, and those that fill each new namespace.
+    fn start_controllers(&mut self) {
+        let mut manager = self.command("kube-controller-manager");
+        manager.arg("--kubeconfig").arg(self.kubeconfig("admin")).args([
+            "--controllers=namespace,garbagecollector,ttl-after-finished,serviceaccount,root-ca-cert-publisher",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+        ]);
+        self.controllers = Some(Daemon::start(&mut manager, &self.dir.path().join("kube-controller-manager.log")));
     }
 
     fn await_ready(&mut self) {

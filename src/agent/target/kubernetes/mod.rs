@@ -1,17 +1,19 @@
 //! Renders manifests and applies them to a cluster, as the Consumer's ServiceAccount.
 
+mod apply;
+mod discovery;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod health;
 mod kustomization;
 mod objects;
+mod prune;
 mod render;
 mod substitute;
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -19,12 +21,10 @@ use super::{Run, Target, TargetError};
 use crate::{
     hash::Digest,
     kubernetes::{Cluster, cluster::Route},
-    model::{AfterWrite, Consumer, InventoryEntry, Key, KubernetesTarget},
+    model::{Consumer, InventoryEntry, Key, KubernetesTarget},
 };
-use health::Health;
-use objects::{Discovery, Objects, Placed, stage};
-
-const CONCURRENT_REQUESTS: usize = 8;
+use discovery::Discovery;
+use objects::Objects;
 
 pub struct KubernetesOptions {
     pub kustomize: PathBuf,
@@ -85,29 +85,17 @@ impl Target for Kubernetes {
         let mut values = substitute::Values::new(run.values(), &run.lease.claim.secret_keys);
         let manifests = rendered.map(|object| values.substitute(object)).collect::<Result<Vec<_>, _>>();
         run.hide(values.derived_secrets.iter());
-        let mut manifests = manifests?;
-        manifests.sort_by_key(|manifest| stage(manifest["kind"].as_str().unwrap_or_default()));
         let objects = self.objects(consumer).await?;
+        let applied = apply::all(run, &objects, manifests?).await?;
 
-        let (mut wanted, mut unhealthy) = (Vec::new(), Vec::new());
-        let stage_of = |manifest: &Value| stage(manifest["kind"].as_str().unwrap_or_default());
-        for manifests in
-            manifests.chunk_by(|a, b| stage_of(a) == stage_of(b)).map(<[Value]>::to_vec).collect::<Vec<_>>()
-        {
-            let placed = objects.place(manifests, &wanted).await?;
-            unhealthy.extend(apply_stage(run, &objects, &placed).await?);
-            wanted.extend(placed);
-        }
-
-        let kept: BTreeSet<_> = wanted.iter().map(|placed| placed.entry.identity()).collect();
+        let kept: BTreeSet<_> = applied.entries.iter().map(InventoryEntry::identity).collect();
         let stale =
             run.lease.status().inventory.into_iter().filter(|entry| target.prune && !kept.contains(&entry.identity()));
         for entry in objects.prune(stale.collect()).await? {
             run.print(format!("{entry} deleted\n"));
         }
-        let inventory: BTreeSet<InventoryEntry> = wanted.into_iter().map(|placed| placed.entry).collect();
-        run.lease.edit(|status| status.inventory = inventory.into_iter().collect());
-        if target.wait { await_health(run, &objects, unhealthy).await } else { Ok(()) }
+        run.lease.edit(|status| status.inventory = applied.entries.iter().cloned().collect());
+        if target.wait { apply::await_health(run, &objects, &applied).await } else { Ok(()) }
     }
 
     async fn remove(&self, consumer: &Consumer) -> Result<(), TargetError> {
@@ -142,74 +130,4 @@ impl Target for Kubernetes {
         }
         Ok(())
     }
-}
-
-/// Applies the objects, those of one kind side by side, and returns the ones that are not healthy yet.
-async fn apply_stage(run: &Run, objects: &Objects<'_>, placed: &[Placed]) -> Result<Vec<InventoryEntry>, TargetError> {
-    // An object enters the inventory before it is made, so that no crash can leave it untracked.
-    let listed: BTreeSet<InventoryEntry> = run.lease.status().inventory.into_iter().collect();
-    let mut unmade: BTreeSet<InventoryEntry> =
-        placed.iter().map(|placed| placed.entry.clone()).filter(|entry| !listed.contains(entry)).collect();
-    if !unmade.is_empty() {
-        run.lease.edit(|status| status.inventory = listed.union(&unmade).cloned().collect());
-        run.lease.write_status(AfterWrite::Renew).await?;
-    }
-    let mut unhealthy = Vec::new();
-    for same_kind in placed.chunk_by(|a, b| a.entry.kind == b.entry.kind).collect::<Vec<_>>() {
-        let applies: Vec<_> = same_kind.iter().map(|placed| objects.apply(placed)).collect();
-        let results: Vec<_> = stream::iter(applies).buffered(CONCURRENT_REQUESTS).collect().await;
-        let mut first_error = None;
-        for (Placed { entry, .. }, result) in same_kind.iter().zip(results) {
-            if !result.as_ref().is_err_and(|error| matches!(error.code, Some(400..500))) {
-                unmade.remove(entry);
-            }
-            match result {
-                Ok(Some((change, live))) => {
-                    change.inspect(|change| run.print(format!("{entry} {change}\n")));
-                    unhealthy.extend((health::of(&live) != Health::Current).then(|| entry.clone()));
-                }
-                Ok(None) => {}
-                Err(error) => drop(first_error.get_or_insert(format!("{entry}: {error}"))),
-            }
-        }
-        if let Some(error) = first_error {
-            // Pruning what was refused would be refused too, for ever.
-            run.lease.edit(|status| status.inventory.retain(|entry| !unmade.contains(entry)));
-            // The last line of output goes into the message, and must be about the failure.
-            run.print(format!("{error}\n"));
-            return Err(error.into());
-        }
-    }
-    Ok(unhealthy)
-}
-
-async fn await_health(run: &Run, objects: &Objects<'_>, mut unhealthy: Vec<InventoryEntry>) -> Result<(), TargetError> {
-    let (mut pause, mut last_said) = (Duration::from_millis(50), String::new());
-    while !unhealthy.is_empty() {
-        run.start_waiting();
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(2));
-        let reads: Vec<_> = unhealthy.iter().map(|entry| objects.get(entry)).collect();
-        let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_REQUESTS).collect().await;
-        let mut waiting = Vec::new();
-        for (entry, live) in unhealthy.into_iter().zip(found) {
-            match live.map(|live| live.as_ref().map(health::of)) {
-                Ok(Some(Health::Current)) => {}
-                Ok(Some(Health::Failed(why))) => return Err(format!("{entry} has failed: {why}").into()),
-                Ok(Some(Health::InProgress(why))) => waiting.push((entry, why)),
-                Ok(None) => waiting.push((entry, "it is gone".into())),
-                Err(error) => waiting.push((entry, error.message)),
-            }
-        }
-        if let Some(said) = waiting
-            .first()
-            .map(|(entry, why)| format!("waiting for {entry}: {why}\n"))
-            .filter(|said| *said != last_said)
-        {
-            run.print(&said);
-            last_said = said;
-        }
-        unhealthy = waiting.into_iter().map(|(entry, _)| entry).collect();
-    }
-    Ok(())
 }

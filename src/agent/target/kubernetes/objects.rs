@@ -1,19 +1,18 @@
-//! One Consumer's objects in the cluster: where each lives, applying it, and pruning it.
+//! One Consumer's objects in the cluster: where each lives, and applying it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use quick_cache::sync::Cache;
 use serde_json::{Value, json};
 
+use super::discovery::Discovery;
 use crate::{
-    kubernetes::cluster::{Cluster, Error, FIELD_MANAGER, Route, set, text},
+    kubernetes::cluster::{Cluster, Error, FIELD_MANAGER, set, text},
     model::{InventoryEntry, Key},
 };
 
 /// Names the Consumer that applied an object last. Nobody else prunes it.
-const OWNER: &str = "sheaf.dev/consumer";
-const FLUX: &str = "kustomize-controller";
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub const OWNER: &str = "sheaf.dev/consumer";
+pub const FLUX: &str = "kustomize-controller";
 
 /// Definitions come first, and webhooks last, since they can refuse what their own backend needs.
 pub fn stage(kind: &str) -> u8 {
@@ -33,57 +32,8 @@ pub fn is_marked(object: &Value, key: &str, value: &str) -> bool {
         .any(|field| object["metadata"][field][&key].as_str().is_some_and(|found| found.eq_ignore_ascii_case(value)))
 }
 
-fn is_left_alone(object: &Value) -> bool {
+pub fn is_left_alone(object: &Value) -> bool {
     is_marked(object, "reconcile", "disabled") || is_marked(object, "ssa", "Ignore")
-}
-
-/// Which kinds the cluster serves, asked with the agent's own identity.
-pub struct Discovery {
-    cluster: Cluster,
-    documents: Cache<String, Arc<Value>>,
-}
-
-impl Discovery {
-    pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, documents: Cache::new(256) }
-    }
-
-    pub async fn has(&self, route: &Route, key: &Key) -> Result<bool, Error> {
-        Ok(self.cluster.get(&route.object(key)).await?.is_some())
-    }
-
-    /// The kind's route, and whether it is namespaced.
-    async fn find(&self, api_version: &str, kind: &str) -> Result<Option<(Route, bool)>, Error> {
-        let search = |document: &Value| {
-            let mut resources = document["resources"].as_array()?.iter();
-            let found =
-                resources.find(|resource| resource["kind"] == kind && !text(resource, "/name").contains('/'))?;
-            Some((Route::new(api_version, kind, text(found, "/name")), found["namespaced"] == true))
-        };
-        if let Some(found) = self.documents.get(api_version).and_then(|document| search(&document)) {
-            return Ok(Some(found));
-        }
-        let Some(document) = self.cluster.get(&Route::prefix(api_version)).await? else { return Ok(None) };
-        let found = search(&document);
-        self.documents.insert(api_version.to_owned(), Arc::new(document));
-        Ok(found)
-    }
-
-    /// In any version that is still served.
-    async fn find_again(&self, entry: &InventoryEntry) -> Result<Option<Route>, Error> {
-        let mut found = self.find(&entry.api_version, &entry.kind).await?;
-        if found.is_none() && !entry.group().is_empty() {
-            let group = self
-                .cluster
-                .get(Route::prefix(&format!("{}/", entry.group())).trim_end_matches('/'))
-                .await?
-                .unwrap_or_default();
-            for version in group["versions"].as_array().into_iter().flatten() {
-                found = found.or(self.find(text(version, "/groupVersion"), &entry.kind).await?);
-            }
-        }
-        Ok(found.map(|(route, _)| route))
-    }
 }
 
 /// A manifest, and where it goes.
@@ -96,9 +46,9 @@ pub struct Placed {
 pub struct Objects<'a> {
     pub discovery: &'a Discovery,
     /// Acts as the Consumer's ServiceAccount.
-    cluster: Cluster,
-    account: Key,
-    consumer: Key,
+    pub cluster: Cluster,
+    pub account: Key,
+    pub consumer: Key,
 }
 
 impl<'a> Objects<'a> {
@@ -183,7 +133,7 @@ impl<'a> Objects<'a> {
         }
         let after = self.cluster.apply(path, manifest).await.inspect_err(|error| {
             if error.code == Some(404) {
-                self.discovery.documents.remove(&entry.api_version);
+                self.discovery.forget(&entry.api_version);
             }
         })?;
         let change = match before {
@@ -195,14 +145,14 @@ impl<'a> Objects<'a> {
         Ok(Some((change, after)))
     }
 
-    async fn locate(&self, entry: &InventoryEntry) -> Result<Option<(String, Value)>, Error> {
+    pub async fn locate(&self, entry: &InventoryEntry) -> Result<Option<(String, Value)>, Error> {
         let Some(route) = self.discovery.find_again(entry).await? else { return Ok(None) };
         let key = Key::new(&entry.namespace, &entry.name);
         if let Some(live) = self.cluster.get(&route.object(&key)).await? {
             return Ok(Some((route.object(&key), live)));
         }
         // It may be the version that is gone, and not the object.
-        self.discovery.documents.remove(&route.api_version);
+        self.discovery.forget(&route.api_version);
         let other = self.discovery.find_again(entry).await?.filter(|other| other.api_version != route.api_version);
         let Some(path) = other.map(|other| other.object(&key)) else { return Ok(None) };
         Ok(self.cluster.get(&path).await?.map(|live| (path, live)))
@@ -210,56 +160,6 @@ impl<'a> Objects<'a> {
 
     pub async fn get(&self, entry: &InventoryEntry) -> Result<Option<Value>, Error> {
         Ok(self.locate(entry).await?.map(|(_, live)| live))
-    }
-
-    /// Deletes those that are still this Consumer's and may be pruned, definitions last, and returns them.
-    pub async fn prune(&self, entries: Vec<InventoryEntry>) -> Result<Vec<InventoryEntry>, Error> {
-        let named =
-            |entry: &InventoryEntry, error: Error| Error { message: format!("cannot prune {entry}: {error}"), ..error };
-        let (mut doomed, mut own_roles) = (Vec::new(), Vec::new());
-        for entry in entries {
-            let Some((path, live)) = self.locate(&entry).await.map_err(|error| named(&entry, error))? else { continue };
-            let is_own_binding = entry.group() == RBAC
-                && live["subjects"].as_array().into_iter().flatten().any(|subject| {
-                    let namespace = subject["namespace"].as_str().unwrap_or(&entry.namespace);
-                    subject["kind"] == "ServiceAccount" && Key::new(namespace, text(subject, "/name")) == self.account
-                });
-            own_roles.extend(is_own_binding.then(|| live["roleRef"].clone()));
-            if self.may_prune(&live) {
-                doomed.push((entry, path, live["metadata"]["uid"].clone(), is_own_binding));
-            }
-        }
-        // What lets the Consumer delete at all must go last.
-        let is_own_role = |entry: &InventoryEntry| {
-            entry.group() == RBAC
-                && own_roles.iter().any(|role| role["kind"] == *entry.kind && role["name"] == *entry.name)
-        };
-        doomed.sort_by_key(|(entry, .., is_own_binding)| {
-            (*is_own_binding || is_own_role(entry), is_own_role(entry), std::cmp::Reverse(stage(&entry.kind)))
-        });
-        let (mut deleted, mut has_lost_rights) = (Vec::new(), false);
-        for (entry, path, uid, is_own_binding) in doomed {
-            match self.cluster.delete(&path, &uid).await {
-                Err(Error { code: Some(403), .. }) if has_lost_rights => {
-                    tracing::warn!(consumer = %self.consumer, object = %entry, "left in place: the Consumer has pruned its own permissions");
-                }
-                Err(error) => return Err(named(&entry, error)),
-                Ok(()) => {
-                    has_lost_rights |= is_own_binding || is_own_role(&entry);
-                    deleted.push(entry);
-                }
-            }
-        }
-        Ok(deleted)
-    }
-
-    fn may_prune(&self, live: &Value) -> bool {
-        let metadata = &live["metadata"];
-        let is_fluxs = metadata["managedFields"].as_array().into_iter().flatten().any(|entry| entry["manager"] == FLUX);
-        metadata["annotations"][OWNER] == self.consumer.to_string()
-            && !is_fluxs
-            && !is_left_alone(live)
-            && !is_marked(live, "prune", "disabled")
     }
 }
 
