@@ -72,21 +72,11 @@ fn observe(bundle: &Bundle, outcome: &Outcome, has_artifact: bool) -> Option<Vec
             is_news.then(|| Conditions::progressing(&problem.message).into_iter().chain(outdated).collect())?
         }
         (Some(problem), _) => failed(problem, has_artifact),
-        (None, Some(revision)) => ready(format!("serving {revision}{}", lfs_note(bundle, outcome).unwrap_or_default())),
+        (None, Some(revision)) => ready(format!("serving {revision}")),
         (None, None) => {
             let message = "suspended with nothing to serve; resume it".to_owned();
             vec![(ConditionType::READY, ConditionStatus::False, Reason::SUSPENDED, message)]
         }
-    })
-}
-
-/// A pointer is seldom what was meant, but Flux ships it too, so it is no error.
-fn lfs_note(bundle: &Bundle, outcome: &Outcome) -> Option<String> {
-    bundle.spec.includes.iter().zip(&outcome.taken).find_map(|(include, taken)| {
-        let (name, (path, _)) = (&include.name, taken.placed.lfs_pointers.first()?);
-        Some(format!(
-            "; include {name:?} has Git LFS pointers in place of files, such as {path:?}; set git.lfs to fetch them"
-        ))
     })
 }
 

@@ -1,35 +1,17 @@
 //! Everything that is stored, as one immutable snapshot. Cloning is cheap, and clones share memory.
 
 mod edit;
+mod runtime;
 
 use std::{ops::Bound, sync::Arc};
 
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+pub use runtime::*;
 
-use crate::model::{Bundle, Consumer, Id, Key, Kind, NextAttempt, Object, Revision, Secret};
+use crate::model::{Bundle, Consumer, Id, Key, Kind, Object, Revision, Secret};
 
 /// A Bundle's retained revisions, newest first.
 pub type History = Vec<Arc<Revision>>;
-
-/// What changes with each run of a Consumer, and so is kept apart from its status and its events.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Runtime {
-    pub lease: Option<Lease>,
-    pub last_run_at: Option<Timestamp>,
-    pub next_attempt: Option<NextAttempt>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Lease {
-    pub token: String,
-    pub holder: String,
-    pub duration: crate::model::Duration,
-    pub expires_at: Timestamp,
-}
 
 #[derive(Clone, Default)]
 pub struct Catalog {

@@ -236,20 +236,6 @@ fn a_sha256_repository_is_refused_by_that_name() {
 }
 
 #[test]
-fn an_lfs_pointer_is_reported_when_lfs_is_off() {
-    let (git, server) = (GitServer::start(), Server::start(&[]));
-    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid {}\nsize 1\n", digest(b"x"));
-    let repo = git.repo("r", &[("model.bin", &pointer), ("f", "1")]);
-    let built = server.build(bundle("b", json!([repo.include("i", json!({}))])));
-    assert_contains(
-        ready_message(&built),
-        "include \"i\" has Git LFS pointers in place of files, such as \"model.bin\"",
-    );
-    let built = server.build(bundle("b", json!([repo.include("i", json!({"select": ["f"]}))])));
-    assert!(!ready_message(&built).contains("LFS"));
-}
-
-#[test]
 fn build_asks_the_callers_credential_helper_once() {
     let (git, home) = (GitServer::start(), tempfile::tempdir().unwrap());
     git.behaviour().accepted = vec!["Basic bWU6cmlnaHQtcGFzc3dvcmQ=".into()];
