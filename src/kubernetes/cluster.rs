@@ -14,6 +14,8 @@ use crate::{
 
 pub const FIELD_MANAGER: &str = "sheaf";
 const TIMEOUT: Duration = Duration::from_secs(60);
+const PAGE_SIZE: usize = 500;
+const MAX_LISTED: usize = 20_000;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -24,7 +26,7 @@ pub struct Error {
 }
 
 impl Error {
-    fn other(message: impl ToString) -> Self {
+    pub fn other(message: impl ToString) -> Self {
         Self { code: None, message: message.to_string() }
     }
 }
@@ -120,7 +122,11 @@ impl Cluster {
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
-        let mut request = http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        self.request(http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type), body)
+            .await
+    }
+
+    async fn request(&self, mut request: http::request::Builder, body: Option<&Value>) -> Result<Value, Error> {
         if let Some(user) = &self.user {
             request = request.header("impersonate-user", user);
         }
@@ -133,6 +139,28 @@ impl Cluster {
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
         unless_missing(self.send(Method::GET, path, "application/json", None).await)
+    }
+
+    /// The objects of a collection, of which only `metadata` can be relied on. Empty if it does not exist.
+    #[allow(dead_code)]
+    pub async fn list_metadata(&self, collection: &str) -> Result<Vec<Value>, Error> {
+        // An aggregated API may know only the whole objects.
+        const ACCEPT: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        let (mut items, mut next) = (Vec::new(), String::new());
+        loop {
+            let uri =
+                format!("{collection}?limit={PAGE_SIZE}&continue={}", utf8_percent_encode(&next, NON_ALPHANUMERIC));
+            let request = http::Request::get(uri).header(header::ACCEPT, ACCEPT);
+            let Some(mut page) = unless_missing(self.request(request, None).await)? else { return Ok(items) };
+            next = text(&page, "/metadata/continue").to_owned();
+            items.extend(page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
+            if items.len() > MAX_LISTED {
+                return Err(Error::other(format!("{collection} has more than {MAX_LISTED} objects")));
+            }
+            if next.is_empty() {
+                return Ok(items);
+            }
+        }
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, Error> {
@@ -174,8 +202,10 @@ impl Cluster {
         self.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await
     }
 
-    pub async fn delete(&self, path: &str, uid: &Value) -> Result<(), Error> {
-        let options = serde_json::json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+    /// Deletes the object as it was read. If it has been changed or replaced since, the answer is 409.
+    pub async fn delete(&self, path: &str, uid: &str, resource_version: &str) -> Result<(), Error> {
+        let preconditions = serde_json::json!({"uid": uid, "resourceVersion": resource_version});
+        let options = serde_json::json!({"propagationPolicy": "Background", "preconditions": preconditions});
         unless_missing(self.send(Method::DELETE, path, "application/json", Some(&options)).await).map(drop)
     }
 }
@@ -201,6 +231,11 @@ pub fn set_status(status: impl serde::Serialize, version: u128) -> [Value; 2] {
 /// The text at a JSON pointer, or an empty one.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// The items of a list, or none if the value is something else.
+pub fn list(value: &Value) -> std::slice::Iter<'_, Value> {
+    value.as_array().map_or(&[][..], Vec::as_slice).iter()
 }
 
 pub fn key_of(object: &Value) -> Key {

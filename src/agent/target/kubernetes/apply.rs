@@ -10,30 +10,47 @@ use super::{
     health::{self, Health},
     objects::{Objects, Placed, stage},
 };
-use crate::model::{AfterWrite, InventoryEntry};
+use crate::{
+    kubernetes::cluster::text,
+    model::{AfterWrite, InventoryEntry},
+};
 
 const CONCURRENT_REQUESTS: usize = 8;
 
+#[derive(Default)]
 pub struct Applied {
     /// Every object of the render.
     pub entries: BTreeSet<InventoryEntry>,
+    /// The UIDs that the live objects name as their owners.
+    #[allow(dead_code)]
+    pub owners: BTreeSet<String>,
+    /// What this run created or configured.
+    #[allow(dead_code)]
+    pub changed: Vec<InventoryEntry>,
     unhealthy: Vec<InventoryEntry>,
 }
 
 pub async fn all(run: &Run, objects: &Objects<'_>, mut manifests: Vec<Value>) -> Result<Applied, TargetError> {
-    let stage_of = |manifest: &Value| stage(manifest["kind"].as_str().unwrap_or_default());
+    let stage_of = |manifest: &Value| {
+        stage(text(manifest, "/apiVersion").split_once('/').map_or("", |(group, _)| group), text(manifest, "/kind"))
+    };
     manifests.sort_by_key(stage_of);
-    let (mut wanted, mut unhealthy) = (Vec::new(), Vec::new());
+    let (mut wanted, mut applied) = (Vec::new(), Applied::default());
     for manifests in manifests.chunk_by(|a, b| stage_of(a) == stage_of(b)).map(<[Value]>::to_vec).collect::<Vec<_>>() {
         let placed = objects.place(manifests, &wanted).await?;
-        unhealthy.extend(apply_stage(run, objects, &placed).await?);
+        apply_stage(run, objects, &placed, &mut applied).await?;
         wanted.extend(placed);
     }
-    Ok(Applied { entries: wanted.into_iter().map(|placed| placed.entry).collect(), unhealthy })
+    Ok(Applied { entries: wanted.into_iter().map(|placed| placed.entry).collect(), ..applied })
 }
 
-/// Applies the objects, those of one kind side by side, and returns the ones that are not healthy yet.
-async fn apply_stage(run: &Run, objects: &Objects<'_>, placed: &[Placed]) -> Result<Vec<InventoryEntry>, TargetError> {
+/// Applies the objects, those of one kind side by side.
+async fn apply_stage(
+    run: &Run,
+    objects: &Objects<'_>,
+    placed: &[Placed],
+    applied: &mut Applied,
+) -> Result<(), TargetError> {
     // An object enters the inventory before it is made, so that no crash can leave it untracked.
     let listed: BTreeSet<InventoryEntry> = run.lease.status().inventory.into_iter().collect();
     let mut unmade: BTreeSet<InventoryEntry> =
@@ -42,7 +59,6 @@ async fn apply_stage(run: &Run, objects: &Objects<'_>, placed: &[Placed]) -> Res
         run.lease.edit(|status| status.inventory = listed.union(&unmade).cloned().collect());
         run.lease.write_status(AfterWrite::Renew).await?;
     }
-    let mut unhealthy = Vec::new();
     for same_kind in placed.chunk_by(|a, b| a.entry.kind == b.entry.kind).collect::<Vec<_>>() {
         let applies: Vec<_> = same_kind.iter().map(|placed| objects.apply(placed)).collect();
         let results: Vec<_> = stream::iter(applies).buffered(CONCURRENT_REQUESTS).collect().await;
@@ -54,7 +70,10 @@ async fn apply_stage(run: &Run, objects: &Objects<'_>, placed: &[Placed]) -> Res
             match result {
                 Ok(Some((change, live))) => {
                     change.inspect(|change| run.print(format!("{entry} {change}\n")));
-                    unhealthy.extend((health::of(&live) != Health::Current).then(|| entry.clone()));
+                    applied.changed.extend(change.map(|_| entry.clone()));
+                    let owners = live["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+                    applied.owners.extend(owners.map(|owner| text(owner, "/uid").to_owned()));
+                    applied.unhealthy.extend((health::of(&live) != Health::Current).then(|| entry.clone()));
                 }
                 Ok(None) => {}
                 Err(error) => drop(first_error.get_or_insert(format!("{entry}: {error}"))),
@@ -68,7 +87,7 @@ async fn apply_stage(run: &Run, objects: &Objects<'_>, placed: &[Placed]) -> Res
             return Err(error.into());
         }
     }
-    Ok(unhealthy)
+    Ok(())
 }
 
 pub async fn await_health(run: &Run, objects: &Objects<'_>, applied: &Applied) -> Result<(), TargetError> {

@@ -1,12 +1,13 @@
 //! Which kinds a cluster serves, and under which routes.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use quick_cache::sync::Cache;
 use serde_json::Value;
 
 use crate::{
-    kubernetes::cluster::{Cluster, Error, Route, text},
+    kubernetes::cluster::{Cluster, Error, Route, list, text},
     model::{InventoryEntry, Key},
 };
 
@@ -45,6 +46,37 @@ impl Discovery {
         let found = search(&document);
         self.documents.insert(api_version.to_owned(), Arc::new(document));
         Ok(found)
+    }
+
+    /// Every namespaced kind that can be listed and deleted, in one version each, as the cluster has them now.
+    #[allow(dead_code)]
+    pub async fn namespaced_kinds(&self) -> Result<Vec<Route>, Error> {
+        let groups = self.cluster.get("/apis").await?.ok_or_else(|| Error::other("the cluster lists no API groups"))?;
+        let versions = list(&groups["groups"]).flat_map(|group| list(&group["versions"]));
+        let versions = ["v1"].into_iter().chain(versions.map(|version| text(version, "/groupVersion")));
+        let reads: Vec<_> = versions.map(|api_version| self.namespaced_kinds_of(api_version)).collect();
+        let mut routes: Vec<Route> = stream::iter(reads).buffered(8).try_concat().await?;
+        // A group lists the version that it prefers first.
+        let mut seen = BTreeSet::new();
+        routes.retain(|route| seen.insert((route.resource().group, route.plural.clone())));
+        Ok(routes)
+    }
+
+    async fn namespaced_kinds_of(&self, api_version: &str) -> Result<Vec<Route>, Error> {
+        let document = self.cluster.get(&Route::prefix(api_version)).await;
+        let document = document
+            .map_err(|error| Error {
+                message: format!("cannot discover the kinds of {api_version}: {error}"),
+                ..error
+            })?
+            .unwrap_or_default();
+        let is_wanted = |resource: &&Value| {
+            resource["namespaced"] == true
+                && !text(resource, "/name").contains('/')
+                && ["list", "delete"].iter().all(|wanted| list(&resource["verbs"]).any(|verb| verb == wanted))
+        };
+        let route = |resource: &Value| Route::new(api_version, text(resource, "/kind"), text(resource, "/name"));
+        Ok(list(&document["resources"]).filter(is_wanted).map(route).collect())
     }
 
     /// In any version that is still served.

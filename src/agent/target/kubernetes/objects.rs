@@ -15,11 +15,13 @@ pub const OWNER: &str = "sheaf.dev/consumer";
 pub const FLUX: &str = "kustomize-controller";
 
 /// Definitions come first, and webhooks last, since they can refuse what their own backend needs.
-pub fn stage(kind: &str) -> u8 {
-    match kind {
-        "CustomResourceDefinition" | "Namespace" | "ClusterRole" => 0,
+pub fn stage(group: &str, kind: &str) -> u8 {
+    match (group, kind) {
+        ("apiextensions.k8s.io", "CustomResourceDefinition")
+        | ("", "Namespace")
+        | ("rbac.authorization.k8s.io", "ClusterRole") => 0,
         _ if kind.ends_with("Class") => 1,
-        _ if kind.ends_with("WebhookConfiguration") => 3,
+        ("admissionregistration.k8s.io", "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => 3,
         _ => 2,
     }
 }
@@ -160,6 +162,19 @@ impl<'a> Objects<'a> {
 
     pub async fn get(&self, entry: &InventoryEntry) -> Result<Option<Value>, Error> {
         Ok(self.locate(entry).await?.map(|(_, live)| live))
+    }
+
+    /// Leaves the objects that this Consumer applied last to whoever applies them next.
+    #[allow(dead_code)]
+    pub async fn give_up(&self, entries: &[InventoryEntry]) -> Result<(), Error> {
+        for entry in entries {
+            let Some((path, live)) = self.locate(entry).await? else { continue };
+            if live["metadata"]["annotations"][OWNER] == self.consumer.to_string() {
+                let unmark = json!({"op": "remove", "path": "/metadata/annotations/sheaf.dev~1consumer"});
+                self.cluster.patch(&path, text(&live, "/metadata/uid"), [unmark]).await?;
+            }
+        }
+        Ok(())
     }
 }
 

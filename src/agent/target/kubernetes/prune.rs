@@ -25,7 +25,7 @@ impl Objects<'_> {
                 });
             own_roles.extend(is_own_binding.then(|| live["roleRef"].clone()));
             if self.may_prune(&live) {
-                doomed.push((entry, path, live["metadata"]["uid"].clone(), is_own_binding));
+                doomed.push((entry, path, live["metadata"].clone(), is_own_binding));
             }
         }
         // What lets the Consumer delete at all must go last.
@@ -34,11 +34,15 @@ impl Objects<'_> {
                 && own_roles.iter().any(|role| role["kind"] == *entry.kind && role["name"] == *entry.name)
         };
         doomed.sort_by_key(|(entry, .., is_own_binding)| {
-            (*is_own_binding || is_own_role(entry), is_own_role(entry), std::cmp::Reverse(stage(&entry.kind)))
+            (
+                *is_own_binding || is_own_role(entry),
+                is_own_role(entry),
+                std::cmp::Reverse(stage(entry.group(), &entry.kind)),
+            )
         });
         let (mut deleted, mut has_lost_rights) = (Vec::new(), false);
-        for (entry, path, uid, is_own_binding) in doomed {
-            match self.cluster.delete(&path, &uid).await {
+        for (entry, path, metadata, is_own_binding) in doomed {
+            match self.cluster.delete(&path, text(&metadata, "/uid"), text(&metadata, "/resourceVersion")).await {
                 Err(Error { code: Some(403), .. }) if has_lost_rights => {
                     tracing::warn!(consumer = %self.consumer, object = %entry, "left in place: the Consumer has pruned its own permissions");
                 }
