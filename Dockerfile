@@ -15,6 +15,7 @@ COPY --from=build --chown=65532:65532 /data /data
 ENV SHEAF_DATA_DIR=/data SQLITE_TMPDIR=/data
 VOLUME /data
 USER 65532:65532
-EXPOSE 7480 7490
+# The API listens only inside the container, until --listen comes with tokens and TLS.
+EXPOSE 7490
 ENTRYPOINT ["/usr/local/bin/sheaf"]
 CMD ["serve", "--artifact-listen", "0.0.0.0:7490"]

@@ -129,8 +129,13 @@ pub fn random_id() -> String {
 
 /// 128 bits in hex that nobody can guess.
 pub fn random_token() -> io::Result<String> {
-    let mut bytes = [0; 16];
+    random_bytes::<16>().map(hex::encode)
+}
+
+/// Bytes that nobody can guess.
+pub fn random_bytes<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
         .map_err(|error| io::Error::other(format!("the system's random source failed: {error}")))?;
-    Ok(hex::encode(bytes))
+    Ok(bytes)
 }

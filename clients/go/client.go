@@ -14,7 +14,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 )
 
@@ -29,6 +28,8 @@ type Config struct {
 	Token string
 	// TokenFile holds the token instead. It is read for each request, so it may be rotated.
 	TokenFile string
+	// InsecureHTTP lets the token go over http:// to another machine, as through a mesh that encrypts.
+	InsecureHTTP bool
 	// HTTPClient brings a CA, a client certificate or a proxy; the default is http.DefaultClient.
 	// It also makes the downloads, so its transport must not add credentials. Its Timeout does not
 	// apply to event streams and downloads, which end when they fall silent.
@@ -60,6 +61,9 @@ func New(config Config) (*Client, error) {
 		return nil, errors.New("sheaf: MaxSize and MaxFiles must not be negative")
 	}
 	base := *cmp.Or(config.HTTPClient, http.DefaultClient)
+	if (config.Token != "" || config.TokenFile != "") && !config.InsecureHTTP && !isConfidential(server, base.Transport) {
+		return nil, fmt.Errorf("sheaf: the token would travel to %s in the clear; use https://, or set InsecureHTTP if something else encrypts", server.Host)
+	}
 	c := &Client{
 		server:    strings.TrimRight(config.Server, "/"),
 		token:     config.token,
@@ -77,21 +81,6 @@ func New(config Config) (*Client, error) {
 }
 
 func isHTTP(u *url.URL) bool { return (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" }
-
-func (config Config) token() (string, error) {
-	if config.TokenFile == "" {
-		return strings.TrimSpace(config.Token), nil
-	}
-	content, err := os.ReadFile(config.TokenFile)
-	if err != nil {
-		return "", fmt.Errorf("cannot read the token: %w", err)
-	}
-	token := strings.TrimSpace(string(content))
-	if token == "" {
-		return "", fmt.Errorf("the token file %s is empty", config.TokenFile)
-	}
-	return token, nil
-}
 
 // GetBundle reads one Bundle. If there is none, the error matches [ErrNotFound].
 func (c *Client) GetBundle(ctx context.Context, key Key) (*Bundle, error) {

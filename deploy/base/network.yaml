@@ -10,7 +10,7 @@ spec:
     - from: [{podSelector: {}}]
       ports: [{port: artifacts}]
 ---
-# The API asks for a token.
+# The API asks for a token, and listens here only with the component tls/.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: sheaf-api}

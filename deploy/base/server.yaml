@@ -9,7 +9,7 @@ spec:
   template:
     metadata:
       labels: {app: sheaf}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7470"}
     spec:
       serviceAccountName: sheaf
       enableServiceLinks: false
@@ -29,12 +29,13 @@ spec:
             - --kubernetes
             - --agent
             - --all-namespaces
-            - --listen=0.0.0.0:7480
-            # A token for this audience is useless against the cluster itself. The component tls/ encrypts it.
+            # Without the component tls/, the API listens only inside the pod, for kubectl port-forward.
+            # A token for this audience is useless against the cluster itself.
             - --token-audience=sheaf
             - --artifact-listen=0.0.0.0:7490
             - --artifact-url=http://sheaf.$(POD_NAMESPACE).svc.cluster.local.
-            - --metrics-listen=0.0.0.0:8080
+            # Not 8080, which Flux's policy allow-scraping opens to every pod.
+            - --metrics-listen=0.0.0.0:7470
             - --events-addr=http://notification-controller.flux-system.svc.cluster.local./
             - --shutdown-timeout=45s
             - --log-format=json
@@ -44,7 +45,7 @@ spec:
           ports:
             - {name: api, containerPort: 7480}
             - {name: artifacts, containerPort: 7490}
-            - {name: metrics, containerPort: 8080}
+            - {name: metrics, containerPort: 7470}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -108,6 +108,7 @@ impl Options {
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
+    client.check_confidential()?;
     let stop = daemon::start(&args.logs)?;
     Ok(args.options.agent(client.clone(), args.data_dir, args.limits, false).run(stop).await?)
 }

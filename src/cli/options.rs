@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{bad_input, terminal};
 pub use crate::limits::parse_positive;
 use crate::{
-    client::{Client, DEFAULT_SERVER},
+    client::{Client, DEFAULT_SERVER, parse_switch},
     model::{Id, Key, Kind, validate},
     suggest,
 };
@@ -31,6 +31,9 @@ pub struct Remote<T: clap::Args> {
     /// Authorities in PEM to trust beside the system's, for the API and for downloads
     #[arg(long, env = "SHEAF_CA_FILE", value_name = "FILE", help_heading = "Connection")]
     ca_file: Option<PathBuf>,
+    /// Send tokens and Secret values to an http:// server beyond loopback, as through a mesh that encrypts
+    #[arg(long, env = "SHEAF_INSECURE_HTTP", value_parser = parse_switch, help_heading = "Connection")]
+    insecure_http: bool,
 }
 
 impl<T: clap::Args> Remote<T> {
@@ -39,7 +42,8 @@ impl<T: clap::Args> Remote<T> {
         connection: &Connection,
         command: impl AsyncFnOnce(&Client, T) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        command(&Client::configured(&connection.server, self.token_file, self.ca_file)?, self.args).await
+        let client = Client::configured(&connection.server, self.token_file, self.ca_file, self.insecure_http)?;
+        command(&client, self.args).await
     }
 }
 

@@ -91,7 +91,7 @@ fn parse_base_url(text: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    args.security.check(args.listen, args.kubernetes).map_err(bad_input)?;
+    args.security.check(args.listen, args.webhook_listen, args.kubernetes).map_err(bad_input)?;
     let manifests =
         if args.files.paths.is_empty() { Vec::new() } else { args.files.load(&Namespace { given: None })? };
     for manifest in &manifests {
@@ -105,9 +105,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         && args.artifact_url.as_ref().is_some_and(|url| url.starts_with("http:"))
     {
         tracing::warn!("downloads need TLS, but --artifact-url starts with http://");
-    }
-    if args.security.exposes_tokens(args.listen) {
-        tracing::warn!("tokens will cross the network in the clear; set --tls-cert-file, unless a proxy adds TLS");
     }
     for (flag, value) in [("--artifact-store", &args.storage.artifact_store), ("--artifact-url", &args.artifact_url)] {
         if args.storage.database_url.is_some() && value.is_none() {

@@ -58,7 +58,7 @@ impl Downloader {
     async fn client(&self, url: Url) -> Result<&reqwest::Client, Error> {
         let client = &self.clients[usize::from(net::is_loopback(&url))][usize::from(url.scheme() == "https")];
         let tls = self.tls.clone();
-        let build = || work::blocking(move || net::direct_client_trusting(&url, tls.as_deref()));
+        let build = || work::blocking(move || net::download_client(&url, tls.as_deref()));
         client.get_or_try_init(build).await.map_err(Error::Invalid)
     }
 

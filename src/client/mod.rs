@@ -13,7 +13,10 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{Method, RequestBuilder, Response, header::AUTHORIZATION};
+use reqwest::{
+    Method, RequestBuilder, Response,
+    header::{AUTHORIZATION, LOCATION},
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use url::Url;
 
@@ -92,11 +95,16 @@ impl Error {
 }
 
 /// A connection to one server. Clones share it.
+///
+/// Over `http://` beyond loopback it sends no token and makes no write, unless
+/// [`with_insecure_http`](Self::with_insecure_http) allows that. It follows no redirect to another origin.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     server: String,
     token: Option<Arc<Token>>,
+    /// The connection has TLS, stays on this machine, or is vouched for by the caller.
+    is_confidential: bool,
     downloader: Arc<Downloader>,
     /// Artifact URLs that start with the first are fetched from the second.
     shortcut: Option<(String, String)>,
@@ -113,27 +121,36 @@ impl Client {
         }
         let http = net::direct_client(&url).map_err(Error::Invalid)?;
         let server = url.as_str().trim_end_matches('/').to_owned();
-        Ok(Self { http, server, token: None, downloader: Arc::default(), shortcut: None })
+        let is_confidential = url.scheme() == "https" || net::is_loopback(&url);
+        Ok(Self { http, server, token: None, is_confidential, downloader: Arc::default(), shortcut: None })
     }
 
     /// A client as the commands make it, from `SHEAF_SERVER`, `SHEAF_TOKEN_FILE` or else
-    /// `SHEAF_TOKEN`, and `SHEAF_CA_FILE`.
+    /// `SHEAF_TOKEN`, `SHEAF_CA_FILE` and `SHEAF_INSECURE_HTTP`.
     pub fn from_env() -> Result<Self, Error> {
         let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let server = env::var("SHEAF_SERVER").unwrap_or_else(|_| DEFAULT_SERVER.into());
-        Self::configured(&server, path("SHEAF_TOKEN_FILE"), path("SHEAF_CA_FILE"))
+        let insecure_http = parse_switch(&env::var("SHEAF_INSECURE_HTTP").unwrap_or_default())
+            .map_err(|why| Error::Invalid(format!("SHEAF_INSECURE_HTTP {why}")))?;
+        Self::configured(&server, path("SHEAF_TOKEN_FILE"), path("SHEAF_CA_FILE"), insecure_http)
     }
 
     pub(crate) fn configured(
         server: &str,
         token_file: Option<PathBuf>,
         ca_file: Option<PathBuf>,
+        insecure_http: bool,
     ) -> Result<Self, Error> {
         let client = match (token_file, env::var("SHEAF_TOKEN")) {
             (Some(file), _) => Self::new(server)?.with_token_file(file)?,
             (None, Ok(token)) if !token.is_empty() => Self::new(server)?.with_token(&token)?,
             (None, _) => Self::new(server)?,
         };
+        let client = if insecure_http { client.with_insecure_http() } else { client };
+        // Each call would fail, and some callers would try for ever.
+        if client.token.is_some() {
+            client.check_confidential()?;
+        }
         match ca_file {
             Some(file) => client.with_ca_file(file),
             None => Ok(client),
@@ -149,6 +166,20 @@ impl Client {
     /// so that the token can be rotated.
     pub fn with_token_file(self, file: impl Into<PathBuf>) -> Result<Self, Error> {
         Ok(Self { token: Some(Arc::new(Token::in_file(file.into())?)), ..self })
+    }
+
+    /// Lets tokens and Secret values go over `http://` to other machines, as through a mesh that encrypts.
+    pub fn with_insecure_http(self) -> Self {
+        Self { is_confidential: true, ..self }
+    }
+
+    pub(crate) fn check_confidential(&self) -> Result<(), Error> {
+        self.is_confidential.then_some(()).ok_or_else(|| {
+            Error::Invalid(format!(
+                "tokens and Secret values would travel to {} in the clear; use https://, or add --insecure-http (SHEAF_INSECURE_HTTP=true) if something else encrypts",
+                self.server
+            ))
+        })
     }
 
     /// Trusts the authorities in this PEM file beside the system's, for the API and for downloads.
@@ -267,11 +298,26 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, token.header().await);
         }
-        checked(request.send().await.map_err(|error| Error::unreachable(&self.server, &error))?).await
+        let unreachable = |error: reqwest::Error| Error::unreachable(&self.server, &error);
+        let request = request.build().map_err(unreachable)?;
+        // A write may hold Secret values, and the answer to a claim does.
+        if self.token.is_some() || request.method() != Method::GET {
+            self.check_confidential()?;
+        }
+        checked(self.http.execute(request).await.map_err(unreachable)?).await
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {
         self.send(request).await?.json().await.map_err(|error| Error::unreachable(&self.server, &error))
+    }
+}
+
+/// The value of a variable that turns something on.
+pub(crate) fn parse_switch(text: &str) -> Result<bool, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "1" => Ok(true),
+        "false" | "0" | "" => Ok(false),
+        _ => Err("must be true or false"),
     }
 }
 
@@ -284,7 +330,10 @@ async fn checked(response: Response) -> Result<Response, Error> {
     if status.is_success() {
         return Ok(response);
     }
-    let fallback = format!("{} answered {status}", response.url().origin().ascii_serialization());
+    let origin = |url: &Url| url.origin().ascii_serialization();
+    let location = response.headers().get(LOCATION).and_then(|to| response.url().join(to.to_str().ok()?).ok());
+    let advice = location.map(|to| format!(" and points to {}; if that is the server, name it instead", origin(&to)));
+    let fallback = format!("{} answered {status}{}", origin(response.url()), advice.unwrap_or_default());
     let detail = response.json::<Problem>().await.map_or(fallback, |problem| problem.detail);
     Err(Error::Refused { status: status.as_u16(), detail })
 }

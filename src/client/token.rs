@@ -6,7 +6,7 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 
 use super::Error;
-use crate::work;
+use crate::{net::credentials, work};
 
 pub struct Token {
     file: Option<PathBuf>,
@@ -39,11 +39,13 @@ impl Token {
 }
 
 fn read(file: &Path) -> Result<HeaderValue, String> {
-    Ok(header(&std::fs::read_to_string(file).map_err(|error| error.to_string())?)?)
+    let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
+    Ok(header(&credentials::text(&bytes)?)?)
 }
 
 fn header(token: &str) -> Result<HeaderValue, &'static str> {
-    let token = token.trim();
+    // `$(cat FILE)` keeps a byte order mark.
+    let token = token.trim_start_matches('\u{feff}').trim();
     let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     let header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_word);
     let mut header = header.ok_or("it must be one word of ASCII characters")?;

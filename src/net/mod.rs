@@ -1,5 +1,6 @@
 //! How outgoing HTTP is set up, for Git, the API and downloads alike.
 
+pub mod credentials;
 pub mod tls;
 
 use std::{
@@ -9,10 +10,10 @@ use std::{
     time::Duration,
 };
 
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use reqwest::redirect::Policy;
+use rustls::{ClientConfig, RootCertStore};
+
+const MAX_REDIRECTS: usize = 10;
 
 pub static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -55,27 +56,40 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 pub fn is_loopback(url: &url::Url) -> bool {
     match url.host() {
         Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.to_canonical().is_loopback(),
         host => host == Some(url::Host::Domain("localhost")),
     }
 }
 
-/// A client for a service of Sheaf's or Flux's at `url`.
+/// A client for the API or Flux's notification-controller at `url`. What it sends stays with that origin.
 pub fn direct_client(url: &url::Url) -> Result<reqwest::Client, String> {
     direct_client_trusting(url, None)
 }
 
 /// Like `direct_client`, with `tls` in place of the usual.
 pub fn direct_client_trusting(url: &url::Url, tls: Option<&ClientConfig>) -> Result<reqwest::Client, String> {
+    // A redirect elsewhere would lose the token, but repeat the body.
+    let origin = url.origin();
+    let same_origin = Policy::custom(move |to| {
+        if to.url().origin() == origin && to.previous().len() <= MAX_REDIRECTS { to.follow() } else { to.stop() }
+    });
+    build(url, tls, same_origin)
+}
+
+/// A client that follows any redirect, and so must send nothing confidential.
+pub fn download_client(url: &url::Url, tls: Option<&ClientConfig>) -> Result<reqwest::Client, String> {
+    build(url, tls, Policy::limited(MAX_REDIRECTS))
+}
+
+fn build(url: &url::Url, tls: Option<&ClientConfig>, redirects: Policy) -> Result<reqwest::Client, String> {
     let builder = tls.cloned().map(with_tls).map_or_else(|| http_client(url.scheme() == "https"), Ok)?;
-    // No proxy can reach this machine's loopback.
-    if is_loopback(url) { builder.no_proxy() } else { builder }.build().map_err(|error| root_cause(&error))
+    // No proxy can reach this machine's loopback, and one would see the token.
+    let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
+    builder.redirect(redirects).build().map_err(|error| root_cause(&error))
 }
 
 /// Trusts the authorities in a PEM file beside the system's. Blocks.
 pub fn trusting(file: &Path) -> Result<ClientConfig, String> {
-    let pem = std::fs::read(file).map_err(|error| error.to_string())?;
-    let authorities: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
-    let tls = (!authorities.is_empty()).then(|| tls::config(authorities, None).ok()).flatten();
-    tls.ok_or_else(|| "it must hold certificates in PEM".into())
+    let authorities = credentials::certificates(&std::fs::read(file).map_err(|error| error.to_string())?)?;
+    tls::config(authorities, None).map_err(|error| format!("it must hold certificates in PEM: {error}"))
 }

@@ -6,6 +6,7 @@ use super::{reload, tls::Tls};
 use crate::{
     access::{Access, Reviewer, Tokens},
     kubernetes::Cluster,
+    net::credentials,
 };
 
 #[derive(clap::Args)]
@@ -23,6 +24,9 @@ pub struct Security {
     /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
     tls_key_file: Option<PathBuf>,
+    /// Serve the API and webhooks without TLS beyond loopback, as behind a proxy or a mesh that encrypts
+    #[arg(long)]
+    insecure_http: bool,
     /// Serve downloads over TLS with this PEM chain, which is reloaded when it changes
     #[arg(long, value_name = "FILE", requires = "artifact_tls_key_file")]
     pub artifact_tls_cert_file: Option<PathBuf>,
@@ -42,23 +46,35 @@ fn is_loopback(address: SocketAddr) -> bool {
 }
 
 impl Security {
-    /// Refuses an API that other machines could use without a token.
-    pub fn check(&self, listen: SocketAddr, has_cluster: bool) -> Result<(), String> {
-        if is_loopback(listen) || has_cluster || self.token_file.is_some() {
-            return Ok(());
+    /// Refuses an API that other machines could use without a token, and listeners that they could overhear.
+    pub fn check(&self, api: SocketAddr, webhook: Option<SocketAddr>, has_cluster: bool) -> Result<(), String> {
+        if !is_loopback(api) && !has_cluster && self.token_file.is_none() {
+            return Err(format!(
+                "--listen {api} would let anyone on the network use the API; add --token-file or --kubernetes, or listen on 127.0.0.1"
+            ));
         }
-        Err(format!(
-            "--listen {listen} would let anyone on the network use the API; add --token-file or --kubernetes, or listen on 127.0.0.1"
-        ))
-    }
-
-    pub fn exposes_tokens(&self, listen: SocketAddr) -> bool {
-        !is_loopback(listen) && self.tls_cert_file.is_none()
+        // GitLab sends the webhook's secret itself.
+        let listeners = [
+            ("--listen", Some(api), "tokens and Secret values"),
+            ("--webhook-listen", webhook, "the webhook's secret"),
+        ];
+        let is_exposed = |address: &SocketAddr| !is_loopback(*address) && self.tls_cert_file.is_none();
+        for (flag, address, carried) in listeners {
+            if let Some(address) = address.filter(is_exposed).filter(|_| !self.insecure_http) {
+                return Err(format!(
+                    "{flag} {address} would carry {carried} in the clear; add --tls-cert-file and --tls-key-file, listen on 127.0.0.1, or add --insecure-http if something else encrypts"
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn load(self, cluster: Option<Cluster>) -> anyhow::Result<Loaded> {
         let tokens = match self.token_file {
-            Some(file) => Some(reload::follow("--token-file", [file], |[bytes]| Tokens::parse(bytes)).await?),
+            Some(file) => Some(
+                reload::follow("--token-file", [file], |[bytes]| Tokens::parse(credentials::text(bytes)?.as_bytes()))
+                    .await?,
+            ),
             None => None,
         };
         let (certificate, key) = (self.artifact_tls_cert_file, self.artifact_tls_key_file);

@@ -2,15 +2,12 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rustls::ServerConfig;
 use tokio::{net::TcpStream, sync::watch};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::reload;
-use crate::net;
+use crate::net::{self, credentials};
 
 #[derive(Clone)]
 pub struct Tls(watch::Receiver<Arc<ServerConfig>>);
@@ -31,11 +28,9 @@ impl Tls {
     }
 }
 
-// The errors of the PEM parser are dropped, since they may quote a line of the key.
 fn config([certificates, key]: &[Vec<u8>; 2]) -> Result<ServerConfig, String> {
-    let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("it must hold certificates in PEM")?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "its key file must hold an unencrypted key in PEM")?;
+    let chain = credentials::certificates(certificates)?;
+    let key = credentials::private_key(key).map_err(|why| format!("its key file: {why}"))?;
     ServerConfig::builder_with_provider(net::crypto())
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))

@@ -9,16 +9,51 @@ use ring::{
 };
 
 use super::Error;
-use crate::disk;
+use crate::{disk, hash::random_bytes};
 
 const MIN_LENGTH: usize = 16;
 /// Names the way in which a text was sealed: AES-256-GCM under HKDF-SHA256 of a line of the file.
 const FORMAT: &str = "v1:";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The first key seals, and each one opens.
 pub struct Keys {
-    sealing: LessSafeKey,
-    others: Vec<LessSafeKey>,
+    first: Key,
+    others: Vec<Key>,
+    /// What in the file suggests that an editor has changed its keys.
+    oddity: Option<&'static str>,
+}
+
+/// One line of the file. Its bytes are the key, so they are never decoded.
+struct Key {
+    as_saved: LessSafeKey,
+    /// With a byte order mark if the line has none, and the other way round, since editors add and drop those.
+    resaved: LessSafeKey,
+}
+
+impl Key {
+    fn new(line: &[u8]) -> Option<Self> {
+        let derive = |line: &[u8]| {
+            let secret = Salt::new(HKDF_SHA256, b"sheaf.dev").extract(line);
+            Some(LessSafeKey::new(secret.expand(&[b"stored secrets"], &AES_256_GCM).ok()?.into()))
+        };
+        let resaved = match line.strip_prefix(BYTE_ORDER_MARK) {
+            Some(rest) => derive(rest.trim_ascii())?,
+            None => derive(&[BYTE_ORDER_MARK, line].concat())?,
+        };
+        (line.len() >= MIN_LENGTH).then_some(Self { as_saved: derive(line)?, resaved })
+    }
+}
+
+fn oddity(file: &[u8]) -> Option<&'static str> {
+    let file = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file);
+    if file.iter().filter(|byte| **byte == 0).count() >= MIN_LENGTH {
+        Some("the key file is UTF-16; save it as UTF-8")
+    } else if str::from_utf8(file).is_ok() && !file.is_ascii() {
+        Some("the key file has a character outside ASCII, such as a no-break space; remove it if it is a stray one")
+    } else {
+        None
+    }
 }
 
 pub struct Opened {
@@ -31,26 +66,24 @@ impl Keys {
     /// Reads one key from each line. Blocks.
     pub fn read(file: &Path) -> io::Result<Self> {
         let bytes = fs::read(file)?;
-        let lines = bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-        let derive = |line: &[u8]| {
-            let secret = Salt::new(HKDF_SHA256, b"sheaf.dev").extract(line);
-            let key = secret.expand(&[b"stored secrets"], &AES_256_GCM).ok().filter(|_| line.len() >= MIN_LENGTH)?;
-            Some(LessSafeKey::new(key.into()))
-        };
-        let mut keys = lines.map(derive).collect::<Option<Vec<_>>>().unwrap_or_default().into_iter();
-        let sealing = keys.next().ok_or_else(|| {
-            io::Error::other(format!(
+        let lines = bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+        let lines = lines.filter(|line| !line.is_empty() && *line != BYTE_ORDER_MARK);
+        let (mut keys, oddity) =
+            (lines.map(Key::new).collect::<Option<Vec<_>>>().unwrap_or_default().into_iter(), oddity(&bytes));
+        let first = keys.next().ok_or_else(|| {
+            let too_short = format!(
                 "it needs a key of at least {MIN_LENGTH} characters on each line; make one with `openssl rand -base64 32`"
-            ))
+            );
+            io::Error::other(oddity.map_or(too_short, str::to_owned))
         })?;
-        Ok(Self { sealing, others: keys.collect() })
+        Ok(Self { first, others: keys.collect(), oddity })
     }
 
     /// Like `read`, but first gives a missing file a random key. Blocks.
     pub fn read_or_generate(file: &Path) -> io::Result<Self> {
         if let Some(directory) = file.parent().filter(|_| !file.exists()) {
             let mut temporary = tempfile::NamedTempFile::new_in(directory)?;
-            writeln!(temporary, "{}", BASE64_STANDARD.encode(random::<32>()?))?;
+            writeln!(temporary, "{}", BASE64_STANDARD.encode(random_bytes::<32>()?))?;
             temporary.as_file().sync_all()?;
             temporary.persist(file)?;
             disk::sync(directory)?;
@@ -61,9 +94,16 @@ impl Keys {
     /// The result opens only under the same `name`, so a row cannot be moved to another Secret.
     pub fn seal(&self, name: &str, text: &str) -> Result<String, Error> {
         let failed = || Error("cannot encrypt a Secret".into());
-        let (nonce, mut bytes) = (random::<NONCE_LEN>().map_err(|_| failed())?, text.as_bytes().to_vec());
-        (self.sealing.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(name), &mut bytes))
-            .map_err(|_| failed())?;
+        let (nonce, mut bytes) = (
+            random_bytes::<NONCE_LEN>().map_err(|error| Error(format!("cannot encrypt a Secret: {error}")))?,
+            text.as_bytes().to_vec(),
+        );
+        (self.first.as_saved.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(name),
+            &mut bytes,
+        ))
+        .map_err(|_| failed())?;
         Ok(format!("{FORMAT}{}", BASE64_STANDARD.encode([&nonce[..], &bytes].concat())))
     }
 
@@ -75,16 +115,12 @@ impl Keys {
             let plain = key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), &mut rest).ok()?;
             Some(Opened { text: str::from_utf8(plain).ok()?.to_owned(), is_stale: index > 0 })
         };
-        [&self.sealing].into_iter().chain(&self.others).enumerate().find_map(open).ok_or_else(|| {
-            Error(
-                "its Secrets are encrypted under another key; put back the secret.key that belongs to it, or give that key in --secret-key-file".into(),
-            )
+        let keys = [&self.first].into_iter().chain(&self.others).enumerate();
+        keys.flat_map(|(index, key)| [(index, &key.as_saved), (index, &key.resaved)]).find_map(open).ok_or_else(|| {
+            let oddity = self.oddity.map(|oddity| format!(" ({oddity})")).unwrap_or_default();
+            Error(format!(
+                "its Secrets are encrypted under another key{oddity}; put back the secret.key that belongs to it, or give that key in --secret-key-file"
+            ))
         })
     }
-}
-
-fn random<const N: usize>() -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(bytes)
 }

@@ -99,6 +99,14 @@ impl Daemon {
         self.child.try_wait().unwrap().is_some()
     }
 
+    /// Waits until a server listens, or has ended.
+    pub fn comes_to_listen(&mut self) -> bool {
+        eventually(|| match self.has_ended() {
+            true => Ok(false),
+            false => self.log().contains("listening").then_some(true).ok_or("it still starts".into()),
+        })
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         eventually(|| self.child.try_wait().unwrap().ok_or("it is still running".into()))
     }

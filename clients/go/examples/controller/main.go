@@ -86,9 +86,10 @@ func saved(dir string) ([]sheaf.Key, error) {
 
 func run(ctx context.Context, dir string) error {
 	client, err := sheaf.New(sheaf.Config{
-		Server:    cmp.Or(os.Getenv("SHEAF_SERVER"), "http://127.0.0.1:7480"),
-		Token:     os.Getenv("SHEAF_TOKEN"),
-		TokenFile: os.Getenv("SHEAF_TOKEN_FILE"),
+		Server:       cmp.Or(os.Getenv("SHEAF_SERVER"), "http://127.0.0.1:7480"),
+		Token:        os.Getenv("SHEAF_TOKEN"),
+		TokenFile:    os.Getenv("SHEAF_TOKEN_FILE"),
+		InsecureHTTP: os.Getenv("SHEAF_INSECURE_HTTP") == "true",
 	})
 	if err != nil {
 		return err
