@@ -88,10 +88,24 @@ pub fn is_foreign(node: &Node) -> bool {
     !api_version.starts_with("sheaf") && !Kind::ALL.into_iter().any(is_near)
 }
 
+/// The error for a key such as `apiversion`, in an object that lacks the one that it stands for.
+pub fn misspelled_header(node: &Node) -> Option<Error> {
+    let mut missing = ["apiVersion", "kind", "metadata"].into_iter().filter(|name| node.get(name).is_none());
+    missing.find_map(|name| {
+        let is_near =
+            |key: &str| key.len() < 16 && strsim::osa_distance(&key.to_lowercase(), &name.to_lowercase()) <= 1;
+        let field = node.fields().iter().find(|field| is_near(&field.key.text))?;
+        Some(Error::new(field.key_at, &field.key.text, format!("unknown field; did you mean {name:?}?")))
+    })
+}
+
 fn kind(node: &Node) -> Result<Kind, Error> {
     let error = |field: &str, message: String| Error::new(node.locate(field), field, message);
     if !matches!(node.value, Value::Map(_)) {
         return Err(error("", "expected an object with apiVersion, kind and metadata".into()));
+    }
+    if let Some(error) = misspelled_header(node) {
+        return Err(error);
     }
     let names = Kind::ALL.map(|kind| kind.to_string());
     let Some(text) = node.get("kind").and_then(Node::text) else {
@@ -209,6 +223,7 @@ mod tests {
                 "8:7: spec.includes[0].toPath: \"../up\" leaves the root",
             ),
             ("kind: Bundle", "kind: Bundel", "2:1: kind: \"Bundel\" is not one of"),
+            ("apiVersion", "apiversion", "1:1: apiversion: unknown field; did you mean \"apiVersion\"?"),
             ("- name: app\n     ", "-", "7:7: spec.includes[0].name: is required"),
             ("spec:", "spec: {}\nspec:", "6:1: spec: is given twice"),
         ] {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, fmt::Write};
 
-use crate::yaml::{self, Field, Node, Scalar, Value};
+use crate::yaml::{self, Dialect, Field, Node, Scalar, Value};
 
 /// Aliases and indentation can make a file much longer than it came.
 const MAX_WRITTEN_SIZE: usize = 32 << 20;
@@ -15,7 +15,7 @@ pub fn read(path: &str, bytes: &[u8]) -> Result<Vec<Field>, String> {
     if path.ends_with(".json") {
         return Err("is JSON, which a merge would rewrite as YAML".into());
     }
-    match &yaml::parse(bytes).map_err(|error| format!("has an error at {error}"))?[..] {
+    match &yaml::parse_as(Dialect::Helm, bytes).map_err(|error| format!("has an error at {error}"))?[..] {
         [node @ Node { value: Value::Map(fields), .. }] => match written_size(node, 0)? {
             ..=MAX_WRITTEN_SIZE => Ok(fields.to_vec()),
             _ => Err("is larger than 32 MiB when it is written out".into()),
@@ -34,7 +34,7 @@ fn written_size(node: &Node, indent: usize) -> Result<usize, String> {
         Value::Scalar(scalar) => Ok(length(scalar)),
         Value::List(items) => items.iter().map(|item| Ok(indent + written_size(item, indent + 2)?)).sum(),
         Value::Map(fields) => (fields.iter())
-            .map(|Field { key, key_at, value }| match key.is_null() {
+            .map(|Field { key, key_at, value, .. }| match key.is_null() {
                 true => Err(format!("has a null key in line {}", key_at.line)),
                 false => Ok(indent + length(key) + written_size(value, indent + 2)?),
             })
@@ -52,25 +52,16 @@ pub fn merge(earlier: &[Field], later: &[Field]) -> String {
     text
 }
 
-/// What a key becomes when Helm turns the map into JSON.
-fn identity(key: &Scalar) -> &str {
-    match key.as_bool() {
-        Some(true) => "true",
-        Some(false) => "false",
-        None => &key.text,
-    }
-}
-
 fn merge_fields(earlier: &[Field], later: &[Field]) -> Vec<Field> {
-    let mut merged: BTreeMap<&str, Field> = earlier.iter().map(|field| (identity(&field.key), field.clone())).collect();
+    let mut merged: BTreeMap<_, Field> = earlier.iter().map(|field| (field.key.as_key(), field.clone())).collect();
     for field in later {
         let mut next = field.clone();
         if let (Some(Value::Map(before)), Value::Map(after)) =
-            (merged.get(identity(&field.key)).map(|before| &before.value.value), &field.value.value)
+            (merged.get(&field.key.as_key()).map(|before| &before.value.value), &field.value.value)
         {
             next.value.value = Value::Map(merge_fields(before, after).into());
         }
-        merged.insert(identity(&field.key), next);
+        merged.insert(field.key.as_key(), next);
     }
     merged.into_values().collect()
 }
@@ -78,7 +69,7 @@ fn merge_fields(earlier: &[Field], later: &[Field]) -> Vec<Field> {
 /// With `continues_line`, the first field follows a `- ` that is already written.
 fn write_fields(text: &mut String, fields: &[Field], indent: usize, continues_line: bool) {
     let mut sorted: Vec<&Field> = fields.iter().collect();
-    sorted.sort_by_key(|field| identity(&field.key));
+    sorted.sort_by_cached_key(|field| field.key.as_key());
     for (index, field) in sorted.into_iter().enumerate() {
         if index > 0 || !continues_line {
             pad(text, indent);
@@ -135,10 +126,16 @@ fn scalar(scalar: &Scalar) -> String {
     }
 }
 
-/// Whether `text` could not stand bare everywhere, though the parser took it so where it stood, as in `{a: >1}`.
+/// Whether `text` could not stand bare everywhere, though the parser took it so where it stood, as in `[-]`.
 /// All such are text under any schema, so quotes change no type.
 fn needs_quotes(text: &str) -> bool {
-    matches!(text, "" | "-" | "?") || yaml::holds_syntax(text) || text.contains(needs_escape)
+    matches!(text, "" | "-" | "?")
+        || text.starts_with(|first| "#,[]{}&*!|>'\"%@`".contains(first))
+        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
+        || text.ends_with(':')
+        || text.contains(": ")
+        || text.contains(" #")
+        || text.contains(needs_escape)
 }
 
 fn needs_escape(character: char) -> bool {
@@ -188,9 +185,12 @@ mod tests {
 
     #[test]
     fn text_of_any_punctuation_reads_back_as_it_came() {
-        assert_eq!(merged("{v: >=1, w: |, x: -1}", "{}"), "v: \">=1\"\nw: \"|\"\nx: -1\n");
+        assert_eq!(merged("{v: ---, w: -, x: -1}", "{}"), "v: \"---\"\nw: \"-\"\nx: -1\n");
         // Helm's parser takes these for line breaks.
-        assert_eq!(merged("v: a\u{85}b\nw: a\u{2028}b", "{}"), "v: \"a\\u0085b\"\nw: \"a\\u2028b\"\n");
+        assert_eq!(
+            merged("{\"v\": \"a\u{85}b\", \"w\": \"a\u{2028}b\"}", "{}"),
+            "\"v\": \"a\\u0085b\"\n\"w\": \"a\\u2028b\"\n"
+        );
         let values = |fields: &[Field]| -> BTreeMap<_, _> {
             fields.iter().map(|field| (field.key.text.clone(), field.value.to_json())).collect()
         };
@@ -201,6 +201,19 @@ mod tests {
                 let again = read("v.yaml", merge(&fields, &[]).as_bytes());
                 assert_eq!(again.map(|again| values(&again)), Ok(values(&fields)), "{file:?}");
             }
+        }
+    }
+
+    #[test]
+    fn what_helm_reads_is_merged() {
+        for (values, expected) in [
+            ("a: {x: 1}\nb: 2\na: {z: 3}\n", "a:\n  z: 3\nb: 2\n"),
+            ("a: \"x\"# c\nb: [1]# c\nc: |# c\n x\n", "a: \"x\"\nb:\n  - 1\nc: \"x\\n\"\n"),
+            ("a:\n  b: [\n1,\n]\n  c: \"x\ny\"\n", "a:\n  b:\n    - 1\n  c: \"x y\"\n"),
+            ("a: 1\n<<: [{a: 2, b: 2}, {a: 3, c: 3}]\nb: 4\n", "a: 2\nb: 4\nc: 3\n"),
+            ("on: 1\nyes: 2\n'on': 3\n16: a\n0x10: b\n", "0x10: b\n\"on\": 3\nyes: 2\n"),
+        ] {
+            assert_eq!(merged(values, "{}"), expected, "{values}");
         }
     }
 

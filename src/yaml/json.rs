@@ -1,5 +1,7 @@
 //! Trees to JSON, typed as Kubernetes types YAML.
 
+use std::sync::Arc;
+
 use serde_json::{Number, Value as Json};
 
 use super::{Node, Scalar, Value};
@@ -13,6 +15,18 @@ impl Node {
             Value::Scalar(scalar) => (scalar.as_bool().map(Json::Bool))
                 .or_else(|| number(scalar).map(Json::Number))
                 .unwrap_or_else(|| (*scalar.text).into()),
+        }
+    }
+}
+
+impl Scalar {
+    /// What a key becomes when Helm or kubectl turns its map into JSON: `yes` is `true`, and `0x10` is `16`.
+    pub fn as_key(&self) -> Arc<str> {
+        match (self.as_bool(), number(self)) {
+            (Some(flag), _) => flag.to_string().into(),
+            (_, Some(number)) if number.is_f64() => number.as_f64().unwrap_or_default().to_string().into(),
+            (_, Some(number)) => number.to_string().into(),
+            (None, None) => self.text.clone(),
         }
     }
 }

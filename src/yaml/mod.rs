@@ -1,19 +1,39 @@
 //! YAML as a tree that remembers where each node stood and how each scalar was written.
 
 mod de;
+pub mod encoding;
 mod json;
 mod parse;
+mod scan;
+mod scan_json;
+mod spaces;
+mod stand_ins;
+#[cfg(test)]
+mod tests;
+mod tree;
 
 use std::{fmt, sync::Arc};
 
 pub use de::Strict;
-pub use parse::parse;
+pub use parse::{Dialect, parse, parse_as, parse_text, text_of};
+
+/// What ends a line in YAML 1.1, besides `\r`.
+pub const LINE_BREAKS: [char; 4] = ['\n', '\u{85}', '\u{2028}', '\u{2029}'];
 
 /// Both count from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub line: usize,
     pub column: usize,
+}
+
+impl Position {
+    /// The place of a byte in `text`.
+    pub fn of(text: &str, offset: usize) -> Self {
+        let before = &text[..text.floor_char_boundary(offset)];
+        let in_line = before.rsplit('\n').next().unwrap_or_default();
+        Self { line: before.matches('\n').count() + 1, column: in_line.chars().count() + 1 }
+    }
 }
 
 /// Aliases and merge keys are resolved. Cloning is cheap.
@@ -35,6 +55,14 @@ pub struct Field {
     pub key: Scalar,
     pub key_at: Position,
     pub value: Node,
+    /// The key was given before, and this value has replaced that one.
+    pub is_repeated: bool,
+}
+
+impl Field {
+    pub fn given_twice(&self) -> Error {
+        Error::new(self.key_at, &self.key.text, "is given twice; remove one, or separate documents with \"---\"")
+    }
 }
 
 /// A scalar stays text until its reader says what type it expects, so `1.10` is never 1.1.
@@ -69,16 +97,6 @@ impl Scalar {
     fn as_integer(&self) -> Option<i64> {
         self.text.parse().ok().filter(|_| self.is_typed_by_text())
     }
-}
-
-/// Whether a part of `text`, written without quotes, would read as YAML's own syntax.
-pub fn holds_syntax(text: &str) -> bool {
-    text.starts_with(|first| "#,[]{}&*!|>'\"%@`".contains(first))
-        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
-        || text.contains(char::is_control)
-        || text.contains(": ")
-        || text.contains(" #")
-        || text.ends_with(':')
 }
 
 impl Node {
@@ -161,3 +179,13 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Whether a part of `text`, written without quotes, would read as YAML's own syntax.
+pub fn holds_syntax(text: &str) -> bool {
+    text.starts_with(|first| "#,[]{}&*!|>'\"%@`".contains(first))
+        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
+        || text.contains(char::is_control)
+        || text.contains(": ")
+        || text.contains(" #")
+        || text.ends_with(':')
+}

@@ -26,6 +26,7 @@ mod retention;
 mod retries;
 mod rig;
 mod roles;
+mod saved_files;
 mod store;
 mod submodules;
 mod targets;
