@@ -179,13 +179,3 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// Whether a part of `text`, written without quotes, would read as YAML's own syntax.
-pub fn holds_syntax(text: &str) -> bool {
-    text.starts_with(|first| "#,[]{}&*!|>'\"%@`".contains(first))
-        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
-        || text.contains(char::is_control)
-        || text.contains(": ")
-        || text.contains(" #")
-        || text.ends_with(':')
-}

@@ -81,11 +81,10 @@ impl Target for Kubernetes {
 
     async fn apply(&self, run: &Run) -> Result<(), TargetError> {
         let (consumer, target) = (run.consumer(), spec(run.consumer())?);
-        let rendered = self.rendered(run).await?.iter();
+        let (rendered, objects) = (self.rendered(run).await?, self.objects(consumer).await?);
         let mut values = substitute::Values::new(run.values(), &run.lease.claim.secret_keys);
-        let manifests = rendered.map(|object| values.substitute(object)).collect::<Result<Vec<_>, _>>();
+        let manifests = values.substitute_all(rendered, objects.discovery).await;
         run.hide(values.derived_secrets.iter());
-        let objects = self.objects(consumer).await?;
         let applied = apply::all(run, &objects, manifests?).await?;
 
         let kept: BTreeSet<_> = applied.entries.iter().map(InventoryEntry::identity).collect();
