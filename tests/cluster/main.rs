@@ -10,6 +10,7 @@ mod access;
 mod bombs;
 mod bridge;
 mod flux_libraries;
+mod rendering;
 mod replicas;
 mod rig;
 mod target;

@@ -76,7 +76,7 @@ fn only_what_a_consumer_owns_is_pruned_and_never_after_a_bad_render() {
     );
     for (path, content, expected) in [
         ("a/kustomization.yaml", "resources: [missing.yaml]", "\"missing.yaml\" is no file of the artifact"),
-        ("a/kustomization.yaml", "resources: []\nnamePrefix: x", "the render is empty"),
+        ("a/kustomization.yaml", "resources:\nnamePrefix: x", "the render is empty"),
         ("a/kustomization.yaml", &format!("resources: ['{}']", rig.repo.url), "remote base"),
         ("a/values.yaml", "just: values", "kustomize failed"),
         ("a/secret.yaml", &encrypted, "\"a/secret.yaml\" is encrypted with SOPS"),

@@ -23,6 +23,6 @@ pub fn kustomization(bytes: &[u8]) {
             .map(|(path, bytes)| File { path: path.into(), executable: false, blob: Blob::inline(bytes.to_vec()) });
     let target = serde_json::from_value(json!({"targetNamespace": "shop"})).unwrap();
     if let Ok(planned) = kustomization::plan(&files, "", &target) {
-        assert!(planned.iter().all(|file| files.iter().any(|given| given.path == file.path)));
+        assert!(planned.files.iter().all(|file| files.iter().any(|given| given.path == file.path)));
     }
 }

@@ -3,42 +3,67 @@
 //! kustomize would follow a path anywhere on the agent's disk, and a URL anywhere. So each one that
 //! it will follow is found here first, and must lead to a file of the artifact.
 
-use std::{collections::BTreeMap, sync::Arc};
+mod rewrite;
+#[cfg(test)]
+mod tests;
+mod text;
 
-use serde_json::{Value, json};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::json;
 
 use crate::{
     compose::{Blob, File, Listing},
     model::{KubernetesTarget, path},
-    yaml::{self, Node},
+    yaml::{self, Dialect, Node, encoding},
 };
+use text::Role;
 
 const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const MAX_FILE_SIZE: u64 = 64 << 20;
 
-struct Plan<'a> {
+pub struct Plan {
+    pub files: Listing,
+    /// Every kustomization lists its resources, and none of them is a file. So if nothing is rendered, that is
+    /// what someone wrote, and not a file that was emptied or lost.
+    pub may_be_empty: bool,
+}
+
+struct Planner<'a> {
     artifact: &'a [File],
+    /// As kustomize is to read them.
     files: BTreeMap<Arc<str>, File>,
+    taken: BTreeSet<(Arc<str>, Role)>,
     /// Kustomizations whose references have yet to be followed, by directory.
     pending: Vec<(String, File)>,
+    seen_directories: BTreeSet<String>,
+    may_be_empty: bool,
 }
 
 /// The files to render `directory` from, with the Consumer's patches and namespace in its
 /// kustomization. Blocks.
-pub fn plan(artifact: &[File], directory: &str, target: &KubernetesTarget) -> Result<Listing, String> {
-    let mut plan = Plan { artifact, files: BTreeMap::new(), pending: Vec::new() };
-    let mut root = plan.kustomization_in(directory).cloned().unwrap_or_else(|| plan.generate(directory));
-    if !target.patches.is_empty() || target.target_namespace.is_some() {
-        root.blob = Blob::inline(amend(&root, target)?);
+pub fn plan(artifact: &[File], directory: &str, target: &KubernetesTarget) -> Result<Plan, String> {
+    let mut planner = Planner {
+        artifact,
+        files: BTreeMap::new(),
+        taken: BTreeSet::new(),
+        pending: Vec::new(),
+        seen_directories: [directory.to_owned()].into(),
+        may_be_empty: true,
+    };
+    for (index, patch) in target.patches.iter().enumerate() {
+        check_inline(&patch.patch, Role::Patch)
+            .map_err(|why| format!("spec.target.kubernetes.patches[{index}]: {why}"))?;
     }
-    plan.files.insert(root.path.clone(), root.clone());
-    plan.pending.push((directory.to_owned(), root));
-    while let Some((directory, file)) = plan.pending.pop() {
-        for document in documents(&file)? {
-            plan.follow(&document, &directory).map_err(|why| format!("{}: {why}", file.path))?;
-        }
+    let root = planner.kustomization_in(directory).cloned().unwrap_or_else(|| planner.generate(directory));
+    planner.add_kustomization(directory, &root, Some(target))?;
+    while let Some((directory, file)) = planner.pending.pop() {
+        planner.add_kustomization(&directory, &file, None)?;
     }
-    Ok(plan.files.into_values().collect())
+    planner.finish()
 }
 
 fn read(file: &File) -> Result<Vec<u8>, String> {
@@ -48,47 +73,18 @@ fn read(file: &File) -> Result<Vec<u8>, String> {
     file.blob.read().map_err(|error| format!("cannot read {:?}: {error}", file.path))
 }
 
-fn documents(file: &File) -> Result<Vec<Node>, String> {
-    parse(&read(file)?).map_err(|error| format!("{}:{error}", file.path))
-}
-
-/// Refuses what kustomize's parser might read otherwise than ours.
-fn parse(bytes: &[u8]) -> Result<Vec<Node>, String> {
-    fn has_tag(node: &Node) -> bool {
-        let is_tagged = |scalar: &yaml::Scalar| scalar.tag.as_deref().is_some_and(|tag| tag != "!!str");
-        matches!(&node.value, yaml::Value::Scalar(scalar) if is_tagged(scalar))
-            || node.items().iter().any(has_tag)
-            || node.fields().iter().any(|field| is_tagged(&field.key) || has_tag(&field.value))
+/// The documents of YAML that stands in a string, which kustomize gets as it is.
+fn check_inline(yaml: &str, role: Role) -> Result<Vec<Node>, String> {
+    let prepared = text::prepare(yaml.as_bytes(), role).map_err(|error| format!("inline YAML at {error}"))?;
+    if prepared.documents.is_empty() || text::reads_alike(yaml.as_bytes(), &prepared.text) {
+        return Ok(prepared.documents);
     }
-    let nodes = yaml::parse(bytes).map_err(|error| error.to_string())?;
-    // YAML 1.1 breaks lines at these, and 1.2 does not.
-    let has_old_break = encoding_rs::UTF_8.decode(bytes).0.contains(['\u{85}', '\u{2028}', '\u{2029}']);
-    if has_old_break || nodes.iter().any(has_tag) {
-        return Err(
-            " has a YAML tag or a Unicode line break, which a kustomization may not; write the value plainly".into()
-        );
-    }
-    Ok(nodes)
-}
-
-/// As Flux does it: after the kustomization's own patches, and in place of its namespace.
-fn amend(file: &File, target: &KubernetesTarget) -> Result<String, String> {
-    let mut fields = match documents(file)?.first().map(Node::to_json) {
-        Some(Value::Object(fields)) => fields,
-        _ => return Err(format!("{} is not a kustomization", file.path)),
-    };
-    if let Some(namespace) = &target.target_namespace {
-        fields.insert("namespace".into(), namespace.clone().into());
-    }
-    let mut patches = fields.get("patches").and_then(Value::as_array).cloned().unwrap_or_default();
-    patches.extend(target.patches.iter().map(|patch| json!(patch)));
-    fields.insert("patches".into(), patches.into());
-    Ok(Value::Object(fields).to_string())
+    Err("inline YAML has a byte order mark, a lone carriage return, a stray tab or an empty document; remove it".into())
 }
 
 /// The values of a field. Go matches field names without regard to case.
 fn field<'a>(node: &'a Node, name: &'a str) -> impl Iterator<Item = &'a Node> {
-    let named = node.fields().iter().filter(move |field| field.key.text.to_uppercase().to_lowercase() == name);
+    let named = node.fields().iter().filter(move |field| rewrite::folded(&field.key.text) == name);
     named.flat_map(|field| {
         if field.value.items().is_empty() { std::slice::from_ref(&field.value) } else { field.value.items() }
     })
@@ -98,7 +94,7 @@ fn texts<'a>(node: &'a Node, names: &'a [&'a str]) -> impl Iterator<Item = &'a s
     names.iter().flat_map(|name| field(node, name)).filter_map(Node::text).filter(|text| !text.is_empty())
 }
 
-impl Plan<'_> {
+impl Planner<'_> {
     fn file(&self, path: &str) -> Option<&File> {
         self.artifact.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| &self.artifact[at])
     }
@@ -108,7 +104,7 @@ impl Plan<'_> {
     }
 
     /// Every YAML file below `directory`; a directory with a kustomization of its own counts as one.
-    fn generate(&self, directory: &str) -> File {
+    fn generate(&mut self, directory: &str) -> File {
         let resource = |relative: &str| {
             let nested =
                 path::ancestors(relative).find(|above| self.kustomization_in(&path::join(directory, above)).is_some());
@@ -118,10 +114,30 @@ impl Plan<'_> {
         let mut resources: Vec<String> =
             self.artifact.iter().filter_map(|file| resource(path::below(&file.path, directory)?)).collect();
         resources.dedup();
+        self.may_be_empty &= !resources.is_empty();
         let text =
             json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": resources})
                 .to_string();
         File { path: path::join(directory, NAMES[0]).into(), executable: false, blob: Blob::inline(text) }
+    }
+
+    fn add_kustomization(
+        &mut self,
+        directory: &str,
+        file: &File,
+        target: Option<&KubernetesTarget>,
+    ) -> Result<(), String> {
+        let located = |error: yaml::Error| format!("{}:{error}", file.path);
+        let document = rewrite::read(&read(file)?).map_err(located)?;
+        let lists_resources = document.fields().iter().any(|field| {
+            let is_list = matches!(field.value.value, yaml::Value::List(_));
+            is_list && ["resources", "bases"].iter().any(|name| field.key.text.eq_ignore_ascii_case(name))
+        });
+        self.may_be_empty &= lists_resources || texts(&document, &["kind"]).any(|kind| kind == "Component");
+        self.follow(&document, directory).map_err(|why| format!("{}: {why}", file.path))?;
+        let blob = Blob::inline(rewrite::write(&document, target));
+        self.files.insert(file.path.clone(), File { blob, ..file.clone() });
+        Ok(())
     }
 
     /// Follows the references of a kustomization, or of a built-in plugin's configuration.
@@ -135,25 +151,34 @@ impl Plan<'_> {
         for reference in texts(node, &["resources", "bases", "components"]) {
             let place = self.resolve(directory, reference)?;
             match self.kustomization_in(&place).cloned() {
-                Some(file) if self.files.insert(file.path.clone(), file.clone()).is_none() => {
-                    self.pending.push((place, file))
-                }
+                Some(file) if self.seen_directories.insert(place.clone()) => self.pending.push((place, file)),
                 Some(_) => {}
-                None => drop(self.take(directory, reference)?),
+                None => {
+                    self.may_be_empty = false;
+                    self.take(directory, reference, Role::Resources)?;
+                }
             }
         }
-        for patch in texts(node, &["patchesstrategicmerge", "paths"]).filter(|text| !is_inline(text)) {
-            self.take(directory, patch)?;
+        for patch in texts(node, &["patch", "patches", "jsonop"]) {
+            check_inline(patch, Role::Patch)?;
+        }
+        for patch in texts(node, &["patchesstrategicmerge", "paths"]) {
+            self.take_or_check(directory, patch, Role::Patch)?;
         }
         for source in texts(node, &["files"]) {
-            self.take(directory, source.split_once('=').map_or(source, |(_, file)| file))?;
+            self.take(directory, source.split_once('=').map_or(source, |(_, file)| file), Role::Bytes)?;
         }
-        for file in texts(node, &["crds", "configurations", "path", "envs", "env", "targetfilepath"]) {
-            self.take(directory, file)?;
+        for (names, role) in [
+            (&["path"][..], Role::Patch),
+            (&["envs", "env"], Role::Variables),
+            (&["crds", "configurations", "targetfilepath"], Role::Settings),
+        ] {
+            for file in texts(node, names) {
+                self.take(directory, file, role)?;
+            }
         }
         for plugin in texts(node, &["generators", "transformers", "validators"]) {
-            let configurations =
-                if is_inline(plugin) { parse(plugin.as_bytes())? } else { documents(&self.take(directory, plugin)?)? };
+            let configurations = self.take_or_check(directory, plugin, Role::Plugins)?;
             configurations.iter().try_for_each(|configuration| self.follow_plugin(configuration, directory))?;
         }
         let holders =
@@ -185,21 +210,53 @@ impl Plan<'_> {
         inside.ok_or_else(|| format!("{reference:?} is outside the artifact; add it to the Bundle as an include"))
     }
 
-    /// Lets kustomize see one file.
-    fn take(&mut self, directory: &str, reference: &str) -> Result<File, String> {
+    fn take_or_check(&mut self, directory: &str, entry: &str, role: Role) -> Result<Vec<Node>, String> {
+        if is_inline(entry) { check_inline(entry, role) } else { self.take(directory, entry, role) }
+    }
+
+    /// Lets kustomize see one file, and gives its documents.
+    fn take(&mut self, directory: &str, reference: &str, role: Role) -> Result<Vec<Node>, String> {
         let place = self.resolve(directory, reference)?;
-        let file = self.file(&place).cloned();
-        let file = file.ok_or_else(|| {
+        let mut file = self.file(&place).cloned().ok_or_else(|| {
             format!(
                 "{reference:?} is no file of the artifact, nor a base with a kustomization; correct it, or include it"
             )
         })?;
-        if !self.files.contains_key(&file.path) && is_encrypted(&read(&file)?) {
+        // A plugin's paths are relative to each kustomization that uses it, so it is followed each time.
+        if !self.taken.insert((file.path.clone(), role)) && role != Role::Plugins {
+            return Ok(Vec::new());
+        }
+        let bytes = read(&file)?;
+        if is_encrypted(&bytes) {
             return Err(format!(
                 "{place:?} is encrypted with SOPS, which Sheaf does not decrypt; apply it with a Flux Kustomization"
             ));
         }
-        Ok(self.files.entry(file.path.clone()).or_insert(file).clone())
+        if role == Role::Bytes {
+            return Ok(Vec::new());
+        }
+        let prepared = text::prepare(&bytes, role).map_err(|error| format!("{place}:{error}"))?;
+        if prepared.text.as_bytes() != bytes {
+            file.blob = Blob::inline(prepared.text);
+        }
+        self.files.entry(file.path.clone()).or_insert(file);
+        Ok(prepared.documents)
+    }
+
+    /// Adds the files that generators copy, which must stay byte for byte even if they are read as text too.
+    fn finish(mut self) -> Result<Plan, String> {
+        for (path, _) in self.taken.iter().filter(|(_, role)| *role == Role::Bytes) {
+            let Some(original) = self.file(path).cloned() else { continue };
+            if let Some(as_text) = self.files.get(path).filter(|file| file.blob.digest != original.blob.digest)
+                && !text::reads_alike(&read(&original)?, &String::from_utf8_lossy(&read(as_text)?))
+            {
+                return Err(format!(
+                    "{path:?} is both read as text and copied by a generator; save it as plain UTF-8, or use two files"
+                ));
+            }
+            self.files.insert(path.clone(), original);
+        }
+        Ok(Plan { files: self.files.into_values().collect(), may_be_empty: self.may_be_empty })
     }
 }
 
@@ -208,107 +265,16 @@ fn is_inline(text: &str) -> bool {
     let looks_like_path =
         text.starts_with('/') || text.split('/').any(|name| name == "..") || text.to_lowercase().starts_with("http");
     !looks_like_path
-        && yaml::parse(text.as_bytes()).is_ok_and(|nodes| nodes.first().is_some_and(|node| !node.fields().is_empty()))
+        && match yaml::parse_as(Dialect::Kustomize, text.as_bytes()) {
+            Ok(documents) => documents.first().is_some_and(|first| !first.fields().is_empty()),
+            // It is refused either way, and as YAML without being quoted.
+            Err(_) => text.contains('\n'),
+        }
 }
 
 /// SOPS ends each format that it writes with an encrypted checksum.
 fn is_encrypted(bytes: &[u8]) -> bool {
-    let text = encoding_rs::UTF_8.decode(bytes).0;
+    let Ok(text) = encoding::decode(bytes) else { return false };
     let follows_mac = |(at, _): (usize, &str)| text[..at].trim_end_matches([' ', '"', '\'', ':', '=']).ends_with("mac");
     text.contains("sops") && text.match_indices("ENC[AES256_GCM,").any(follows_mac)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::compose::testing::{file, listing};
-
-    fn planned(files: &[(&str, &str)]) -> Result<Vec<String>, String> {
-        let artifact = listing(files.iter().map(|(path, text)| file(path, text)));
-        let files = plan(&artifact, "app", &serde_json::from_str("{}").unwrap())?;
-        Ok(files.iter().map(|file| file.path.to_string()).collect())
-    }
-
-    #[test]
-    fn only_what_is_reached_is_copied() {
-        let overlay =
-            "resources: [../base]\npatches: [{path: ../p.yaml}]\nconfigMapGenerator: [{name: a, files: [k=data.txt]}]";
-        let files = [
-            ("app/kustomization.yaml", overlay),
-            ("app/data.txt", ""),
-            ("base/Kustomization", "resources: [a.yaml]"),
-            ("base/a.yaml", ""),
-            ("base/b.yaml", ""),
-            ("p.yaml", ""),
-        ];
-        assert_eq!(
-            planned(&files).unwrap(),
-            ["app/data.txt", "app/kustomization.yaml", "base/Kustomization", "base/a.yaml", "p.yaml"]
-        );
-    }
-
-    #[test]
-    fn a_file_may_have_a_colon_in_its_name() {
-        assert_eq!(
-            planned(&[("app/kustomization.yaml", "resources: ['system:a.yaml']"), ("app/system:a.yaml", "")])
-                .unwrap()
-                .len(),
-            2
-        );
-    }
-
-    #[test]
-    fn no_field_leads_out_of_the_artifact() {
-        for reference in [
-            "/etc/hostname",
-            "../../outside",
-            "https://git.example.com/a.yaml",
-            "git@git.example.com:a/b",
-            "github.com/a/b",
-        ] {
-            for template in [
-                "resources: ['@']",
-                "Bases: ['@']",
-                "reſources: ['@']",
-                "components: ['@']",
-                "crds: ['@']",
-                "configurations: ['@']",
-                "openapi: {path: '@'}",
-                "patches: [{path: '@'}]",
-                "patchesJson6902: [{path: '@'}]",
-                "patchesStrategicMerge: ['@']",
-                "replacements: [{path: '@'}]",
-                "configMapGenerator: [{files: ['key=@']}]",
-                "secretGenerator: [{envs: ['@']}]",
-                "transformers: ['@']",
-                "generators: [plugin.yaml]",
-            ] {
-                let plugin = format!("apiVersion: builtin\nkind: ConfigMapGenerator\nfiles: ['{reference}']");
-                let error = planned(&[
-                    ("app/kustomization.yaml", &template.replace('@', reference)),
-                    ("app/plugin.yaml", &plugin),
-                ])
-                .unwrap_err();
-                assert!(error.contains("outside the artifact") || error.contains("remote base"), "{template}: {error}");
-            }
-        }
-    }
-
-    #[test]
-    fn plugins_tags_and_sops_are_refused_by_name() {
-        for (kustomization, other, expected) in [
-            ("transformers: [other]", "apiVersion: example.com/v1\nkind: Exec", "plugin"),
-            ("resources: [!!binary b3RoZXI=]", "", "YAML tag"),
-            ("resources: [other]", "sops:\n  mac: ENC[AES256_GCM,data:x]", "\"app/other\" is encrypted with SOPS"),
-            (
-                "secretGenerator: [{envs: [other]}]",
-                "sops_mac=ENC[AES256_GCM,data:x]",
-                "\"app/other\" is encrypted with SOPS",
-            ),
-            ("secretGenerator: [{files: [other]}]", "{\"sops\": {\"mac\": \"ENC[AES256_GCM,data:x]\"}}", "SOPS"),
-        ] {
-            let error = planned(&[("app/kustomization.yaml", kustomization), ("app/other", other)]).unwrap_err();
-            assert!(error.contains(expected), "{error}");
-        }
-    }
 }

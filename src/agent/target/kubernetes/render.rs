@@ -6,19 +6,26 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{Run, TargetError, kustomization, spec};
-use crate::{model::path, work, yaml};
+use crate::{
+    kubernetes::cluster::text,
+    model::path,
+    work,
+    yaml::{self, Dialect, Node},
+};
 
 const MAX_OUTPUT: u64 = 128 << 20;
 const MAX_ERROR: u64 = 64 << 10;
 
+/// Empty only where the kustomization says `resources: []`.
 pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetError> {
     run.files()?;
     let (artifact, target, directory) =
         (run.artifact.clone(), spec(run.consumer())?.clone(), path::clean(&run.consumer().spec.path)?);
     let (planned_in, program) = (directory.clone(), kustomize.to_owned());
-    let (files, program) =
+    let (plan, program) =
         work::blocking(move || (kustomization::plan(&artifact, &planned_in, &target), find(&program))).await;
-    let scratch = run.scratch(files?).await?;
+    let plan = plan?;
+    let scratch = run.scratch(plan.files).await?;
 
     // With no PATH it finds no git and no helm, and with no flags it runs no plugin. What it may
     // read has been checked, which leaves a kustomization as free inside the artifact as Flux does.
@@ -45,16 +52,25 @@ pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetErr
         let lines: Vec<&str> = errors.lines().filter(|line| !line.starts_with("# Warning")).collect();
         return Err(format!("kustomize failed: {}", lines.join(" ").trim_start_matches("Error: ")).into());
     }
-    let objects = work::blocking(move || {
-        yaml::parse(&output).map(|nodes| nodes.iter().map(yaml::Node::to_json).collect::<Vec<_>>())
-    });
-    let objects = objects.await.map_err(|error| format!("cannot read what kustomize rendered: {}", error.message))?;
-    if objects.is_empty() {
-        return Err(
-            "the render is empty, so nothing is applied or pruned; to remove everything, delete the Consumer".into()
-        );
+    let objects = work::blocking(move || objects(&output)).await?;
+    if objects.is_empty() && !plan.may_be_empty {
+        let fix = "to remove everything, write `resources: []` in the kustomization";
+        return Err(format!("the render is empty, so nothing is applied or pruned; {fix}").into());
     }
     Ok(objects)
+}
+
+fn objects(output: &[u8]) -> Result<Vec<Value>, String> {
+    let documents = yaml::parse_as(Dialect::Generated, output)
+        .map_err(|error| format!("cannot read what kustomize rendered: {}", error.message))?;
+    let objects: Vec<Value> = documents.iter().map(Node::to_json).collect();
+    // kustomize asks only for a kind and a name.
+    match objects.iter().find(|object| text(object, "/apiVersion").is_empty()) {
+        Some(object) => {
+            Err(format!("{} {} has no apiVersion; add it", text(object, "/kind"), text(object, "/metadata/name")))
+        }
+        None => Ok(objects),
+    }
 }
 
 /// Up to `limit` bytes. The pipe is closed after that, which ends a program that writes on.
