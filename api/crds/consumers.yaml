@@ -352,6 +352,33 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              expiringJobs:
+                description: >-
+                  The Jobs with `ttlSecondsAfterFinished` that a `kubernetes` target has waited
+                  for.
+                items:
+                  description: How far a Job has come that Kubernetes deletes once it has finished.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    ranFor:
+                      description: A hash of the input and the reconcile request that it ran for.
+                      type: string
+                    runningAt:
+                      description: >-
+                        The resource version at which it was last seen running. Absent once it has
+                        completed.
+                      type: string
+                  required:
+                  - namespace
+                  - name
+                  - ranFor
+                  type: object
+                type: array
               failures:
                 description: Failed attempts since the last success, new input or reconcile request.
                 format: int64

@@ -297,25 +297,28 @@ impl Pass<'_> {
         let lease = self.lease.clone();
         let consumer = &lease.claim.consumer;
         // As in Flux, deleting what is suspended leaves what it applied.
-        if consumer.spec.deletion_policy == DeletionPolicy::Orphan || consumer.spec.suspend {
+        let orphans = consumer.spec.deletion_policy == DeletionPolicy::Orphan || consumer.spec.suspend;
+        if orphans && consumer.status.inventory.is_empty() {
             return End::Finalize;
         }
-        if let Some(wait) = &lease.claim.wait {
-            return End::Report(Outcome::Waiting(wait.clone()));
-        }
-        if let Some(pause) = policy::deletion_pause(consumer, model::now()) {
-            return End::Report(Outcome::Waiting(pause));
+        let wait = lease.claim.wait.clone().or_else(|| policy::deletion_pause(consumer, model::now()));
+        if let Some(wait) = wait.filter(|_| !orphans) {
+            return End::Report(Outcome::Waiting(wait));
         }
         let status = lease.status();
         let has_failed = status
             .last_failure
             .as_ref()
             .is_some_and(|failure| Some(failure.at) >= consumer.metadata.deletion_timestamp);
-        if has_failed && !policy::is_due(consumer, &status, model::now()) {
+        // An edit, such as to `Orphan`, is tried at once.
+        let is_edited = status.observed_generation != consumer.metadata.generation;
+        if has_failed && !is_edited && !policy::is_due(consumer, &status, model::now()) {
             return End::Report(Outcome::NotDue { revision: String::new() });
         }
         let Some(_worker) = self.take_worker() else { return End::NeedsWorker };
-        match self.guarded(self.context.targets.remove(consumer)).await {
+        let targets = &self.context.targets;
+        let work = async { if orphans { targets.orphan(consumer).await } else { targets.remove(consumer).await } };
+        match self.guarded(work).await {
             Ok(()) => End::Finalize,
             Err(error) => self.failed(format!("cannot clean up: {error}"), String::new()),
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{Method, header};
+use http::{Method, Request, header};
 use kube::core::ApiResource;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
@@ -14,6 +14,7 @@ use crate::{
 
 pub const FIELD_MANAGER: &str = "sheaf";
 const TIMEOUT: Duration = Duration::from_secs(60);
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const PAGE_SIZE: usize = 500;
 const MAX_LISTED: usize = 20_000;
 
@@ -37,6 +38,43 @@ impl From<kube::Error> for Error {
             kube::Error::Api(status) => Self { code: Some(status.code), message: status.message },
             other => Self::other(format!("cannot reach the Kubernetes API server: {}", net::root_cause(&other))),
         }
+    }
+}
+
+/// An error, with what the server said of its cause.
+#[derive(Debug)]
+pub struct Refusal {
+    pub error: Error,
+    /// Such as `Invalid` or `NotFound`. It may be empty.
+    pub reason: String,
+    /// The kind of the object that the error is about, which need not be the one that was sent.
+    pub kind: String,
+    /// Validation found fault with a field. A policy's denial names none.
+    pub names_field: bool,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { error, reason: String::new(), kind: String::new(), names_field: false }
+    }
+}
+
+impl From<kube::Error> for Refusal {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = &error else { return Error::from(error).into() };
+        let details = status.details.as_ref();
+        Self {
+            reason: status.reason.clone(),
+            kind: details.map(|details| details.kind.clone()).unwrap_or_default(),
+            names_field: details.is_some_and(|details| details.causes.iter().any(|cause| !cause.field.is_empty())),
+            error: error.into(),
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
     }
 }
 
@@ -122,19 +160,18 @@ impl Cluster {
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
-        self.request(http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type), body)
-            .await
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
+        parse(&self.request(request, body).await?)
     }
 
-    async fn request(&self, mut request: http::request::Builder, body: Option<&Value>) -> Result<Value, Error> {
+    async fn request(&self, mut request: http::request::Builder, body: Option<&Value>) -> Result<String, Refusal> {
         if let Some(user) = &self.user {
             request = request.header("impersonate-user", user);
         }
         let request =
             request.body(body.map(Value::to_string).unwrap_or_default().into_bytes()).map_err(Error::other)?;
         let answer = tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await;
-        let text = answer.map_err(|_| Error::other("the Kubernetes API server did not answer in time"))??;
-        serde_json::from_str(&text).map_err(|_| Error::other("the Kubernetes API server's answer is not JSON"))
+        Ok(answer.map_err(|_| Error::other("the Kubernetes API server did not answer in time"))??)
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
@@ -150,8 +187,9 @@ impl Cluster {
         loop {
             let uri =
                 format!("{collection}?limit={PAGE_SIZE}&continue={}", utf8_percent_encode(&next, NON_ALPHANUMERIC));
-            let request = http::Request::get(uri).header(header::ACCEPT, ACCEPT);
-            let Some(mut page) = unless_missing(self.request(request, None).await)? else { return Ok(items) };
+            let request = Request::get(uri).header(header::ACCEPT, ACCEPT);
+            let page = self.request(request, None).await.map_err(Error::from).and_then(|text| parse(&text));
+            let Some(mut page) = unless_missing(page)? else { return Ok(items) };
             next = text(&page, "/metadata/continue").to_owned();
             items.extend(page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
             if items.len() > MAX_LISTED {
@@ -161,6 +199,24 @@ impl Cluster {
                 return Ok(items);
             }
         }
+    }
+
+    /// A list with the object of this name, or with none. Its resource version is recent even if the object's is not.
+    pub async fn list_one(&self, collection: &str, name: &str) -> Result<Value, Error> {
+        self.send(Method::GET, &only(collection, name), "application/json", None).await
+    }
+
+    /// The watch events of an object since `resource_version`, and for a second from now.
+    pub async fn replay(&self, collection: &str, name: &str, resource_version: &str) -> Result<Vec<Value>, Error> {
+        let (only, since) = (only(collection, name), segment(resource_version));
+        let request = Request::get(format!("{only}&watch=true&resourceVersion={since}&timeoutSeconds=1"));
+        self.request(request, None).await?.lines().map(parse).collect()
+    }
+
+    /// What `create` would answer. Nothing is stored.
+    pub async fn try_create(&self, collection: &str, object: &Value) -> Result<Value, Error> {
+        let path = format!("{collection}?fieldManager={FIELD_MANAGER}&dryRun=All");
+        self.send(Method::POST, &path, "application/json", Some(object)).await
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, Error> {
@@ -199,7 +255,13 @@ impl Cluster {
     /// Server-side apply, which takes the fields from whoever has them.
     pub async fn apply(&self, path: &str, object: &Value) -> Result<Value, Error> {
         let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true");
-        self.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await
+        self.send(Method::PATCH, &path, APPLY_PATCH, Some(object)).await
+    }
+
+    /// What `apply` would answer. Nothing is stored, and an object that would be new has no resource version.
+    pub async fn try_apply(&self, path: &str, object: &Value) -> Result<Value, Refusal> {
+        let request = Request::patch(format!("{path}?fieldManager={FIELD_MANAGER}&force=true&dryRun=All"));
+        Ok(parse(&self.request(request.header(header::CONTENT_TYPE, APPLY_PATCH), Some(object)).await?)?)
     }
 
     /// Deletes the object as it was read. If it has been changed or replaced since, the answer is 409.
@@ -208,6 +270,14 @@ impl Cluster {
         let options = serde_json::json!({"propagationPolicy": "Background", "preconditions": preconditions});
         unless_missing(self.send(Method::DELETE, path, "application/json", Some(&options)).await).map(drop)
     }
+}
+
+fn parse(answer: &str) -> Result<Value, Error> {
+    serde_json::from_str(answer).map_err(|_| Error::other("the Kubernetes API server's answer is not JSON"))
+}
+
+fn only(collection: &str, name: &str) -> String {
+    format!("{collection}?fieldSelector=metadata.name%3D{}", segment(name))
 }
 
 fn unless_missing(answer: Result<Value, Error>) -> Result<Option<Value>, Error> {

@@ -285,6 +285,9 @@ pub struct ConsumerStatus {
     /// The objects that a `kubernetes` target has applied and not pruned.
     #[serde(skip_serializing_if = "is_default")]
     pub inventory: Vec<super::InventoryEntry>,
+    /// The Jobs with `ttlSecondsAfterFinished` that a `kubernetes` target has waited for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) expiring_jobs: Vec<super::ExpiringJob>,
     /// Set by the server: what stands in the way of the next run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<Wait>,

@@ -109,6 +109,21 @@ impl fmt::Display for InventoryEntry {
     }
 }
 
+/// How far a Job has come that Kubernetes deletes once it has finished.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ExpiringJob {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// A hash of the input and the reconcile request that it ran for.
+    pub ran_for: String,
+    /// The resource version at which it was last seen running. Absent once it has completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub running_at: Option<String>,
+}
+
 pub(super) fn validate(target: &KubernetesTarget) -> Checked {
     target.service_account_name.iter().try_for_each(|text| check("serviceAccountName", name(text)))?;
     target.target_namespace.iter().try_for_each(|text| check("targetNamespace", namespace(text)))?;

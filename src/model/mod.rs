@@ -38,6 +38,7 @@ pub use flux::{FluxKind, FluxRef};
 pub use git::{GitRef, GitSource, Verify, VerifyMode};
 /// A moment. It stays this version of `jiff`'s type, and converts to and from `std::time::SystemTime`.
 pub use jiff::Timestamp;
+pub(crate) use kubernetes::ExpiringJob;
 pub use kubernetes::{InventoryEntry, KubernetesTarget, Patch, PatchTarget};
 pub use meta::{Key, Kind, LocalRef, Metadata, ObjectRef};
 pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT, now};

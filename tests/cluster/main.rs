@@ -7,9 +7,13 @@
 mod support;
 
 mod access;
+mod applying;
 mod bombs;
 mod bridge;
+mod cases;
 mod flux_libraries;
+mod health;
+mod ownership;
 mod rendering;
 mod replicas;
 mod rig;

@@ -138,14 +138,13 @@ fn a_deletion_gets_past_its_own_binding_a_retired_version_and_an_earlier_owner()
         "own",
         json!({"apiVersion": "rbac.authorization.k8s.io/v1", "roleRef": role, "subjects": subjects}),
     );
-    let (account, merged) =
-        (object("ServiceAccount", "second", json!({})), marked(config_map("merged", "1"), "ssa", "Merge"));
+    let (account, inherited) = (object("ServiceAccount", "second", json!({})), config_map("inherited", "1"));
     let widget = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w}";
     let rig = Rig::new(
         &[
             ("x/b.yaml", &binding.to_string()),
             ("x/a.yaml", &account.to_string()),
-            ("x/m.yaml", &merged),
+            ("x/m.yaml", &inherited),
             ("x/w.yaml", widget),
         ],
         &[],
@@ -163,7 +162,7 @@ fn a_deletion_gets_past_its_own_binding_a_retired_version_and_an_earlier_owner()
         )
         .ok()
     };
-    as_flux(&merged);
+    as_flux(&inherited);
     as_flux(WIDGETS);
     rig.cluster.grant("own", false);
     rig.consume("x", json!({"serviceAccountName": "own"}), json!({"retryInterval": "200ms"}));
@@ -177,7 +176,7 @@ fn a_deletion_gets_past_its_own_binding_a_retired_version_and_an_earlier_owner()
 
     rig.cluster.kubectl("delete consumer x").ok();
     assert!(!widget_exists());
-    for (kind, name) in [("rolebinding", "own"), ("serviceaccount", "second"), ("configmap", "merged")] {
+    for (kind, name) in [("rolebinding", "own"), ("serviceaccount", "second"), ("configmap", "inherited")] {
         assert!(rig.cluster.get(kind, name).is_null(), "{kind}");
     }
 }
@@ -209,6 +208,11 @@ fn a_health_wait_holds_no_worker_and_yields_and_dependents_are_pruned_first() {
     rig.push(&[("web/d.yaml", &DEPLOYMENT.replace("web:1", "web:2"))]);
     let generation = image_becomes("web:2")["metadata"]["generation"].clone();
     let rolled_out = json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+    let conditions = json!([
+        {"type": "Available", "status": "True"},
+        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
+    ]);
+    let rolled_out = with(rolled_out, json!({"conditions": conditions}));
     rig.cluster.patch("deployment", "web", json!({"status": rolled_out}));
     rig.settled("app");
     assert_eq!(rig.server.get("consumer", "web")["status"]["failures"], 0);

@@ -96,6 +96,11 @@ impl Targets {
         self.remove_former(consumer).await
     }
 
+    /// Lets go of what a deleted Consumer leaves in place.
+    pub async fn orphan(&self, consumer: &Consumer) -> Result<(), TargetError> {
+        self.kubernetes.orphan(consumer).await
+    }
+
     /// Removes the directory that the Consumer kept before it had another kind of target.
     async fn remove_former(&self, consumer: &Consumer) -> Result<(), TargetError> {
         if consumer.spec.target.directory.is_none()

@@ -1,21 +1,32 @@
-//! Applies a render in stages, and waits for it to be healthy.
+//! Applies a render in rounds: a dry run of what is left, then the writes that its results allow.
 
-use std::{collections::BTreeSet, time::Duration};
+mod jobs;
+mod plan;
+mod wait;
 
-use futures_util::{StreamExt, stream};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    time::Duration,
+};
+
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     Run, TargetError,
-    health::{self, Health},
-    objects::{Objects, Placed, stage},
+    health::Health,
+    objects::{Cause, Change, Finding, Objects, Placed, Written, concurrently, is_terminating, manifest, stage},
 };
 use crate::{
-    kubernetes::cluster::text,
-    model::{AfterWrite, InventoryEntry},
+    kubernetes::cluster::{Route, list, text},
+    model::{AfterWrite, InventoryEntry, Key},
 };
+use plan::{Definitions, Obstacle, Passed, Step};
+pub use wait::await_health;
+use wait::{Pause, Watched};
 
-const CONCURRENT_REQUESTS: usize = 8;
+/// How long a write may take to reach the API server's caches, or to be acted on by an operator.
+const TIME_TO_TAKE_EFFECT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Applied {
@@ -24,100 +35,218 @@ pub struct Applied {
     /// The UIDs that the live objects name as their owners.
     #[allow(dead_code)]
     pub owners: BTreeSet<String>,
+    /// The objects that this run took from another Consumer, with its `namespace/name`.
+    #[allow(dead_code)]
+    pub former_owners: BTreeMap<InventoryEntry, String>,
     /// What this run created or configured.
     #[allow(dead_code)]
     pub changed: Vec<InventoryEntry>,
-    unhealthy: Vec<InventoryEntry>,
+    watched: Vec<Watched>,
 }
 
-pub async fn all(run: &Run, objects: &Objects<'_>, mut manifests: Vec<Value>) -> Result<Applied, TargetError> {
-    let stage_of = |manifest: &Value| {
-        stage(text(manifest, "/apiVersion").split_once('/').map_or("", |(group, _)| group), text(manifest, "/kind"))
+struct Rounds<'a> {
+    run: &'a Run,
+    objects: &'a Objects<'a>,
+    /// In the order of applying. Below, an object goes by its position here.
+    manifests: Vec<Value>,
+    definitions: Definitions,
+    unchecked: BTreeSet<usize>,
+    passed: BTreeMap<usize, (Placed, Change)>,
+    applied: Applied,
+}
+
+pub async fn all(run: &Run, objects: &Objects<'_>, manifests: Vec<Value>) -> Result<Applied, TargetError> {
+    let prepared = manifests.into_iter().map(|rendered| manifest::prepare(rendered, &objects.consumer));
+    let mut manifests = prepared.collect::<Result<Vec<_>, _>>()?;
+    manifests.sort_by_cached_key(|manifest| {
+        let entry = manifest::entry(manifest, &objects.consumer);
+        stage(entry.group(), &entry.kind)
+    });
+    jobs::forget_earlier(run);
+    let rounds = Rounds {
+        run,
+        objects,
+        definitions: Definitions::of(&manifests, &objects.consumer),
+        unchecked: (0..manifests.len()).collect(),
+        manifests,
+        passed: BTreeMap::new(),
+        applied: Applied::default(),
     };
-    manifests.sort_by_key(stage_of);
-    let (mut wanted, mut applied) = (Vec::new(), Applied::default());
-    for manifests in manifests.chunk_by(|a, b| stage_of(a) == stage_of(b)).map(<[Value]>::to_vec).collect::<Vec<_>>() {
-        let placed = objects.place(manifests, &wanted).await?;
-        apply_stage(run, objects, &placed, &mut applied).await?;
-        wanted.extend(placed);
-    }
-    Ok(Applied { entries: wanted.into_iter().map(|placed| placed.entry).collect(), ..applied })
+    // The last line of output goes into the message, and must be about the failure.
+    rounds.finish().await.inspect_err(|error| run.print(format!("{error}\n")))
 }
 
-/// Applies the objects, those of one kind side by side.
-async fn apply_stage(
-    run: &Run,
-    objects: &Objects<'_>,
-    placed: &[Placed],
-    applied: &mut Applied,
-) -> Result<(), TargetError> {
-    // An object enters the inventory before it is made, so that no crash can leave it untracked.
-    let listed: BTreeSet<InventoryEntry> = run.lease.status().inventory.into_iter().collect();
-    let mut unmade: BTreeSet<InventoryEntry> =
-        placed.iter().map(|placed| placed.entry.clone()).filter(|entry| !listed.contains(entry)).collect();
-    if !unmade.is_empty() {
-        run.lease.edit(|status| status.inventory = listed.union(&unmade).cloned().collect());
-        run.lease.write_status(AfterWrite::Renew).await?;
-    }
-    for same_kind in placed.chunk_by(|a, b| a.entry.kind == b.entry.kind).collect::<Vec<_>>() {
-        let applies: Vec<_> = same_kind.iter().map(|placed| objects.apply(placed)).collect();
-        let results: Vec<_> = stream::iter(applies).buffered(CONCURRENT_REQUESTS).collect().await;
-        let mut first_error = None;
-        for (Placed { entry, .. }, result) in same_kind.iter().zip(results) {
-            if !result.as_ref().is_err_and(|error| matches!(error.code, Some(400..500))) {
-                unmade.remove(entry);
-            }
-            match result {
-                Ok(Some((change, live))) => {
-                    change.inspect(|change| run.print(format!("{entry} {change}\n")));
-                    applied.changed.extend(change.map(|_| entry.clone()));
-                    let owners = live["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-                    applied.owners.extend(owners.map(|owner| text(owner, "/uid").to_owned()));
-                    applied.unhealthy.extend((health::of(&live) != Health::Current).then(|| entry.clone()));
+impl Rounds<'_> {
+    async fn finish(mut self) -> Result<Applied, TargetError> {
+        let (mut written, mut written_at, mut pause) = (Vec::new(), Instant::now(), Pause::new(self.run));
+        loop {
+            let recent = if written_at.elapsed() < TIME_TO_TAKE_EFFECT { written.as_slice() } else { &[] };
+            let obstacles = self.check().await;
+            let passed = self.passed.values().map(|(placed, change)| Passed {
+                entry: placed.entry.clone(),
+                is_new: matches!(change, Change::Create),
+            });
+            let passed: Vec<Passed> = passed.collect();
+            match plan::next(&passed, &obstacles, recent) {
+                Step::Write(chosen) => {
+                    let positions: Vec<usize> = self.passed.keys().copied().collect();
+                    self.write(chosen.iter().map(|index| positions[*index])).await?;
+                    written.extend(chosen.iter().map(|index| passed[*index].clone()));
+                    (written_at, pause) = (Instant::now(), Pause::new(self.run));
                 }
-                Ok(None) => {}
-                Err(error) => drop(first_error.get_or_insert(format!("{entry}: {error}"))),
+                Step::Wait(Obstacle { entry, cause, message, crd, .. }) => {
+                    // A finalizer can take any time, and must not hold a worker.
+                    if *cause == Cause::Terminating {
+                        self.run.start_waiting();
+                    }
+                    if let (Cause::NoKind, Some(crd), []) = (cause, crd, recent)
+                        && let Health::Failed(why) = wait::health_of(self.objects, crd).await
+                    {
+                        return Err(format!("{crd} has failed: {why}").into());
+                    }
+                    pause.waiting_for(entry, message).await;
+                }
+                Step::Fail(Obstacle { entry, message, .. }) => return Err(format!("{entry}: {message}").into()),
+                Step::Done => {
+                    self.enlist(&BTreeSet::new()).await?;
+                    return Ok(self.applied);
+                }
             }
         }
-        if let Some(error) = first_error {
-            // Pruning what was refused would be refused too, for ever.
-            run.lease.edit(|status| status.inventory.retain(|entry| !unmade.contains(entry)));
-            // The last line of output goes into the message, and must be about the failure.
-            run.print(format!("{error}\n"));
-            return Err(error.into());
-        }
     }
-    Ok(())
+
+    /// Tries each unchecked object. Those that are blocked stay unchecked, and are returned.
+    async fn check(&mut self) -> Vec<Obstacle> {
+        let (placed, mut blocked) = self.place().await;
+        let closing = self.terminating_namespaces(&placed).await;
+        let check = async |placed: &Placed| {
+            if jobs::has_completed(self.run, self.objects, &placed.entry).await {
+                return Finding::Skipped(None);
+            }
+            self.objects.check(placed).await
+        };
+        let findings = concurrently(placed.iter().map(|(_, placed)| check(placed)).collect()).await;
+
+        // An object that looks fine would still vanish with its Namespace or CRD. Those were checked before it.
+        let mut vanishing = closing;
+        for ((position, placed), finding) in placed.into_iter().zip(findings) {
+            let namespace = namespace_entry(&placed.entry.namespace);
+            let holder = self.definitions.holders(&placed.entry).chain([&namespace]).find(|at| vanishing.contains(at));
+            let finding = match (holder, finding) {
+                (_, Finding::Skipped(None)) => Finding::Skipped(None),
+                (Some(holder), _) => Finding::Blocked(Cause::Terminating, format!("{holder} is being deleted")),
+                (None, finding) => finding,
+            };
+            match finding {
+                Finding::Blocked(cause, message) => {
+                    vanishing.extend((cause == Cause::Terminating).then(|| placed.entry.clone()));
+                    blocked.insert(position, self.definitions.obstacle(placed.entry, cause, message));
+                }
+                Finding::Change(change) => drop(self.passed.insert(position, (placed, change))),
+                Finding::Skipped(live) => self.record(placed.entry, &live.unwrap_or_default()),
+                Finding::Unchanged(live) => self.record_applied(placed.entry, &live),
+            }
+        }
+        self.unchecked = blocked.keys().copied().collect();
+        blocked.into_values().collect()
+    }
+
+    /// Finds the route of each unchecked object, asking once for each kind.
+    async fn place(&self) -> (Vec<(usize, Placed)>, BTreeMap<usize, Obstacle>) {
+        let (mut routes, mut placed, mut blocked) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
+        for &position in &self.unchecked {
+            let manifest = &self.manifests[position];
+            let kind = (text(manifest, "/apiVersion"), text(manifest, "/kind"));
+            let route = match routes.entry(kind) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => unknown.insert(self.objects.discovery.find(kind.0, kind.1).await),
+            };
+            let (cause, message) = match route {
+                Ok(Some((route, is_namespaced))) => {
+                    placed.push((position, self.objects.place(manifest, route, *is_namespaced)));
+                    continue;
+                }
+                Ok(None) => (Cause::NoKind, String::new()),
+                Err(error) => (Cause::of_read(error), error.to_string()),
+            };
+            // Whether it has a namespace is not known.
+            let entry =
+                InventoryEntry { namespace: String::new(), ..manifest::entry(manifest, &self.objects.consumer) };
+            blocked.insert(position, self.definitions.obstacle(entry, cause, message));
+        }
+        (placed, blocked)
+    }
+
+    /// Of those that the account may read.
+    async fn terminating_namespaces(&self, placed: &[(usize, Placed)]) -> BTreeSet<InventoryEntry> {
+        let names = placed.iter().map(|(_, placed)| placed.entry.namespace.as_str());
+        let names: BTreeSet<&str> = names.filter(|name| !name.is_empty()).collect();
+        let route = Route::new("v1", "Namespace", "namespaces");
+        let read = async |name: &str| {
+            let live = self.objects.cluster.get(&route.object(&Key::new("", name))).await.ok()??;
+            is_terminating(&live).then(|| namespace_entry(name))
+        };
+        concurrently(names.into_iter().map(read).collect()).await.into_iter().flatten().collect()
+    }
+
+    /// Writes the changes, those of one kind side by side, and stops after a kind that fails.
+    async fn write(&mut self, positions: impl Iterator<Item = usize>) -> Result<(), TargetError> {
+        let changes = positions.filter_map(|position| self.passed.remove_entry(&position));
+        let changes: Vec<_> = changes.map(|(position, (placed, change))| (position, placed, change)).collect();
+        let mut unmade = self.enlist(&changes.iter().map(|(_, placed, _)| placed.entry.clone()).collect()).await?;
+        for same_kind in changes.chunk_by(|a, b| a.1.entry.kind == b.1.entry.kind).collect::<Vec<_>>() {
+            let writes = same_kind.iter().map(|(_, placed, change)| self.objects.write(placed, change));
+            let results = concurrently(writes.collect()).await;
+            let mut first_error = None;
+            for ((position, Placed { entry, .. }, change), result) in same_kind.iter().zip(results) {
+                if !result.as_ref().is_err_and(|error| matches!(error.code, Some(400..500))) {
+                    unmade.remove(entry);
+                }
+                match result {
+                    Ok(Written::Done(live, action)) => {
+                        action.inspect(|action| self.run.print(format!("{entry} {action}\n")));
+                        self.applied.changed.extend(action.map(|_| entry.clone()));
+                        let former = change.owner().filter(|owner| *owner != self.objects.consumer.to_string());
+                        self.applied.former_owners.extend(former.map(|owner| (entry.clone(), owner.to_owned())));
+                        self.record_applied(entry.clone(), &live);
+                    }
+                    Ok(Written::CheckAgain) => drop(self.unchecked.insert(*position)),
+                    Err(error) => drop(first_error.get_or_insert(format!("{entry}: {error}"))),
+                }
+            }
+            if let Some(error) = first_error {
+                // Pruning what was refused would be refused too, for ever.
+                self.run.lease.edit(|status| status.inventory.retain(|entry| !unmade.contains(entry)));
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores an inventory with what is in place and what is `upcoming`, so that no crash can leave an
+    /// object untracked. Returns the upcoming entries that it lacked.
+    async fn enlist(&self, upcoming: &BTreeSet<InventoryEntry>) -> Result<BTreeSet<InventoryEntry>, TargetError> {
+        let listed: BTreeSet<InventoryEntry> = self.run.lease.status().inventory.into_iter().collect();
+        if !upcoming.is_subset(&listed) || !self.applied.entries.is_subset(&listed) {
+            let all: BTreeSet<_> = listed.iter().chain(upcoming).chain(&self.applied.entries).cloned().collect();
+            self.run.lease.edit(|status| status.inventory = all.into_iter().collect());
+            self.run.lease.write_status(AfterWrite::Renew).await?;
+        }
+        Ok(upcoming - &listed)
+    }
+
+    fn record(&mut self, entry: InventoryEntry, live: &Value) {
+        let owners = list(&live["metadata"]["ownerReferences"]).map(|owner| text(owner, "/uid").to_owned());
+        self.applied.owners.extend(owners);
+        self.applied.entries.insert(entry);
+    }
+
+    fn record_applied(&mut self, entry: InventoryEntry, live: &Value) {
+        self.applied.watched.extend(Watched::new(self.run, &entry, live));
+        self.record(entry, live);
+    }
 }
 
-pub async fn await_health(run: &Run, objects: &Objects<'_>, applied: &Applied) -> Result<(), TargetError> {
-    let mut unhealthy = applied.unhealthy.clone();
-    let (mut pause, mut last_said) = (Duration::from_millis(50), String::new());
-    while !unhealthy.is_empty() {
-        run.start_waiting();
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(2));
-        let reads: Vec<_> = unhealthy.iter().map(|entry| objects.get(entry)).collect();
-        let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_REQUESTS).collect().await;
-        let mut waiting = Vec::new();
-        for (entry, live) in unhealthy.into_iter().zip(found) {
-            match live.map(|live| live.as_ref().map(health::of)) {
-                Ok(Some(Health::Current)) => {}
-                Ok(Some(Health::Failed(why))) => return Err(format!("{entry} has failed: {why}").into()),
-                Ok(Some(Health::InProgress(why))) => waiting.push((entry, why)),
-                Ok(None) => waiting.push((entry, "it is gone".into())),
-                Err(error) => waiting.push((entry, error.message)),
-            }
-        }
-        if let Some(said) = waiting
-            .first()
-            .map(|(entry, why)| format!("waiting for {entry}: {why}\n"))
-            .filter(|said| *said != last_said)
-        {
-            run.print(&said);
-            last_said = said;
-        }
-        unhealthy = waiting.into_iter().map(|(entry, _)| entry).collect();
-    }
-    Ok(())
+fn namespace_entry(name: &str) -> InventoryEntry {
+    InventoryEntry { api_version: "v1".into(), kind: "Namespace".into(), namespace: String::new(), name: name.into() }
 }

@@ -48,6 +48,12 @@ fn spec(consumer: &Consumer) -> Result<&KubernetesTarget, TargetError> {
     Ok(consumer.spec.target.kubernetes.as_ref().ok_or("the Consumer has no kubernetes target")?)
 }
 
+fn without(mut entries: Vec<InventoryEntry>, deleted: &[InventoryEntry]) -> Vec<InventoryEntry> {
+    let deleted: BTreeSet<_> = deleted.iter().collect();
+    entries.retain(|entry| !deleted.contains(entry));
+    entries
+}
+
 impl Kubernetes {
     pub fn new(options: KubernetesOptions) -> Self {
         Self { options, discovery: OnceCell::new() }
@@ -62,9 +68,21 @@ impl Kubernetes {
         Ok(Key::new(&consumer.metadata.namespace, name))
     }
 
-    async fn objects(&self, consumer: &Consumer) -> Result<Objects<'_>, TargetError> {
+    fn has_cluster(&self) -> bool {
         let is_named = ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some());
-        if !is_named && !self.options.wants_cluster {
+        is_named || self.options.wants_cluster
+    }
+
+    /// Leaves the Consumer's objects in place, for whoever applies them next.
+    pub async fn orphan(&self, consumer: &Consumer) -> Result<(), TargetError> {
+        if consumer.spec.target.kubernetes.is_none() || consumer.status.inventory.is_empty() || !self.has_cluster() {
+            return Ok(());
+        }
+        Ok(self.objects(consumer).await?.give_up(&consumer.status.inventory).await?)
+    }
+
+    async fn objects(&self, consumer: &Consumer) -> Result<Objects<'_>, TargetError> {
+        if !self.has_cluster() {
             return Err("the agent has no cluster; start it with KUBECONFIG set, or in a pod".into());
         }
         let discovery = self.discovery.get_or_try_init(async || Cluster::connect().await.map(Discovery::new)).await?;
@@ -88,18 +106,18 @@ impl Target for Kubernetes {
         let applied = apply::all(run, &objects, manifests?).await?;
 
         let kept: BTreeSet<_> = applied.entries.iter().map(InventoryEntry::identity).collect();
-        let stale =
-            run.lease.status().inventory.into_iter().filter(|entry| target.prune && !kept.contains(&entry.identity()));
-        for entry in objects.prune(stale.collect()).await? {
-            run.print(format!("{entry} deleted\n"));
-        }
+        let mut stale = run.lease.status().inventory;
+        stale.retain(|entry| !kept.contains(&entry.identity()));
+        let deleted = if target.prune { objects.prune(stale.clone()).await? } else { Vec::new() };
+        deleted.iter().for_each(|entry| run.print(format!("{entry} deleted\n")));
+        objects.give_up(&without(stale, &deleted)).await?;
         run.lease.edit(|status| status.inventory = applied.entries.iter().cloned().collect());
         if target.wait { apply::await_health(run, &objects, &applied).await } else { Ok(()) }
     }
 
     async fn remove(&self, consumer: &Consumer) -> Result<(), TargetError> {
         if !spec(consumer)?.prune || consumer.status.inventory.is_empty() {
-            return Ok(());
+            return self.orphan(consumer).await;
         }
         let objects = self.objects(consumer).await?;
         let mut deleted = match objects.prune(consumer.status.inventory.clone()).await {
@@ -116,6 +134,7 @@ impl Target for Kubernetes {
             }
             pruned => pruned?,
         };
+        objects.give_up(&without(consumer.status.inventory.clone(), &deleted)).await?;
         // What it depends on, such as an operator, may be needed to finalize these.
         deleted.retain(|entry| !consumer.spec.depends_on.is_empty() && entry.kind != "Namespace");
         for entry in deleted {

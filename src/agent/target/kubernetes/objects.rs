@@ -1,18 +1,29 @@
 //! One Consumer's objects in the cluster: where each lives, and applying it.
 
-use std::time::Duration;
+mod check;
+mod managers;
+pub mod manifest;
+mod write;
 
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::discovery::Discovery;
 use crate::{
-    kubernetes::cluster::{Cluster, Error, FIELD_MANAGER, set, text},
+    kubernetes::cluster::{Cluster, Error, Route, set, text},
     model::{InventoryEntry, Key},
 };
+pub use check::{Cause, Change, Finding};
+pub use write::Written;
+
+const CONCURRENT_REQUESTS: usize = 8;
+/// How often a patch is tried on an object that changes between the read and the write.
+const ATTEMPTS: usize = 8;
 
 /// Names the Consumer that applied an object last. Nobody else prunes it.
 pub const OWNER: &str = "sheaf.dev/consumer";
 pub const FLUX: &str = "kustomize-controller";
+const MARKERS: &str = "kustomize.toolkit.fluxcd.io";
 
 /// Definitions come first, and webhooks last, since they can refuse what their own backend needs.
 pub fn stage(group: &str, kind: &str) -> u8 {
@@ -28,7 +39,7 @@ pub fn stage(group: &str, kind: &str) -> u8 {
 
 /// Whether one of Flux's labels or annotations has this value.
 pub fn is_marked(object: &Value, key: &str, value: &str) -> bool {
-    let key = format!("kustomize.toolkit.fluxcd.io/{key}");
+    let key = format!("{MARKERS}/{key}");
     ["labels", "annotations"]
         .iter()
         .any(|field| object["metadata"][field][&key].as_str().is_some_and(|found| found.eq_ignore_ascii_case(value)))
@@ -38,9 +49,22 @@ pub fn is_left_alone(object: &Value) -> bool {
     is_marked(object, "reconcile", "disabled") || is_marked(object, "ssa", "Ignore")
 }
 
+pub fn is_namespace(entry: &InventoryEntry) -> bool {
+    (entry.group(), entry.kind.as_str()) == ("", "Namespace")
+}
+
+pub fn is_crd(entry: &InventoryEntry) -> bool {
+    (entry.group(), entry.kind.as_str()) == ("apiextensions.k8s.io", "CustomResourceDefinition")
+}
+
+pub fn is_terminating(live: &Value) -> bool {
+    !live["metadata"]["deletionTimestamp"].is_null()
+}
+
 /// A manifest, and where it goes.
 pub struct Placed {
     pub entry: InventoryEntry,
+    collection: String,
     path: String,
     manifest: Value,
 }
@@ -58,93 +82,17 @@ impl<'a> Objects<'a> {
         Self { discovery, cluster: discovery.cluster.as_service_account(account), account: account.clone(), consumer }
     }
 
-    /// Finds each manifest's route, waiting for the kinds that the `earlier` objects define.
-    pub async fn place(&self, manifests: Vec<Value>, earlier: &[Placed]) -> Result<Vec<Placed>, Error> {
-        let mut placed = Vec::new();
-        for mut manifest in manifests {
-            let [api_version, kind, name] =
-                ["/apiVersion", "/kind", "/metadata/name"].map(|field| text(&manifest, field).to_owned());
-            let refuse = |why: &str| Error { code: None, message: format!("{kind} {name}: {why}") };
-            let is_defined = earlier.iter().any(|Placed { manifest, .. }| {
-                let is_served = |version: &Value| {
-                    version["served"] == true
-                        && api_version == format!("{}/{}", text(manifest, "/spec/group"), text(version, "/name"))
-                };
-                manifest["spec"]["names"]["kind"] == *kind
-                    && manifest["spec"]["versions"].as_array().is_some_and(|all| all.iter().any(is_served))
-            });
-            let (route, is_namespaced) = loop {
-                match self.discovery.find(&api_version, &kind).await? {
-                    Some(found) => break found,
-                    None if is_defined => tokio::time::sleep(Duration::from_millis(100)).await,
-                    None => {
-                        return Err(refuse(&format!(
-                            "the cluster has no such kind in {api_version}; install its CRD first, with dependsOn"
-                        )));
-                    }
-                }
-            };
-            let namespace = match text(&manifest, "/metadata/namespace") {
-                _ if !is_namespaced => String::new(),
-                "" => self.consumer.namespace.clone(),
-                named => named.to_owned(),
-            };
-            let metadata = manifest.get_mut("metadata").and_then(Value::as_object_mut).filter(|_| !name.is_empty());
-            let metadata = metadata.ok_or_else(|| refuse("metadata.name must be text"))?;
-            // What `kubectl get -o yaml` leaves in a manifest would make the apply fail.
-            metadata.retain(|field, _| {
-                !matches!(
-                    field.as_str(),
-                    "namespace" | "uid" | "resourceVersion" | "managedFields" | "creationTimestamp"
-                )
-            });
-            metadata.extend(is_namespaced.then(|| ("namespace".into(), namespace.clone().into())));
-            let mut annotations = metadata.get("annotations").and_then(Value::as_object).cloned().unwrap_or_default();
-            annotations.insert(OWNER.into(), self.consumer.to_string().into());
-            metadata.insert("annotations".into(), annotations.into());
-            let path = route.object(&Key::new(&namespace, &name));
-            placed.push(Placed { entry: InventoryEntry { api_version, kind, namespace, name }, path, manifest });
+    pub fn place(&self, manifest: &Value, route: &Route, is_namespaced: bool) -> Placed {
+        let mut entry = manifest::entry(manifest, &self.consumer);
+        let mut manifest = manifest.clone();
+        if is_namespaced {
+            manifest["metadata"]["namespace"] = entry.namespace.as_str().into();
+        } else {
+            entry.namespace.clear();
+            manifest["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
         }
-        Ok(placed)
-    }
-
-    /// Returns what changed, if anything, and the object; or nothing if it is to be left alone.
-    pub async fn apply(&self, placed: &Placed) -> Result<Option<(Option<&'static str>, Value)>, Error> {
-        let Placed { path, manifest, entry } = placed;
-        if is_left_alone(manifest) {
-            return Ok(None);
-        }
-        let before = match self.cluster.get(path).await? {
-            Some(live) if is_left_alone(&live) => return Ok(None),
-            Some(live) if is_marked(manifest, "ssa", "IfNotPresent") => return Ok(Some((None, live))),
-            live => live,
-        };
-        if let Some(live) = &before
-            && let Some(managers) = take_over(live, &entry.api_version, !is_marked(manifest, "ssa", "Merge"))
-        {
-            let unchanged = set("/metadata/resourceVersion", &live["metadata"]["resourceVersion"]);
-            match self
-                .cluster
-                .patch(path, text(live, "/metadata/uid"), [unchanged, set("/metadata/managedFields", managers)])
-                .await
-            {
-                // It is being written to. The next run takes over instead.
-                Err(Error { code: Some(409), .. }) | Ok(_) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        let after = self.cluster.apply(path, manifest).await.inspect_err(|error| {
-            if error.code == Some(404) {
-                self.discovery.forget(&entry.api_version);
-            }
-        })?;
-        let change = match before {
-            None => Some("created"),
-            Some(before) => {
-                (before["metadata"]["resourceVersion"] != after["metadata"]["resourceVersion"]).then_some("configured")
-            }
-        };
-        Ok(Some((change, after)))
+        let path = route.object(&Key::new(&entry.namespace, &entry.name));
+        Placed { collection: route.collection(&entry.namespace), path, entry, manifest }
     }
 
     pub async fn locate(&self, entry: &InventoryEntry) -> Result<Option<(String, Value)>, Error> {
@@ -165,46 +113,71 @@ impl<'a> Objects<'a> {
     }
 
     /// Leaves the objects that this Consumer applied last to whoever applies them next.
-    #[allow(dead_code)]
+    ///
+    /// One that the cluster refuses to change is left as it is: orphaning is also the way out for a Consumer
+    /// that has lost its rights.
     pub async fn give_up(&self, entries: &[InventoryEntry]) -> Result<(), Error> {
-        for entry in entries {
-            let Some((path, live)) = self.locate(entry).await? else { continue };
-            if live["metadata"]["annotations"][OWNER] == self.consumer.to_string() {
-                let unmark = json!({"op": "remove", "path": "/metadata/annotations/sheaf.dev~1consumer"});
-                self.cluster.patch(&path, text(&live, "/metadata/uid"), [unmark]).await?;
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let has_flux = self.discovery.find("kustomize.toolkit.fluxcd.io/v1", "Kustomization").await?.is_some();
+        let release = |live: &Value| {
+            (live["metadata"]["annotations"][OWNER] == self.consumer.to_string()).then(|| {
+                let pointer = format!("/metadata/annotations/{}", OWNER.replace('/', "~1"));
+                let unmark = json!({"op": "remove", "path": pointer});
+                managers::give_up(live, has_flux)
+                    .map(set_managers)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .chain([unmark])
+                    .collect()
+            })
+        };
+        let give_up = async |entry: &InventoryEntry| {
+            let Some((path, live)) = self.locate(entry).await? else { return Ok(()) };
+            self.amend(&path, live, release).await.map(drop)
+        };
+        let results = concurrently(entries.iter().map(|entry| give_up(entry)).collect()).await;
+        entries.iter().zip(results).try_for_each(|(entry, result)| match result {
+            Err(Error { code: Some(code @ (400 | 403 | 405 | 422)), .. }) => {
+                tracing::warn!(consumer = %self.consumer, object = %entry, code, "the cluster refuses to let its fields be given up");
+                Ok(())
+            }
+            result => result.map_err(|error| Error { message: format!("cannot give up {entry}: {error}"), ..error }),
+        })
+    }
+
+    /// Sends the JSON patch, if any, that `patch_for` makes of the object as it is. Returns the object afterwards.
+    async fn amend(
+        &self,
+        path: &str,
+        mut live: Value,
+        patch_for: impl Fn(&Value) -> Option<Vec<Value>>,
+    ) -> Result<Option<Value>, Error> {
+        for _ in 0..ATTEMPTS {
+            let Some(operations) = patch_for(&live) else { return Ok(Some(live)) };
+            let unchanged = set("/metadata/resourceVersion", &live["metadata"]["resourceVersion"]);
+            match self
+                .cluster
+                .patch(path, text(&live, "/metadata/uid"), operations.into_iter().chain([unchanged]))
+                .await
+            {
+                Err(Error { code: Some(404 | 409), .. }) => match self.cluster.get(path).await? {
+                    Some(newer) => live = newer,
+                    None => return Ok(None),
+                },
+                patched => return patched.map(Some),
             }
         }
-        Ok(())
+        Err(Error::other("others write it so often that its fields cannot change hands"))
     }
 }
 
-/// The object's managers, with the fields of kubectl and of Flux's kustomize-controller made ours.
-///
-/// An apply removes only fields that nobody else owns. Without this, a field that someone added by
-/// hand, or that Flux applied before a migration, would stay for ever.
-fn take_over(live: &Value, api_version: &str, from_kubectl: bool) -> Option<Vec<Value>> {
-    fn merge(into: &mut Value, fields: &Value) {
-        for (name, below) in fields.as_object().into_iter().flatten() {
-            if let Some(own) = into.as_object_mut() {
-                merge(own.entry(name).or_insert(json!({})), below);
-            }
-        }
-    }
-    let is_on_object = |entry: &Value| entry["subresource"].is_null() && entry["apiVersion"] == api_version;
-    let is_taken = |entry: &Value| {
-        let manager = text(entry, "/manager");
-        // Undoing `kubectl rollout restart` would restart the pods again.
-        is_on_object(entry)
-            && (manager == FLUX || (from_kubectl && manager.starts_with("kubectl") && manager != "kubectl-rollout"))
-    };
-    let is_own = |entry: &Value| {
-        entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null()
-    };
-    let managers = live["metadata"]["managedFields"].as_array().filter(|managers| managers.iter().any(is_taken))?;
-    let (absorbed, mut kept): (Vec<Value>, Vec<Value>) =
-        managers.iter().cloned().partition(|entry| is_taken(entry) || is_own(entry));
-    let mut fields = json!({});
-    absorbed.iter().for_each(|entry| merge(&mut fields, &entry["fieldsV1"]));
-    kept.push(json!({"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": fields}));
-    Some(kept)
+fn set_managers(managers: impl serde::Serialize) -> Vec<Value> {
+    vec![set("/metadata/managedFields", managers)]
+}
+
+/// The results of the requests, in their order.
+pub async fn concurrently<T>(requests: Vec<impl Future<Output = T>>) -> Vec<T> {
+    stream::iter(requests).buffered(CONCURRENT_REQUESTS).collect().await
 }
