@@ -73,22 +73,46 @@ fn settings(catalog: &Catalog, consumer: &Consumer) -> Result<String, Wait> {
             None => return Err(missing(Reason::VALUES_NOT_FOUND, &id, &id.key.namespace)),
         });
     }
+    require_text(catalog, consumer)?;
     Ok(Digest::of_parts(parts.iter().map(ToString::to_string)).short())
 }
 
-/// Each value, and whether it came from a Secret.
+/// Each value, and whether it came from a Secret. One that is not text is left out, and [`inputs`] refuses it.
 pub fn values(catalog: &Catalog, consumer: &Consumer) -> BTreeMap<String, (String, bool)> {
-    let plain = |(key, value): (&String, &String)| (key.clone(), (value.clone(), false));
+    let as_text = |(key, (bytes, secret)): (&String, (&[u8], Option<Id>))| {
+        Some((key.clone(), (str::from_utf8(bytes).ok()?.to_owned(), secret.is_some())))
+    };
+    merged(catalog, consumer).into_iter().filter_map(as_text).collect()
+}
+
+/// Values travel as text, so other bytes could not arrive exactly.
+fn require_text(catalog: &Catalog, consumer: &Consumer) -> Result<(), Wait> {
+    // No `${variable}` can name a key such as `keystore.jks`.
+    let can_be_read =
+        |key: &str| consumer.spec.target.kubernetes.is_none() || key.chars().all(|c| c.is_alphanumeric() || c == '_');
+    for (key, (bytes, secret)) in merged(catalog, consumer) {
+        if let Some(secret) = secret.filter(|_| can_be_read(key) && str::from_utf8(bytes).is_err()) {
+            let fix = "store it as text such as base64, move it to another Secret, or override it in spec.values";
+            return Err(wait(
+                Reason::VALUES_NOT_TEXT,
+                &secret,
+                format!("the key {key:?} of {secret} is not UTF-8; {fix}"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The value that wins for each key, with its Secret if it came from one.
+fn merged<'a>(catalog: &'a Catalog, consumer: &'a Consumer) -> BTreeMap<&'a String, (&'a [u8], Option<Id>)> {
+    let plain = |(key, value): (&'a String, &'a String)| (key, (value.as_bytes(), None));
     let mut values = BTreeMap::new();
     for (id, _) in consumer.value_sources() {
         match catalog.get(&id) {
             Some(Object::ConfigMap(map)) => values.extend(map.data.iter().map(plain)),
-            Some(Object::Secret(secret)) => values.extend(
-                secret
-                    .data
-                    .iter()
-                    .map(|(key, bytes)| (key.clone(), (String::from_utf8_lossy(&bytes.0).into_owned(), true))),
-            ),
+            Some(Object::Secret(secret)) => {
+                values.extend(secret.data.iter().map(|(key, bytes)| (key, (&bytes.0[..], Some(id.clone())))));
+            }
             _ => {}
         }
     }

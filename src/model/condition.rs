@@ -72,6 +72,8 @@ words!(Reason {
     ARTIFACT_NOT_READY = "ArtifactNotReady",
     /// A ConfigMap or Secret in `valuesFrom` is missing.
     VALUES_NOT_FOUND = "ValuesNotFound",
+    /// A value of a Secret in `valuesFrom` is not UTF-8.
+    VALUES_NOT_TEXT = "ValuesNotText",
     /// A Consumer in `dependsOn` is missing or not shared.
     DEPENDENCY_NOT_FOUND = "DependencyNotFound",
     /// A Consumer in `dependsOn` is not current.
