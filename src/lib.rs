@@ -37,6 +37,7 @@ mod kubernetes;
 mod leadership;
 mod limits;
 mod manifest;
+mod mask;
 mod metrics;
 mod net;
 mod preview;

@@ -13,6 +13,7 @@ use super::{
     Run, TargetError,
     artifacts::{ArtifactCache, Unavailable},
     lease::Lease,
+    output::Output,
     policy::{self, Outcome},
     target::Targets,
 };
@@ -320,7 +321,10 @@ impl Pass<'_> {
         let work = async { if orphans { targets.orphan(consumer).await } else { targets.remove(consumer).await } };
         match self.guarded(work).await {
             Ok(()) => End::Finalize,
-            Err(error) => self.failed(format!("cannot clean up: {error}"), String::new()),
+            Err(error) => {
+                let cause = Output::of(&lease.claim).mask(error.to_string().as_bytes(), 0);
+                self.failed(format!("cannot clean up: {cause}"), String::new())
+            }
         }
     }
 }

@@ -37,8 +37,7 @@ pub struct Run {
 
 impl Run {
     pub(super) fn new(lease: Arc<Lease>, artifact: Listing, work_dir: PathBuf) -> Self {
-        let secrets = lease.claim.secret_keys.iter().filter_map(|key| lease.claim.values.get(key));
-        let output = Mutex::new(Output::new(secrets));
+        let output = Mutex::new(Output::of(&lease.claim));
         Self {
             lease,
             artifact,

@@ -9,6 +9,7 @@ use url::Url;
 use crate::{
     hash::Digest,
     model::{SecretBytes, git_url::GitUrl},
+    net::credentials,
 };
 
 pub type SecretData = BTreeMap<String, SecretBytes>;
@@ -51,6 +52,17 @@ pub(super) fn basic(username: &[u8], password: &[u8]) -> Option<HeaderValue> {
     sensitive(format!("Basic {}", STANDARD.encode([username, password].join(&b':'))).as_bytes())
 }
 
+/// The secret in an `Authorization` header: a token, a password, or a user name that has none and so is a token.
+pub(super) fn secret_in(header: &HeaderValue) -> Option<String> {
+    let (scheme, given) = str::from_utf8(header.as_bytes()).ok()?.split_once(' ')?;
+    if scheme != "Basic" {
+        return Some(given.to_owned());
+    }
+    let pair = STANDARD.decode(given).ok()?;
+    let pair = String::from_utf8_lossy(&pair);
+    pair.split_once(':').map(|(username, password)| if password.is_empty() { username } else { password }.to_owned())
+}
+
 pub(super) fn sensitive(bytes: &[u8]) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_bytes(bytes).ok()?;
     value.set_sensitive(true);
@@ -65,6 +77,11 @@ impl Access {
     pub fn add_secret(&mut self, data: &SecretData, url: &GitUrl) -> Result<(), &'static str> {
         let keys = AUTHORITIES.into_iter().chain(CREDENTIALS);
         self.values = keys.filter_map(|key| Some((key, trimmed(data, key)?.to_vec()))).collect();
+        if let (GitUrl::Ssh(_), Some(hosts)) = (url, self.values.get_mut("known_hosts")) {
+            let refusal = "has a known_hosts that is not text; save it as UTF-8";
+            *hosts =
+                credentials::text(&data["known_hosts"].0).map_err(|_| refusal)?.trim_end_matches(['\r', '\n']).into();
+        }
         let has = |key| self.get(key).is_some();
         let is_app = self.values.keys().any(|key| key.starts_with("githubApp"));
         let names_one_installation = has("githubAppInstallationID") != has("githubAppInstallationOwner");
@@ -91,14 +108,17 @@ impl Access {
     }
 
     pub fn add_proxy(&mut self, data: &SecretData) -> Result<(), &'static str> {
-        let text = |key| trimmed(data, key).map(String::from_utf8_lossy);
-        let mut url = (text("address").and_then(|address| Url::parse(&address).ok()))
+        let text = |key, refusal| trimmed(data, key).map(str::from_utf8).transpose().map_err(|_| refusal);
+        let address = text("address", "has an address that is not UTF-8; save it as UTF-8")?;
+        let username = text("username", "has a username that is not UTF-8; save it as UTF-8")?;
+        let password = text("password", "has a password that is not UTF-8; save it as UTF-8")?;
+        let mut url = (address.and_then(|address| Url::parse(address).ok()))
             .filter(|url| url.has_host() && matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h"))
             .ok_or("needs an address such as http://proxy.example.com:3128 or socks5://proxy.example.com:1080")?;
-        if let Some(username) = text("username") {
+        if let Some(username) = username {
             let escape = |text: &str| text.replace('%', "%25");
-            let _ = url.set_username(&escape(&username));
-            let _ = url.set_password(text("password").map(|password| escape(&password)).as_deref());
+            let _ = url.set_username(&escape(username));
+            let _ = url.set_password(password.map(escape).as_deref());
         }
         self.proxy = Some(url);
         Ok(())

@@ -60,7 +60,7 @@ impl Http {
         if !content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/x-git-upload-pack")) {
             return Err(pktline::not_git());
         }
-        Ok(Reader::new(StreamReader::new(response.bytes_stream().map_err(io::Error::other))))
+        Ok(Reader::new(StreamReader::new(response.bytes_stream().map_err(io::Error::other))).hiding(self.web.secrets()))
     }
 }
 

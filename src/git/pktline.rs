@@ -1,10 +1,14 @@
 //! Git's framing: four hex digits of length, then the payload.
 
-use std::pin::Pin;
+use std::{collections::BTreeSet, pin::Pin};
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{Error, ErrorKind};
+use crate::mask;
+
+/// How much of a server's error is shown, in characters.
+const MAX_QUOTED: usize = 300;
 
 #[derive(Default)]
 pub struct Request(pub Vec<u8>);
@@ -30,11 +34,24 @@ impl Request {
 pub struct Reader {
     from: Pin<Box<dyn AsyncRead + Send>>,
     payload: Vec<u8>,
+    secrets: BTreeSet<String>,
 }
 
 impl Reader {
     pub fn new(from: impl AsyncRead + Send + 'static) -> Self {
-        Self { from: Box::pin(from), payload: Vec::new() }
+        Self { from: Box::pin(from), payload: Vec::new(), secrets: BTreeSet::new() }
+    }
+
+    /// Masks `secrets` in the server's errors.
+    pub fn hiding(self, secrets: BTreeSet<String>) -> Self {
+        Self { secrets, ..self }
+    }
+
+    /// The error that the last payload holds after its first `skipped` bytes.
+    pub fn refusal(&self, skipped: usize) -> Error {
+        let message = &self.payload[skipped..self.payload.len().min(mask::MARGIN)];
+        let text: String = mask::masked(message, 0, &self.secrets).chars().take(MAX_QUOTED).collect();
+        Error::new(ErrorKind::Refused, format!("the server says {:?}", text.trim()))
     }
 
     /// The next payload, or nothing at the end of a section. An `ERR` packet is an error.
@@ -46,10 +63,7 @@ impl Reader {
         let Some(length) = usize::from(u16::from_be_bytes(length)).checked_sub(4) else { return Ok(None) };
         self.payload.resize(length, 0);
         self.from.read_exact(&mut self.payload).await.map_err(Error::of_read)?;
-        match self.payload.strip_prefix(b"ERR ") {
-            Some(message) => Err(refusal(message)),
-            None => Ok(Some(&self.payload)),
-        }
+        if self.payload.starts_with(b"ERR ") { Err(self.refusal("ERR ".len())) } else { Ok(Some(&self.payload)) }
     }
 
     /// The next payload as a line of text.
@@ -65,9 +79,4 @@ impl Reader {
 
 pub fn not_git() -> Error {
     Error::unreachable("the answer is not Git's smart protocol; check that the URL is the repository's clone URL")
-}
-
-pub fn refusal(message: &[u8]) -> Error {
-    let text = String::from_utf8_lossy(&message[..message.len().min(300)]);
-    Error::new(ErrorKind::Refused, format!("the server says {:?}", text.trim()))
 }

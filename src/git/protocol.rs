@@ -190,7 +190,7 @@ pub async fn read_pack(reader: &mut Reader, to: &mut (impl AsyncWrite + Unpin), 
                 }
                 to.write_all(data).await.map_err(Error::storage)?;
             }
-            Some([3, message @ ..]) => return Err(pktline::refusal(message)),
+            Some([3, ..]) => return Err(reader.refusal(1)),
             None if length > 0 => return to.flush().await.map(|()| length).map_err(Error::storage),
             // Progress, and the sections before the pack, say nothing that a mirror needs.
             _ => {}

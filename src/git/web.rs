@@ -1,7 +1,8 @@
 //! HTTP requests on behalf of one repository: which may be sent, through what, and with whose credentials.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use percent_encoding::percent_decode_str;
 use reqwest::{
     Client, Method, RequestBuilder, Response, StatusCode,
     header::{self, HeaderValue},
@@ -11,7 +12,11 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::Url;
 
-use super::{Access, Endpoint, Error, ErrorKind, Git, access::may_carry_credentials, caller, github};
+use super::{
+    Access, Endpoint, Error, ErrorKind, Git,
+    access::{may_carry_credentials, secret_in},
+    caller, github,
+};
 use crate::{
     hash::Digest,
     model::git_url::{Address, GitUrl},
@@ -29,6 +34,8 @@ pub struct Web {
     home: Option<Url>,
     /// What the caller's credential helper said, once it has been asked.
     helped: Option<Option<HeaderValue>>,
+    /// The last `Authorization` header that was sent.
+    sent: Option<HeaderValue>,
 }
 
 impl Web {
@@ -37,7 +44,14 @@ impl Web {
             GitUrl::Http(url) => Some(url.clone()),
             _ => None,
         };
-        Self { git, access: endpoint.access.clone(), home, helped: None }
+        Self { git, access: endpoint.access.clone(), home, helped: None, sent: None }
+    }
+
+    /// What the server and the proxy were told in confidence, and may repeat in an error.
+    pub fn secrets(&self) -> BTreeSet<String> {
+        let of_proxy = self.access.proxy.as_ref().and_then(Url::password);
+        let of_proxy = of_proxy.map(|password| percent_decode_str(password).decode_utf8_lossy().into_owned());
+        self.sent.as_ref().and_then(secret_in).into_iter().chain(of_proxy).collect()
     }
 
     fn is_home(&self, url: &Url) -> bool {
@@ -67,6 +81,7 @@ impl Web {
             let authorization = if self.is_home(url) { self.authorization().await? } else { None };
             if let Some(authorization) = &authorization {
                 request = request.header(header::AUTHORIZATION, authorization);
+                self.sent = Some(authorization.clone());
             }
             let response = execute(request).await?;
             let is_refused = response.status() == StatusCode::UNAUTHORIZED && self.is_home(url);

@@ -131,7 +131,14 @@ impl Database {
             Url::parse(url).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql")).ok_or_else(invalid)?;
         // sqlx would log the value, and go on without it.
         if let Some((name, _)) = url.query_pairs().find(|(name, _)| !PARAMETERS.contains(&&**name)) {
-            return Err(Error(format!("--database-url cannot take {name:?}; it takes {}", PARAMETERS.join(", "))));
+            // After a "?" or "&" that is not escaped, the rest of a password looks like a parameter.
+            let may_be_password = url.as_str().split_once('?').is_some_and(|(_, rest)| rest.contains('@'))
+                || url.query_pairs().any(|(name, _)| name == "password");
+            let name = if may_be_password { "one of its parameters".into() } else { format!("{name:?}") };
+            return Err(Error(format!(
+                "--database-url cannot take {name}; it takes {}, and punctuation in a password must be percent-encoded",
+                PARAMETERS.join(", ")
+            )));
         }
         for (name, value) in url.query_pairs() {
             check_tls_parameter(&name, &value).await.map_err(|why| Error(format!("{name} in --database-url {why}")))?;

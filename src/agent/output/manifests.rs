@@ -125,7 +125,13 @@ impl Found {
     }
 
     fn add_secret(&mut self, secret: &Value) {
-        fields(secret, "data").chain(fields(secret, "stringData")).for_each(|values| self.add_scalars(values));
+        for values in fields(secret, "data").chain(fields(secret, "stringData")) {
+            self.add_scalars(values);
+            // kustomize makes a key of a value that stands alone in an env file, and Kubernetes quotes a bad key.
+            let is_key = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+            let keys = values.as_object().into_iter().flat_map(|values| values.keys());
+            keys.filter(|key| !is_key(key)).for_each(|key| self.add(key));
+        }
     }
 
     /// One operation of a JSON patch.

@@ -9,6 +9,7 @@ mod kustomization;
 mod objects;
 mod prune;
 mod render;
+mod secrets;
 mod substitute;
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
@@ -60,7 +61,9 @@ impl Kubernetes {
     }
 
     async fn rendered<'a>(&self, run: &'a Run) -> Result<&'a Vec<Value>, TargetError> {
-        run.rendered.get_or_try_init(|| render::render(run, &self.options.kustomize)).await
+        run.rendered
+            .get_or_try_init(|| secrets::hide_in_render(run, render::render(run, &self.options.kustomize)))
+            .await
     }
 
     fn account(&self, consumer: &Consumer) -> Result<Key, TargetError> {
@@ -103,7 +106,8 @@ impl Target for Kubernetes {
         let mut values = substitute::Values::new(run.values(), &run.lease.claim.secret_keys);
         let manifests = values.substitute_all(rendered, objects.discovery).await;
         run.hide(values.derived_secrets.iter());
-        let applied = apply::all(run, &objects, manifests?).await?;
+        let manifests = secrets::hide_in_manifests(run, manifests?).await;
+        let applied = apply::all(run, &objects, manifests).await?;
 
         let kept: BTreeSet<_> = applied.entries.iter().map(InventoryEntry::identity).collect();
         let mut stale = run.lease.status().inventory;

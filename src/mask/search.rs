@@ -49,11 +49,11 @@ fn parts(value: &str) -> impl Iterator<Item = &str> {
     let lines = value.lines().map(str::trim).filter(|line| line.len() >= MIN_PART);
     let passwords = value.split("://").skip(1).filter_map(|rest| {
         let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next()?;
-        Some(authority.rsplit_once('@')?.0.split_once(':')?.1).filter(|password| !password.is_empty())
+        Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
     });
     let generated = value.split(|c: char| !c.is_ascii_alphanumeric());
     let generated = generated.filter(|word| word.len() >= 8 && !is_word_or_number(word.as_bytes()));
-    [value.trim()].into_iter().chain(lines).chain(passwords).chain(generated)
+    [value.trim()].into_iter().chain(lines).chain(passwords).chain(generated).filter(|part| !part.is_empty())
 }
 
 fn is_word_or_number(bytes: &[u8]) -> bool {
