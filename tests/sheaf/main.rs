@@ -16,6 +16,7 @@ mod explain;
 mod hooks;
 mod import;
 mod includes;
+mod leaks;
 mod limits;
 mod metrics;
 mod ordering;
@@ -32,6 +33,7 @@ mod submodules;
 mod targets;
 mod tls;
 mod upgrades;
+mod values;
 
 use std::{fs, path::Path};
 

@@ -7,6 +7,7 @@ pub mod cap;
 pub mod cluster;
 pub mod git;
 pub mod http;
+pub mod planted;
 pub mod postgres;
 pub mod process;
 pub mod server;
