@@ -15,7 +15,7 @@ use crate::{
         Externals,
         preview::{self, Built, Content},
     },
-    catalog::Catalog,
+    catalog::{Catalog, Declared},
     client::Client,
     disk,
     explain::{
@@ -24,7 +24,7 @@ use crate::{
         revisions,
     },
     limits::Limits,
-    model::{self, Bundle, Consumer, Id, Key, Kind, Object, contents::FileDiff},
+    model::{self, Bundle, Consumer, Hold, Id, Key, Kind, Object, contents::FileDiff},
     work,
 };
 
@@ -33,6 +33,8 @@ pub struct Preview {
     pub objects: Vec<ObjectDiff>,
     /// The ConfigMaps and Secrets whose values cannot be read back.
     pub uncompared: Vec<String>,
+    /// The objects that keep an operator's hold.
+    pub held: Vec<Held>,
     pub bundles: Vec<BundleDiff>,
     pub consumers: Vec<Impact>,
     /// The Bundles that cannot be built, and why.
@@ -44,6 +46,12 @@ pub struct ObjectDiff {
     pub object: String,
     pub created: bool,
     pub patch: String,
+}
+
+#[derive(Serialize)]
+pub struct Held {
+    pub object: String,
+    pub holds: Vec<Hold>,
 }
 
 #[derive(Serialize)]
@@ -61,16 +69,18 @@ pub struct Proposal {
     after: Catalog,
     objects: Vec<ObjectDiff>,
     uncompared: BTreeSet<Id>,
+    held: Vec<Held>,
     /// What is built; the caller may point its includes elsewhere.
     pub to_build: Catalog,
 }
 
 impl Proposal {
-    pub async fn new(client: &Client, manifests: Vec<Object>) -> anyhow::Result<Self> {
+    pub async fn new(client: &Client, manifests: Vec<Declared>) -> anyhow::Result<Self> {
         let (mut before, mut uncompared) = (Catalog::default(), BTreeSet::new());
         client.list::<Bundle>(None).await?.items.into_iter().for_each(|bundle| before.put(bundle));
         client.list::<Consumer>(None).await?.items.into_iter().for_each(|consumer| before.put(consumer));
-        for id in manifests.iter().map(Object::id).filter(|id| before.get(id).is_none()).collect::<Vec<_>>() {
+        let ids = manifests.iter().map(|declared| declared.object.id());
+        for id in ids.filter(|id| before.get(id).is_none()).collect::<Vec<_>>() {
             let is_data = matches!(id.kind, Kind::ConfigMap | Kind::Secret);
             match client.get_as::<Value>(&id).await {
                 Ok(found) => {
@@ -82,16 +92,19 @@ impl Proposal {
                 Err(error) => return Err(error.into()),
             }
         }
-        let (mut after, mut objects) = (before.clone(), Vec::new());
-        for object in manifests {
-            let (id, old) = (object.id(), before.get(&object.id()));
-            let patch = files::patch(&old.map(shown).transpose()?.unwrap_or_default(), &shown(&object)?);
+        let (mut after, mut objects, mut held) = (before.clone(), Vec::new(), Vec::new());
+        for declared in manifests {
+            let id = declared.object.id();
+            after.apply(declared, model::now()).map_err(anyhow::Error::msg)?;
+            let (old, Some(object)) = (before.get(&id), after.get(&id)) else { continue };
+            let patch = files::patch(&old.map(shown).transpose()?.unwrap_or_default(), &shown(object)?);
             if !patch.is_empty() && (old.is_some() || !uncompared.contains(&id)) {
                 objects.push(ObjectDiff { object: id.to_string(), created: old.is_none(), patch });
             }
-            after.apply(object, model::now()).map_err(anyhow::Error::msg)?;
+            let holds = object.operator_holds();
+            held.extend((!holds.is_empty()).then(|| Held { object: id.to_string(), holds }));
         }
-        Ok(Self { to_build: after.clone(), before, after, objects, uncompared })
+        Ok(Self { to_build: after.clone(), before, after, objects, uncompared, held })
     }
 
     pub async fn preview(
@@ -142,6 +155,7 @@ impl Proposal {
         Ok(Preview {
             objects: self.objects,
             uncompared: changes.uncompared.iter().map(Id::to_string).collect(),
+            held: self.held,
             bundles,
             consumers: impact::consumers(&self.before, &self.after, &changes),
             errors,

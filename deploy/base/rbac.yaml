@@ -7,8 +7,8 @@ kind: ClusterRole
 metadata: {name: sheaf-server}
 rules:
   - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [list, watch]}
-  # The finalizer, and the annotation that asks for a run.
-  - {apiGroups: [sheaf.dev], resources: [consumers], verbs: [patch]}
+  # Holds; and a Consumer's finalizer, and the annotation that asks for its run.
+  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [patch]}
   - {apiGroups: [sheaf.dev], resources: [bundles/status, consumers/status], verbs: [patch]}
   # Watched by metadata; only those that a Bundle or Consumer names are read.
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
@@ -35,6 +35,8 @@ kind: ClusterRole
 metadata: {name: sheaf-agent}
 rules:
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [get, impersonate]}
+  # Its UID tells one cluster from another.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

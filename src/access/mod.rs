@@ -140,6 +140,20 @@ impl Caller {
         }))
     }
 
+    /// For the log.
+    pub fn name(&self) -> Option<&str> {
+        match &self.identity {
+            Identity::Holder(grant) => Some(&grant.name),
+            Identity::User(user) => Some(&user.name),
+            Identity::Anyone => None,
+        }
+    }
+
+    /// Whether it is Kubernetes that says what the caller may do.
+    pub fn is_cluster_user(&self) -> bool {
+        matches!(self.identity, Identity::User(_))
+    }
+
     /// The agent to whose Consumers the caller is confined, if it is.
     pub fn agent(&self) -> Option<&str> {
         match &self.identity {

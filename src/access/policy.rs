@@ -12,6 +12,8 @@ pub enum Verb {
     Write,
     Delete,
     Reconcile,
+    /// Pin or suspend, and undo that.
+    Hold,
     /// Use the routes for agents. Under which name is [`Action::RunAs`].
     Run,
 }

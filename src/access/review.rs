@@ -110,8 +110,8 @@ fn verb_of(verb: Verb) -> &'static str {
         Verb::Watch => "watch",
         Verb::Write => "update",
         Verb::Delete => "delete",
-        // As the annotation that does the same takes.
-        Verb::Reconcile => "patch",
+        // As it takes to do the same with kubectl.
+        Verb::Reconcile | Verb::Hold => "patch",
     }
 }
 

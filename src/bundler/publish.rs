@@ -13,42 +13,46 @@ use super::{
 use crate::{
     catalog::{Catalog, History},
     git::Git,
-    model::{self, Bundle, BundleStatus, ConditionStatus, Key},
+    graph,
+    model::{self, Bundle, BundleStatus, ConditionStatus, Id, Key, Kind},
     store::{self, Store},
     work,
 };
 
 /// Writes every status that changed, and so their events, in one transaction; or nothing at all.
 ///
-/// `handled` has the reconcile annotations that this wave answers.
+/// `handled` has the reconcile annotations that this wave answers. Returns the Bundles that an edit has
+/// overtaken. They count as outdated until the next wave, which is due.
 pub async fn publish(
     store: &Store,
     base_url: &str,
     built_from: &Catalog,
     outcomes: &BTreeMap<Key, Outcome>,
     handled: &BTreeMap<Key, String>,
-) -> Result<(), store::Error> {
+) -> Result<BTreeSet<Key>, store::Error> {
     let now = model::now();
     let mut updates: Vec<(Arc<Bundle>, BundleStatus, History)> = Vec::new();
     for (key, outcome) in outcomes {
         let Some(bundle) = built_from.bundle(key) else { continue };
         let mut status = next_status(bundle, outcome, base_url, now);
         status.last_handled_reconcile_at = handled.get(key).cloned().or(status.last_handled_reconcile_at);
-        let history = next_history(built_from.history(key), outcome, now);
+        let history = next_history(bundle, built_from.history(key), (outcome, &status), now);
         if status != bundle.status || history != built_from.history(key) {
             updates.push((bundle.clone(), status, history));
         }
     }
     if updates.is_empty() {
-        return Ok(());
+        return Ok(BTreeSet::new());
     }
     let written = store.write(move |catalog| {
+        let mut overtaken = overtaken_by_holds(catalog, updates.iter().map(|(built, ..)| &**built));
         let mut written = Vec::new();
         for (built, status, history) in updates {
             let key = built.metadata.key();
             let identity = |bundle: &Bundle| (bundle.metadata.uid.clone(), bundle.metadata.generation);
-            // One that was edited meanwhile counts as outdated until the next wave, which is due.
-            let Some(current) = catalog.bundle(&key).filter(|current| identity(current) == identity(&built)) else {
+            let unedited = catalog.bundle(&key).filter(|current| identity(current) == identity(&built));
+            let Some(current) = unedited.filter(|_| !overtaken.contains(&key)) else {
+                overtaken.insert(key);
                 continue;
             };
             // An earlier commit that seemed to fail went through, and this wave would undo it.
@@ -59,12 +63,26 @@ pub async fn publish(
             catalog.histories.insert(key, history);
             written.push((built, status));
         }
-        Ok::<_, store::Error>(written)
+        Ok::<_, store::Error>((written, overtaken))
     });
-    for (before, status) in written.await? {
+    let (written, overtaken) = written.await?;
+    for (before, status) in written {
         log(&before, &status);
     }
-    Ok(())
+    Ok(overtaken)
+}
+
+/// The Bundles that were pinned or suspended while they were built, and all that include them.
+/// Their builds have what the hold is to keep back.
+fn overtaken_by_holds<'a>(catalog: &Catalog, built: impl Iterator<Item = &'a Bundle>) -> BTreeSet<Key> {
+    let is_newly_held = |built: &&Bundle| {
+        catalog.bundle(&built.metadata.key()).is_some_and(|current| {
+            let (now, then) = (&current.spec, &built.spec);
+            (now.suspend && !then.suspend) || (!now.pin.is_empty() && now.pin != then.pin)
+        })
+    };
+    let held = built.filter(is_newly_held).map(|built| built.metadata.key());
+    graph::reachable(held, |key: &Key| catalog.referrers(&Id::new(Kind::Bundle, key.clone()), Kind::Bundle))
 }
 
 fn log(before: &Bundle, status: &BundleStatus) {
@@ -98,9 +116,11 @@ pub async fn sweep(
         let (mut expired, mut suspect, now) = (Vec::new(), Vec::new(), model::now());
         for bundle in snapshot.catalog.bundles() {
             let key = bundle.metadata.key();
-            for (index, record) in snapshot.catalog.history(&key).iter().enumerate() {
+            let history = snapshot.catalog.history(&key);
+            let too_old = retention.expired(bundle, history, now);
+            for record in history {
                 let is_gone = !artifacts.exists(&key, &record.digest);
-                if record.superseded_at.is_some() && (is_gone || !retention.keeps(bundle, index, record, now)) {
+                if record.superseded_at.is_some() && (is_gone || too_old.contains(&*record.revision)) {
                     expired.push((key.clone(), record.revision.clone()));
                 }
             }

@@ -54,7 +54,7 @@ pub fn record(
     if let Some(same) = previous.filter(|previous| previous.revision == revision) {
         return Revision { digest, size, origin, includes, ..same.clone() };
     }
-    // History is ordered by this time, even if the clock steps back.
+    // Revisions are ordered by this time, even if the clock steps back.
     let tick = jiff::SignedDuration::from_millis(1);
     let created_at =
         previous.and_then(|previous| previous.created_at.checked_add(tick).ok()).map_or(now, |at| at.max(now));
@@ -68,6 +68,7 @@ pub fn record(
         origin,
         includes,
         changed: Vec::new(),
+        log: Vec::new(),
     };
     record.changed = model::changes(previous, &record);
     record

@@ -49,7 +49,7 @@ enum Asker {
 /// The end of one step of the work that runs beside the loop.
 enum Step {
     Built(Finished, Vec<Request>, Instant),
-    Published(Finished, Vec<Request>, Result<(), store::Error>),
+    Published(Finished, Vec<Request>, Result<BTreeSet<Key>, store::Error>),
     Swept(Vec<Key>),
 }
 
@@ -267,10 +267,16 @@ impl Loop {
         }
     }
 
-    fn after_wave(&mut self, mut finished: Finished, requests: Vec<Request>, result: Result<(), store::Error>) {
+    fn after_wave(
+        &mut self,
+        mut finished: Finished,
+        requests: Vec<Request>,
+        result: Result<BTreeSet<Key>, store::Error>,
+    ) {
+        let is_published = |key: &Key| result.as_ref().is_ok_and(|overtaken| !overtaken.contains(key));
         for request in requests {
             match request.asker {
-                _ if result.is_err() || is_pending(&finished, &request.key) => self.requests.push(request),
+                _ if !is_published(&request.key) || is_pending(&finished, &request.key) => self.requests.push(request),
                 Asker::Caller(caller) => drop(caller.send(Answer::default())),
                 Asker::Annotation(_) => {}
             }

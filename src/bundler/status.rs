@@ -1,6 +1,6 @@
 //! From the outcome of a build to the Bundle's next status and history.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -9,7 +9,7 @@ use super::{
     input::{Problem, Severity},
 };
 use crate::{
-    catalog::History,
+    catalog::{History, Log, log_served},
     model::{self, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision},
 };
 
@@ -100,17 +100,32 @@ fn failed(problem: &Problem, may_be_outdated: bool) -> Vec<Observation> {
     observed
 }
 
-/// The history with what was built at its head, and the time at which each other one left service.
-pub fn next_history(history: &[Arc<Revision>], outcome: &Outcome, now: Timestamp) -> History {
-    let older = history.iter().filter(|old| outcome.built.as_ref().is_none_or(|built| built.revision != old.revision));
-    let dated = outcome.built.iter().chain(older).enumerate().map(|(index, record)| {
+/// The revisions with what was built at their head, the time at which each other one left service,
+/// and what `status` serves in the log.
+pub fn next_history(
+    bundle: &Bundle,
+    history: &[Arc<Revision>],
+    (outcome, status): (&Outcome, &BundleStatus),
+    now: Timestamp,
+) -> History {
+    let is_rebuilt = |old: &Arc<Revision>| outcome.built.as_ref().is_some_and(|built| built.revision == old.revision);
+    let built = outcome.built.as_ref().map(|built| match history.iter().find(|old| is_rebuilt(old)) {
+        Some(old) if old.log != built.log => Arc::new(Revision { log: old.log.clone(), ..Revision::clone(built) }),
+        _ => built.clone(),
+    });
+    let older = history.iter().filter(|old| !is_rebuilt(old));
+    let dated = built.iter().chain(older).enumerate().map(|(index, record)| {
         let is_live = index == 0 || outcome.served.as_ref().is_some_and(|served| served.revision == record.revision);
         if is_live == record.superseded_at.is_none() {
             return record.clone();
         }
         Arc::new(Revision { superseded_at: (!is_live).then_some(now), ..Revision::clone(record) })
     });
-    dated.collect()
+    let mut history = dated.collect();
+    if let Some(artifact) = &status.artifact {
+        log_served(&mut history, &artifact.revision, artifact.revision == bundle.spec.pin, now);
+    }
+    history
 }
 
 #[derive(Clone, Copy)]
@@ -120,10 +135,14 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// The last `count`, the pinned and the served one, and those superseded less than `age` ago.
-    pub fn keeps(&self, bundle: &Bundle, index: usize, record: &Revision, now: Timestamp) -> bool {
-        index < self.count
-            || record.revision == bundle.spec.pin
-            || record.superseded_at.is_none_or(|at| now < model::Duration::from(self.age).after(at))
+    /// Those that are not among the last `count` built or the last `count` served, are not pinned, and
+    /// were superseded at least `age` ago. Builds under a pin thus never crowd out a rollback's target.
+    pub fn expired<'a>(&self, bundle: &Bundle, history: &'a [Arc<Revision>], now: Timestamp) -> BTreeSet<&'a str> {
+        let served: BTreeSet<&str> = Log::of(history).rollback_targets().take(self.count).collect();
+        let is_old = |record: &&Arc<Revision>| {
+            record.superseded_at.is_some_and(|at| now >= model::Duration::from(self.age).after(at))
+        };
+        let old = history.iter().skip(self.count).filter(is_old).map(|record| &*record.revision);
+        old.filter(|revision| *revision != bundle.spec.pin && !served.contains(revision)).collect()
     }
 }

@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Catalog;
+use super::{Catalog, Declared};
 use crate::{
     hash::random_id,
-    model::{Applied, Conditions, Id, Object, REQUESTED_AT},
+    model::{Applied, Conditions, Hold, Id, Object, Origin, REQUESTED_AT},
 };
 
 impl Catalog {
-    /// Creates or replaces an object, keeping its identity and status.
-    pub fn apply(&mut self, mut object: Object, now: Timestamp) -> Result<Applied, String> {
-        let Some(old) = self.get(&object.id()) else {
+    /// Creates or replaces an object, keeping its identity, its status and the holds of operators.
+    pub fn apply(&mut self, declared: impl Into<Declared>, now: Timestamp) -> Result<Applied, String> {
+        let declared: Declared = declared.into();
+        let id = declared.object.id();
+        self.refuse_if_deleting(&id)?;
+        let mut object = declared.over(self.get(&id));
+        let Some(old) = self.get(&id) else {
             let metadata = object.metadata_mut();
             metadata.uid = random_id();
             metadata.generation = 1;
@@ -26,9 +30,6 @@ impl Catalog {
             return Ok(Applied::Created);
         };
         let before = old.metadata();
-        if before.deletion_timestamp.is_some() {
-            return Err(format!("{} is being deleted; wait for its agent, or delete it with --force", old.id()));
-        }
         let has_new_spec = !object.has_same_spec(old);
         let metadata = object.metadata_mut();
         metadata.uid.clone_from(&before.uid);
@@ -43,6 +44,22 @@ impl Catalog {
         }
         self.put(object);
         Ok(Applied::Configured)
+    }
+
+    pub fn refuse_if_deleting(&self, id: &Id) -> Result<(), String> {
+        if self.get(id).is_some_and(|object| object.metadata().deletion_timestamp.is_some()) {
+            return Err(format!("{id} is being deleted; wait for its agent, or delete it with --force"));
+        }
+        Ok(())
+    }
+
+    /// Places or lifts a hold as an operator. A field that has the value already stays whose it is.
+    pub fn set_hold(&mut self, id: &Id, hold: Hold) {
+        let Some(mut object) = self.get(id).filter(|object| !object.holds().contains(&hold)).cloned() else { return };
+        object.metadata_mut().generation += 1;
+        object.set_origin(&hold, hold.is_on().then_some(Origin::Generation(object.metadata().generation)));
+        object.set_hold(hold);
+        self.put(object);
     }
 
     /// Removes an object, or marks a Consumer whose agent may have something to clean up.

@@ -1,11 +1,15 @@
 //! Everything that is stored, as one immutable snapshot. Cloning is cheap, and clones share memory.
 
 mod edit;
+mod holds;
+mod log;
 mod runtime;
 
 use std::{ops::Bound, sync::Arc};
 
+pub use holds::Declared;
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
+pub use log::{Log, log_served, with_assumed_log};
 pub use runtime::*;
 
 use crate::model::{Bundle, Consumer, Id, Key, Kind, Object, Revision, Secret};

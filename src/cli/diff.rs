@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 
 use super::{
+    apply::describe_holds,
     bad_input, build, daemon,
     files::Files,
     options::{Format, Objects, parse_named_path},
@@ -11,7 +12,10 @@ use super::{
 };
 use crate::{
     client::Client,
-    explain::impact::{Effect, Impact},
+    explain::{
+        impact::{Effect, Impact},
+        revisions::Comparison,
+    },
     limits::Limits,
     model::Kind,
     preview::{Preview, Proposal},
@@ -21,12 +25,15 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     objects: Objects,
-    /// A retained revision, or its start [default: the one before --to]
+    /// A retained revision, or its start [default: what --to replaced, or would replace]
     #[arg(long, value_name = "REVISION", conflicts_with = "paths")]
     from: Option<String>,
-    /// Likewise [default: the newest]
+    /// Likewise [default: the newest in the history]
     #[arg(long, value_name = "REVISION", conflicts_with = "paths")]
     to: Option<String>,
+    /// Show what this entry of the history changed
+    #[arg(long, value_name = "NUMBER", conflicts_with_all = ["paths", "from", "to"])]
+    entry: Option<u64>,
     #[command(flatten)]
     files: Files,
     /// With -f, take the files of the include, Flux source or Bundle NAME from a directory; may be repeated
@@ -71,7 +78,8 @@ fn heading(bundle: &str, from: Option<&str>, to: &str) -> anyhow::Result<()> {
 /// Returns whether anything differs.
 async fn revisions(client: &Client, args: &Args) -> anyhow::Result<bool> {
     let id = args.objects.one(&[Kind::Bundle])?;
-    let diff = client.diff(&id, args.from.as_deref(), args.to.as_deref()).await?;
+    let wanted = Comparison { from: args.from.as_deref(), to: args.to.as_deref(), entry: args.entry };
+    let diff = client.diff(&id, wanted).await?;
     if let Some(format) = args.output {
         format.print(&diff)?;
     } else {
@@ -92,7 +100,7 @@ async fn manifests(client: &Client, args: &Args) -> anyhow::Result<bool> {
     }
     let manifests = args.files.load_own(args.objects.namespace.get())?;
     let given: Vec<_> = manifests.iter().map(|manifest| manifest.document.object.id()).collect();
-    let objects = manifests.into_iter().map(|manifest| manifest.document.object).collect();
+    let objects = manifests.iter().map(|manifest| (&manifest.document).into()).collect();
     let spinner = terminal::progress("building what would change");
     let mut proposal = Proposal::new(client, objects).await?;
     let externals = build::stand_in(&mut proposal.to_build, &given, &args.sources)?;
@@ -123,6 +131,9 @@ fn print(preview: &Preview, name_only: bool) -> anyhow::Result<()> {
         if !name_only {
             terminal::print(&object.patch)?;
         }
+    }
+    for held in &preview.held {
+        terminal::print(format!("# {} stays held: {}\n", held.object, describe_holds(&held.holds)))?;
     }
     for object in &preview.uncompared {
         terminal::print(format!("# {object}: its values cannot be read back, and are not compared\n"))?;

@@ -6,21 +6,21 @@ use super::{
 use crate::{
     client::Client,
     explain::revisions,
-    model::{Bundle, Kind},
+    model::{Bundle, HistoryEntry, Kind},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     objects: Objects,
-    /// Print the revisions whole
+    /// Print the entries whole
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let id = args.objects.one(&[Kind::Bundle])?;
-    let (bundle, history) = (client.get::<Bundle>(&id.key).await?, client.revisions(&id.key).await?);
+    let (bundle, history) = (client.get::<Bundle>(&id.key).await?, client.history(&id.key).await?);
     if let Some(format) = args.output {
         return format.print(&history);
     }
@@ -28,21 +28,26 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         terminal::note(format!("{id} has no revision yet; sheaf why tells the cause"));
         return Ok(());
     }
-    let mut rows = Vec::new();
-    for record in &history {
-        let state = match &record.revision {
-            revision if *revision == bundle.spec.pin => "pinned",
-            revision if revisions::served(&bundle) == Ok(revision) => "served",
-            _ => "",
+    let (mut rows, present) = (Vec::new(), revisions::present(&history));
+    for entry @ HistoryEntry { record, served } in &history {
+        let is_live = present == Some(entry) && revisions::served(&bundle) == Ok(&record.revision);
+        let state = match served {
+            None => "never served",
+            Some(_) if is_live && bundle.spec.pin == record.revision => "pinned",
+            Some(_) if is_live => "served",
+            Some(served) if served.assumed => "assumed",
+            Some(_) => "",
         };
-        let mut head = [abbreviate(&record.revision), distance(record.created_at), state.to_owned()];
+        let number = served.as_ref().map_or("-".into(), |served| served.number.to_string());
+        let age = distance(served.as_ref().map_or(record.created_at, |served| served.at));
+        let mut head = [abbreviate(&record.revision), number, age, state.to_owned()];
         let moves = record
             .changed
             .iter()
             .map(|change| [change.name.clone(), commits(change), change.message.clone().unwrap_or_default()]);
         for moved in moves.chain(record.changed.is_empty().then(Default::default)) {
-            rows.push([std::mem::take(&mut head), moved].concat());
+            rows.push(std::mem::take(&mut head).into_iter().chain(moved).collect());
         }
     }
-    terminal::print(terminal::table(&["REVISION", "AGE", "STATE", "INCLUDE", "COMMIT", "MESSAGE"], rows))
+    terminal::print(terminal::table(&["REVISION", "ENTRY", "AGE", "STATE", "INCLUDE", "COMMIT", "MESSAGE"], rows))
 }

@@ -70,7 +70,7 @@ enum Command {
     Tree(Remote<tree::Args>),
     /// Follow an object's waits down to the root cause
     Why(Remote<why::Args>),
-    /// List a Bundle's retained revisions, and what moved in each
+    /// List what a Bundle has served, and what moved each time
     History(Remote<history::Args>),
     /// Compare two revisions of a Bundle, or manifests with what the server has
     Diff(Remote<diff::Args>),

@@ -1,26 +1,27 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
+use clap::builder::NonEmptyStringValueParser;
 use tokio::time::Instant;
 
 use super::{
     options::{Objects, label, parse_positive},
-    suspend::set_field,
+    suspend::set_hold,
     terminal::{self, abbreviate},
     wait::{self, Progress},
 };
 use crate::{
     client::Client,
     explain::revisions,
-    model::{Bundle, Kind, Object},
+    model::{Hold, Kind, Object},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     objects: Objects,
-    /// A retained revision, or its start [default: the one before the served one]
-    #[arg(long, value_name = "REVISION")]
+    /// A retained revision, or its start [default: the one that was served before]
+    #[arg(long, value_name = "REVISION", value_parser = NonEmptyStringValueParser::new())]
     to: Option<String>,
     /// Remove the pin, and serve the newest revision again
     #[arg(long, conflicts_with = "to")]
@@ -32,15 +33,15 @@ pub struct Args {
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let id = args.objects.one(&[Kind::Bundle])?;
-    let (bundle, history) = (client.get::<Bundle>(&id.key).await?, client.revisions(&id.key).await?);
-    let target = match &args.to {
-        _ if args.undo => None,
-        Some(wanted) => Some(revisions::find(&history, wanted)),
-        None => Some(revisions::served(&bundle).and_then(|served| revisions::before(&history, served))),
+    let pin = match args.to {
+        _ if args.undo => String::new(),
+        Some(wanted) => wanted,
+        None => {
+            let history = client.history(&id.key).await?;
+            revisions::rollback_target(&history).map_err(|why| anyhow!("{id} {why}"))?.revision.clone()
+        }
     };
-    let pin = target.transpose().map_err(|why| anyhow!("{id} {why}"))?.map_or("", |record| &record.revision);
-    set_field(client, &id, "pin", pin.into()).await?;
-    if bundle.spec.suspend {
+    if set_hold(client, &id, Hold::Pin(pin)).await?.holds().contains(&Hold::Suspend(true)) {
         terminal::note(format!(
             "note: it is suspended, and takes no newer revision until `sheaf resume {}`",
             label(&id)

@@ -133,7 +133,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         event_retention: args.event_retention,
         event_limit: args.event_limit,
         shutdown_timeout: args.shutdown_timeout,
-        objects: manifests.into_iter().map(|manifest| manifest.document.object).collect(),
+        objects: manifests.iter().map(|manifest| (&manifest.document).into()).collect(),
     });
     tokio::pin!(stop);
     let server = tokio::select! {

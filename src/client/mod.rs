@@ -17,7 +17,7 @@ use reqwest::{
     Method, RequestBuilder, Response,
     header::{AUTHORIZATION, LOCATION},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
 use download::Downloader;
@@ -27,9 +27,8 @@ pub use subscription::{Subscription, Update};
 use token::Token;
 
 use crate::{
-    model::{
-        Applied, Bundle, Claim, ClaimRequest, Id, Key, Kind, List, Object, Resource, Revision, StatusWrite, validate,
-    },
+    catalog::Declared,
+    model::{Applied, Bundle, Claim, ClaimRequest, Id, Key, Kind, List, Resource, Revision, StatusWrite, validate},
     net,
 };
 
@@ -207,6 +206,8 @@ impl Client {
     }
 
     /// Creates or replaces an object, and returns it as stored. Its status is ignored.
+    ///
+    /// An operator's pin or suspension stays, unless `object` was read from the server while it was in force.
     pub async fn put<T: Resource>(&self, object: &T) -> Result<T, Error> {
         let mut key = object.metadata().key();
         if key.namespace.is_empty() {
@@ -250,18 +251,9 @@ impl Client {
         self.json(self.request(Method::GET, &format!("/v1{scope}/{}", kind.plural())).timeout(REQUEST_TIMEOUT)).await
     }
 
-    /// Fails with 412 if the object's generation is no longer this one.
-    pub(crate) async fn put_at(&self, id: &Id, object: &impl Serialize, generation: i64) -> Result<(), Error> {
-        self.send(self.object(Method::PUT, id, "")?.query(&[("ifGeneration", generation)]).json(object)).await.map(drop)
-    }
-
     /// Stores all of the objects or none. In an error's position, the line is the object's number.
-    pub(crate) async fn apply(
-        &self,
-        objects: impl Iterator<Item = &Object>,
-        dry_run: bool,
-    ) -> Result<Vec<Applied>, Error> {
-        let lines: String = objects.map(|object| format!("--- {}\n", serde_json::json!(object))).collect();
+    pub(crate) async fn apply(&self, objects: &[Declared], dry_run: bool) -> Result<Vec<Applied>, Error> {
+        let lines: String = objects.iter().map(|declared| format!("--- {}\n", declared.to_json())).collect();
         let request = self.request(Method::POST, "/v1/apply").query(&[("dryRun", dry_run)]).timeout(REQUEST_TIMEOUT);
         self.json(request.header("content-type", "application/yaml").body(lines)).await
     }

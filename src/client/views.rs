@@ -1,4 +1,4 @@
-//! The calls behind `tree`, `why` and `diff`.
+//! The calls behind the commands that explain, compare and hold.
 
 use std::time::Duration;
 
@@ -7,25 +7,38 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Client, Error, REQUEST_TIMEOUT};
 use crate::{
+    explain::revisions::Comparison,
     hash::{Digest, Hasher},
-    model::{Id, Revision, contents::Diff, overview::Graph},
+    model::{HistoryEntry, Hold, Id, Key, Kind, List, Revision, contents::Diff, overview::Graph},
 };
 
 /// The server may have to fetch and unpack two large revisions.
 const CONTENT_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Client {
+    /// What a Bundle has served, and what it built under a pin and never served, newest first.
+    pub async fn history(&self, bundle: &Key) -> Result<Vec<HistoryEntry>, Error> {
+        let request = self.object(Method::GET, &Id::new(Kind::Bundle, bundle.clone()), "/history")?;
+        Ok(self.json::<List<HistoryEntry>>(request).await?.items)
+    }
+
+    /// Returns the object.
+    pub(crate) async fn set_hold(&self, id: &Id, hold: &Hold) -> Result<serde_json::Value, Error> {
+        self.json(self.object(Method::POST, id, "/hold")?.json(hold)).await
+    }
+
     pub(crate) async fn graph(&self, namespace: Option<&str>) -> Result<Graph, Error> {
         let request = self.request(Method::GET, "/v1/graph").query(&[("namespace", namespace)]);
         self.json(request.timeout(REQUEST_TIMEOUT)).await
     }
 
     /// Every page of the differences between two revisions.
-    pub(crate) async fn diff(&self, bundle: &Id, from: Option<&str>, to: Option<&str>) -> Result<Diff, Error> {
+    pub(crate) async fn diff(&self, bundle: &Id, wanted: Comparison<'_>) -> Result<Diff, Error> {
         let page = async |query: [(&str, Option<&str>); 3]| {
-            self.json::<Diff>(self.object(Method::GET, bundle, "/diff")?.query(&query).timeout(CONTENT_TIMEOUT)).await
+            let request = self.object(Method::GET, bundle, "/diff")?.query(&query).query(&[("entry", wanted.entry)]);
+            self.json::<Diff>(request.timeout(CONTENT_TIMEOUT)).await
         };
-        let mut diff = page([("from", from), ("to", to), ("after", None)]).await?;
+        let mut diff = page([("from", wanted.from), ("to", wanted.to), ("after", None)]).await?;
         while let Some(after) = diff.next.take() {
             let more = page([("from", diff.from.as_deref()), ("to", Some(&diff.to)), ("after", Some(&after))]).await?;
             diff.files.extend(more.files);

@@ -1,8 +1,11 @@
-//! Picks revisions from a history, which is newest first. Each error completes a sentence about the Bundle.
+//! Picks from a Bundle's revisions or its history. Each error completes a sentence about the Bundle.
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, sync::Arc};
 
-use crate::model::{Bundle, Revision};
+use crate::{
+    catalog::Log,
+    model::{Bundle, HistoryEntry, Revision, Served},
+};
 
 const MIN_DIGITS: usize = 4;
 
@@ -29,22 +32,58 @@ pub fn find<'a>(history: &'a [impl Borrow<Revision>], wanted: &str) -> Result<&'
     position(history, wanted).map(|index| history[index].borrow())
 }
 
-/// The two to compare. `to` defaults to the newest, and `from` to the one before `to`, if there is one.
-pub fn pair<'a>(
-    history: &'a [impl Borrow<Revision>],
-    from: Option<&str>,
-    to: Option<&str>,
-) -> Result<(Option<&'a Revision>, &'a Revision), String> {
-    let to = to.map_or(Ok(0), |to| position(history, to))?;
-    let from = from.map_or(Ok(to + 1), |from| position(history, from))?;
-    let to = history.get(to).ok_or("has no revision yet; sheaf why tells the cause")?;
-    Ok((history.get(from).map(Borrow::borrow), to.borrow()))
+fn numbered(history: &[HistoryEntry], number: u64) -> Option<&HistoryEntry> {
+    history.iter().find(|entry| entry.served.as_ref().is_some_and(|served| served.number == number))
 }
 
-/// What a rollback pins by default: the revision before the served one.
-pub fn before<'a>(history: &'a [impl Borrow<Revision>], served: &str) -> Result<&'a Revision, String> {
-    let (from, _) = pair(history, None, Some(served))?;
-    from.ok_or_else(|| {
-        "retains no revision before the one that it serves; sheaf history lists what --to can name".into()
-    })
+/// The newest entry that was served.
+pub fn present(history: &[HistoryEntry]) -> Option<&HistoryEntry> {
+    history.iter().find(|entry| entry.served.is_some())
+}
+
+/// Which two revisions to compare.
+#[derive(Default)]
+pub struct Comparison<'a> {
+    /// Defaults to what `to` replaced; or, if that was never served, to what it would replace.
+    pub from: Option<&'a str>,
+    /// Defaults to the revision of `entry`.
+    pub to: Option<&'a str>,
+    /// Defaults to the newest with the revision `to`, or else to the newest of all.
+    pub entry: Option<u64>,
+}
+
+impl Comparison<'_> {
+    /// The first is absent if nothing came before the second, or if that is no longer retained.
+    pub fn pair<'a>(&self, retained: &'a [Arc<Revision>]) -> Result<(Option<&'a Revision>, &'a Revision), String> {
+        let history = Log::of(retained).lines();
+        let to = self.to.map(|to| find(retained, to)).transpose()?;
+        let entry = match self.entry {
+            Some(number) => numbered(&history, number)
+                .ok_or_else(|| format!("has no entry {number} in its history; sheaf history lists them"))?,
+            None => (history.iter().find(|entry| to.is_none_or(|to| to.revision == entry.record.revision)))
+                .ok_or("has no revision yet; sheaf why tells the cause")?,
+        };
+        let replaced = match &entry.served {
+            Some(served) => served.previous_revision.as_ref(),
+            None => present(&history).map(|present| &present.record.revision),
+        };
+        let from = match self.from {
+            Some(from) => Some(find(retained, from)?),
+            None => replaced.and_then(|replaced| find(retained, replaced).ok()),
+        };
+        Ok((from, to.map_or_else(|| find(retained, &entry.record.revision), Ok)?))
+    }
+}
+
+/// What a rollback pins by default.
+pub fn rollback_target(history: &[HistoryEntry]) -> Result<&Revision, String> {
+    const ADVICE: &str = "sheaf history lists what --to can name";
+    match present(history).and_then(|present| present.served.as_ref()) {
+        None => Err("has served nothing yet; sheaf why tells the cause".into()),
+        Some(Served { rolls_back_to: None, .. }) => {
+            Err(format!("has served no revision before the one that it is at; {ADVICE}"))
+        }
+        Some(Served { rolls_back_to: Some(number), .. }) => (numbered(history, *number).map(|entry| &entry.record))
+            .ok_or_else(|| format!("retains no revision before the one that it serves; {ADVICE}")),
+    }
 }

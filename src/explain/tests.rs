@@ -150,7 +150,7 @@ fn the_tree_has_consumers_in_order_and_survives_a_cycle() {
 }
 
 #[test]
-fn revisions_are_found_by_either_start_and_roll_back_one_at_a_time() {
+fn revisions_are_found_by_either_start() {
     let names = ["bundle+3@sha256:aaaa3", "bundle+2@sha256:aaaa2", "bundle+1@sha256:bbbb1"];
     let history: [Revision; 3] = names.map(|name| {
         let record = json!({"revision": name, "digest": "", "size": 0, "createdAt": THEN, "includes": []});
@@ -161,10 +161,8 @@ fn revisions_are_found_by_either_start_and_roll_back_one_at_a_time() {
     }
     assert!(revisions::find(&history, "aaaa").unwrap_err().contains("several"));
     assert!(revisions::find(&history, "").unwrap_err().contains("no retained"));
-    assert_eq!(revisions::pair(&history, None, None), Ok((Some(&history[1]), &history[0])));
-    assert_eq!(revisions::before(&history, names[1]), Ok(&history[2]));
-    assert!(revisions::before(&history, names[2]).is_err());
-    assert!(revisions::pair(&history[..0], None, None).is_err());
+    assert!(revisions::Comparison::default().pair(&[]).is_err());
+    assert!(revisions::rollback_target(&[]).is_err());
 }
 
 #[test]

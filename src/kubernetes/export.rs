@@ -8,6 +8,7 @@ use super::{
     announce::Announcer,
     cluster::{Cluster, Error, Route, set_status, text},
     external_artifact::{self, ExternalArtifact},
+    holds,
 };
 use crate::model::{self, ConditionStatus, ConditionType, Conditions, Id, Kind, Object, Reason};
 
@@ -27,6 +28,8 @@ pub struct InCluster {
     pub is_deleting: bool,
     /// As text, which takes a fraction of the memory.
     status: Arc<str>,
+    /// What its `managedFields` must become, while an operator's hold has a manager.
+    new_managers: Option<Arc<[Value]>>,
     /// The store has been given it. So if the store lacks it now, its agent has released it.
     pub is_admitted: bool,
 }
@@ -39,6 +42,7 @@ impl InCluster {
             finalizers: serde_json::from_value(object["metadata"]["finalizers"].clone()).unwrap_or_default(),
             is_deleting: !object["metadata"]["deletionTimestamp"].is_null(),
             status: object["status"].to_string().into(),
+            new_managers: holds::managers_without_holds(object).map(Arc::from),
             is_admitted: false,
         }
     }
@@ -75,12 +79,26 @@ pub struct Exported {
 }
 
 impl Job {
-    pub async fn run(self, cluster: Cluster, announcer: Announcer) -> (Id, Exported) {
+    pub async fn run(mut self, cluster: Cluster, announcer: Announcer) -> (Id, Exported) {
         let mut exported = Exported::default();
+        if let Err(error) = self.secure_holds(&cluster, &mut exported).await {
+            exported.error = Some(error);
+        }
         if let Err(error) = self.write(&cluster, &announcer, &mut exported).await {
             exported.error = Some(error);
         }
         (self.id, exported)
+    }
+
+    /// Takes the holds of operators from their managers, so that no apply removes them.
+    async fn secure_holds(&mut self, cluster: &Cluster, exported: &mut Exported) -> Result<(), Error> {
+        let InCluster { uid, version, new_managers: Some(managers), .. } = &self.in_cluster else { return Ok(()) };
+        let metadata = json!({"uid": uid, "resourceVersion": version.to_string(), "managedFields": **managers});
+        let path = Route::from(self.id.kind).object(&self.id.key);
+        let written = InCluster::of(&cluster.merge(&path, &json!({"metadata": metadata})).await?);
+        exported.in_cluster = Some(written.clone());
+        self.in_cluster.update(written);
+        Ok(())
     }
 
     async fn write(&self, cluster: &Cluster, announcer: &Announcer, exported: &mut Exported) -> Result<(), Error> {

@@ -7,11 +7,11 @@ use std::{
 
 use serde_json::Value;
 
-use super::cluster::text;
+use super::{cluster::text, holds};
 use crate::{
-    catalog::Catalog,
+    catalog::{Catalog, with_assumed_log},
     hash::Digest,
-    model::{self, ConditionType, Id, Kind, Object, Revision},
+    model::{self, ConditionType, Id, Kind, Object, Origin, Revision},
 };
 
 /// Each changed object as the cluster now has it, or nothing if it is gone.
@@ -22,15 +22,17 @@ pub fn decode(kind: Kind, mut json: Value) -> Result<Object, String> {
     // Items of a list of built-in objects lack these.
     json["apiVersion"] = kind.api_version().into();
     json["kind"] = kind.to_string().into();
-    let version = text(&json, "/metadata/resourceVersion").to_owned();
-    let mut object = Object::deserialize(kind, json).map_err(|error| match kind {
+    let mut object = Object::deserialize(kind, &json).map_err(|error| match kind {
         Kind::Secret => "it is not a valid Secret".to_owned(),
         _ => error.to_string(),
     })?;
+    for hold in object.holds() {
+        object.set_origin(&hold, holds::is_set_by_manifest(&json, &hold).then_some(Origin::Manifest));
+    }
     let metadata = object.metadata_mut();
     metadata.annotations.remove(crate::manifest::LAST_APPLIED);
     if matches!(kind, Kind::ConfigMap | Kind::Secret) {
-        metadata.generation = generation_of(&version);
+        metadata.generation = generation_of(text(&json, "/metadata/resourceVersion"));
         // Tools copy values into annotations, and nothing here reads them.
         metadata.annotations.clear();
     }
@@ -90,7 +92,6 @@ fn adopt(catalog: &mut Catalog, object: &mut Object) {
         let own = status.conditions.observations().filter(|(kind, ..)| *kind != ConditionType::PUBLISH_BLOCKED);
         status.conditions.replaced(own, status.observed_generation, now)
     };
-    if let Some(served) = Revision::recovered(status) {
-        catalog.histories.insert(key, vec![Arc::new(served)]);
-    }
+    let recovered = Revision::recovered(status).and_then(|served| with_assumed_log(bundle, &[Arc::new(served)]));
+    catalog.histories.extend(recovered.map(|history| (key, history)));
 }

@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod crd;
 mod export;
 mod external_artifact;
+mod holds;
 mod ingest;
 pub mod sources;
 mod watch;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 pub use bridge::Bridge;
 pub use cluster::Cluster;
+pub use holds::set_hold;
 
 use crate::{
     model::{Id, Kind, REQUESTED_AT},

@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::cluster::{Cluster, Error, Route, key_of};
-use crate::model::Key;
+use crate::model::{Key, Kind};
 
 const MAX_PAUSE: Duration = Duration::from_secs(4);
 
@@ -56,13 +56,14 @@ async fn follow<K, T: Clone>(
     let start =
         || watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &route.resource()), config.clone()).boxed();
     let (mut events, mut listed, mut failures, mut last_error) = (start(), BTreeSet::new(), 0u32, None);
+    // Sheaf's own objects keep the record of who set which field, since that tells a hold from a manifest.
+    let is_own = route.api_version == Kind::Bundle.api_version();
     let slim = |mut object: K| {
-        object.meta_mut().managed_fields = None;
-        object
-            .meta_mut()
-            .annotations
-            .as_mut()
-            .and_then(|annotations| annotations.remove(crate::manifest::LAST_APPLIED));
+        if !is_own {
+            let metadata = object.meta_mut();
+            metadata.managed_fields = None;
+            metadata.annotations.as_mut().and_then(|annotations| annotations.remove(crate::manifest::LAST_APPLIED));
+        }
         serde_json::json!(object)
     };
     while let Some(event) = events.next().await {

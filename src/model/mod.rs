@@ -13,6 +13,8 @@ mod event;
 mod flux;
 mod git;
 pub(crate) mod git_url;
+mod history;
+mod hold;
 mod kubernetes;
 mod meta;
 mod object;
@@ -36,6 +38,9 @@ pub use event::{Change, Event, EventData, Revised, Summary};
 pub(crate) use flux::FluxId;
 pub use flux::{FluxKind, FluxRef};
 pub use git::{GitRef, GitSource, Verify, VerifyMode};
+pub(crate) use history::LogEntry;
+pub use history::{HistoryEntry, Served};
+pub(crate) use hold::{Hold, Origin};
 /// A moment. It stays this version of `jiff`'s type, and converts to and from `std::time::SystemTime`.
 pub use jiff::Timestamp;
 pub(crate) use kubernetes::ExpiringJob;
@@ -55,5 +60,3 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub(crate) const RESULT_HEADER: &str = "sheaf-result";
 /// The cursor at which an event stream starts.
 pub(crate) const CURSOR_HEADER: &str = "sheaf-cursor";
-/// How a server with `--kubernetes` refuses a write.
-pub(crate) const OWNED_BY_CLUSTER: &str = "this server takes its objects from Kubernetes; change them with kubectl";

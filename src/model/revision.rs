@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Change, IncludeStatus, Key, ORIGIN_REVISION, is_default};
+use super::{Artifact, Change, IncludeStatus, Key, LogEntry, ORIGIN_REVISION, is_default};
 
 /// One retained revision of a Bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,9 +30,13 @@ pub struct Revision {
     pub origin: Option<Provenance>,
     /// What each include gave.
     pub includes: Vec<RevisionInclude>,
-    /// What moved since the revision before.
+    /// What moved since the revision that was built before.
     #[serde(default, skip_serializing_if = "is_default")]
     pub changed: Vec<Change>,
+    /// The times that it was served, oldest first. Left out of API reads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub(crate) log: Vec<LogEntry>,
 }
 
 /// What one include gave to a revision.
@@ -118,6 +122,7 @@ impl Revision {
             origin: from(artifact.metadata.get(ORIGIN_REVISION)),
             includes: status.includes.iter().map(include).collect(),
             changed: Vec::new(),
+            log: Vec::new(),
         })
     }
 

@@ -22,7 +22,10 @@ use crate::{
     archive::{self, UnpackError},
     catalog::History,
     compose::{File, Listing},
-    explain::{files, revisions},
+    explain::{
+        files,
+        revisions::{self, Comparison},
+    },
     hash::Digest,
     model::{
         self, Bundle, Id, Kind, Revision,
@@ -144,6 +147,7 @@ pub async fn file(State(app): Shared, named: Named, Params(options): Params<File
 pub struct DiffOptions {
     from: Option<String>,
     to: Option<String>,
+    entry: Option<u64>,
     #[serde(default)]
     after: String,
 }
@@ -151,8 +155,8 @@ pub struct DiffOptions {
 pub async fn diff(State(app): Shared, named: Named, Params(options): Params<DiffOptions>) -> Result<Response, Problem> {
     let subject = Subject::new(&app, named).await?;
     let work = move || {
-        let pair = revisions::pair(&subject.history, options.from.as_deref(), options.to.as_deref());
-        let (from, to) = pair.map_err(|why| subject.lacks(why))?;
+        let wanted = Comparison { from: options.from.as_deref(), to: options.to.as_deref(), entry: options.entry };
+        let (from, to) = wanted.pair(&subject.history).map_err(|why| subject.lacks(why))?;
         let (old, new) =
             (from.map(|from| subject.listing(from)).transpose()?.unwrap_or_default(), subject.listing(to)?);
         let mut page = Diff {

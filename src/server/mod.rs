@@ -7,6 +7,7 @@ mod connection;
 mod contents;
 mod events;
 mod guard;
+mod holds;
 mod hooks;
 mod hot;
 mod listener;
@@ -44,12 +45,13 @@ pub use storage::Storage;
 use crate::{
     access::Access,
     bundler::{self, Bundler, Retention},
+    catalog::{Catalog, Declared},
     client::Client,
     disk,
     kubernetes::{self, Cluster},
     leadership::Duties,
     limits::{Limits, RequestLimits},
-    model::{self, Object},
+    model,
     store::{self, Snapshot, Store},
     work,
 };
@@ -83,7 +85,7 @@ pub struct Config {
     /// How long requests in progress get to finish at shutdown.
     pub shutdown_timeout: Duration,
     /// Applied in one transaction before anything is served.
-    pub objects: Vec<Object>,
+    pub objects: Vec<Declared>,
 }
 
 /// What the handlers share.
@@ -154,12 +156,8 @@ impl Server {
         let storage::Opened { store, artifacts, task } = config.storage.open(&data_dir, kubernetes.as_ref()).await?;
         store
             .write(move |catalog| {
-                for object in config.objects {
-                    // Only a deletion under way is refused, and that needs this server to finish.
-                    if let Err(why) = catalog.apply(object, model::now()) {
-                        tracing::warn!(why, "not applying an object");
-                    }
-                }
+                catalog.begin_logs();
+                config.objects.into_iter().for_each(|declared| apply_at_start(catalog, declared));
                 Ok::<_, store::Error>(())
             })
             .await?;
@@ -253,6 +251,17 @@ impl Server {
             tracing::warn!("requests were still in progress at the end of --shutdown-timeout");
         }
         Ok(())
+    }
+}
+
+fn apply_at_start(catalog: &mut Catalog, declared: Declared) {
+    let id = declared.object.id();
+    // Only a deletion under way is refused, and that needs this server to finish.
+    if let Err(why) = catalog.apply(declared, model::now()) {
+        tracing::warn!(why, "not applying an object");
+    }
+    for hold in catalog.get(&id).iter().flat_map(|object| object.operator_holds()) {
+        tracing::info!(object = %id, hold = %serde_json::json!(hold), "an operator's hold stays in force");
     }
 }
 

@@ -17,14 +17,15 @@ use super::{
 };
 use crate::{
     access::{Action, Caller, Denial, Scope, Verb},
-    catalog::Catalog,
+    catalog::{Catalog, Declared, Log},
     gate, manifest,
-    model::{self, Applied, Id, Key, Kind, List, Object, RESULT_HEADER, Revision},
+    model::{self, Applied, HistoryEntry, Id, Key, Kind, List, Object, RESULT_HEADER, Revision},
     work, yaml,
 };
 
 fn refuse_if_in_cluster(app: &App) -> Result<(), Problem> {
-    app.cluster.as_ref().map_or(Ok(()), |_| Err(Problem::new(StatusCode::FORBIDDEN, model::OWNED_BY_CLUSTER)))
+    let why = "this server takes its objects from Kubernetes; change them with kubectl";
+    app.cluster.as_ref().map_or(Ok(()), |_| Err(Problem::new(StatusCode::FORBIDDEN, why)))
 }
 
 /// Objects as reads show them: with what is not stored, and without a Secret's values.
@@ -54,7 +55,7 @@ fn shown_from_store(catalog: &Catalog, object: Object) -> Object {
     }
 }
 
-async fn show(app: &App, catalog: &Catalog, id: &Id) -> Result<Json<Object>, Problem> {
+pub async fn show(app: &App, catalog: &Catalog, id: &Id) -> Result<Json<Object>, Problem> {
     let object = Vec::from_iter(catalog.get(id).cloned());
     shown(app, catalog, object).await.pop().map(Json).ok_or_else(|| Problem::not_found(id))
 }
@@ -121,16 +122,17 @@ pub async fn put(
     let bytes = read_body(&app, body, Some(settings.limits.max_object_size)).await?;
     let parsed = work::blocking(move || {
         let document = manifest::single(&bytes, named.kind, &named.key)?;
-        document.admit(settings.allow_local, &settings.limits).map(|()| document.object)
+        document.admit(settings.allow_local, &settings.limits).map(|()| Declared::of_put(&document))
     });
-    let object = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    let declared = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
     let (applied, catalog) = write(&app, options.dry_run, move |catalog| {
-        let generation = catalog.get(&object.id()).map_or(0, |old| old.metadata().generation);
+        let id = declared.object.id();
+        let generation = catalog.get(&id).map_or(0, |old| old.metadata().generation);
         if options.if_generation.is_some_and(|expected| expected != generation) {
-            let detail = format!("{} is at generation {generation}; read it again", object.id());
+            let detail = format!("{id} is at generation {generation}; read it again");
             return Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
         }
-        Ok((apply_one(catalog, object)?, catalog.clone()))
+        Ok((apply_one(catalog, declared)?, catalog.clone()))
     })
     .await?;
     let status = if applied == Applied::Created { StatusCode::CREATED } else { StatusCode::OK };
@@ -156,12 +158,12 @@ pub async fn apply(
     let bytes = read_body(&app, body, None).await?;
     let parsed = work::blocking(move || {
         let documents = manifest::parse(&bytes, "default")?.into_iter();
-        let admitted =
-            documents.map(|document| document.admit(settings.allow_local, &settings.limits).map(|()| document.object));
-        admitted.collect::<Result<Vec<Object>, yaml::Error>>()
+        let admitted = documents
+            .map(|document| document.admit(settings.allow_local, &settings.limits).map(|()| (&document).into()));
+        admitted.collect::<Result<Vec<Declared>, yaml::Error>>()
     });
     let objects = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
-    for object in &objects {
+    for Declared { object, .. } in &objects {
         let scope = Scope::Object { namespace: &object.metadata().namespace, name: &object.metadata().name };
         caller.require(Action::Objects(Verb::Write, object.kind(), scope)).await?;
     }
@@ -170,8 +172,8 @@ pub async fn apply(
         .map(Json)
 }
 
-fn apply_one(catalog: &mut Catalog, object: Object) -> Result<Applied, Problem> {
-    catalog.apply(object, model::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))
+fn apply_one(catalog: &mut Catalog, declared: Declared) -> Result<Applied, Problem> {
+    catalog.apply(declared, model::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))
 }
 
 async fn write<T: Send + 'static>(
@@ -243,8 +245,19 @@ pub async fn revisions(State(app): Shared, named: Named) -> Result<Json<List<Rev
     snapshot.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let with_url = |record: &Arc<Revision>| Revision {
         url: record.url(&id.key, &app.settings.base_url),
+        log: Vec::new(),
         ..Revision::clone(record)
     };
     let items = snapshot.catalog.history(&id.key).iter().map(with_url).collect();
+    Ok(Json(List { items, cursor: snapshot.cursor.to_string() }))
+}
+
+pub async fn history(State(app): Shared, named: Named) -> Result<Json<List<HistoryEntry>>, Problem> {
+    let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.snapshot().await?);
+    snapshot.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
+    let mut items = Log::of(snapshot.catalog.history(&id.key)).lines();
+    for entry in &mut items {
+        entry.record.url = entry.record.url(&id.key, &app.settings.base_url);
+    }
     Ok(Json(List { items, cursor: snapshot.cursor.to_string() }))
 }

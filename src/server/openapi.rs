@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::{hooks::HookReceipt, problem::Problem};
 use crate::model::{
-    Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, Kind, List, Resource, Revision, Secret, StatusWrite,
+    Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, HistoryEntry, Hold, Kind, List, Resource, Revision,
+    Secret, StatusWrite,
     contents::{Diff, FileContent, FileList},
     overview::Graph,
     validate,
@@ -26,6 +27,8 @@ pub fn document() -> Value {
     api.resource::<Secret>();
     api.bundle_routes();
     api.consumer_routes();
+    api.hold_routes::<Bundle>();
+    api.hold_routes::<Consumer>();
     api.content_routes();
     api.dashboard_routes();
     api.other_routes();
@@ -135,6 +138,19 @@ impl Api {
             "List the retained revisions",
             revisions,
         );
+        let history = json!({"responses": {"200": self.json::<List<HistoryEntry>>("Newest first.")}});
+        let summary = "List what was served, and what was only built";
+        self.add("get", &object_route(Kind::Bundle, "/history"), "listHistory", summary, history);
+    }
+
+    fn hold_routes<T: Resource + JsonSchema>(&mut self) {
+        let mut hold = json!({
+            "requestBody": self.json::<Hold>("It stays through each write that does not set the field."),
+            "responses": {"200": self.json::<T>("The object.")},
+        });
+        hold["requestBody"]["required"] = true.into();
+        let (route, id) = (object_route(T::KIND, "/hold"), format!("hold{}", T::KIND));
+        self.add("post", &route, &id, "Place or lift a hold", hold);
     }
 
     fn content_routes(&mut self) {
@@ -154,8 +170,9 @@ impl Api {
         self.add("get", &route("/file"), "getFile", "Read a file of a revision", file);
         let diff = json!({
             "parameters": [
-                query("from", "string", "A retained revision, or its start. Default: the one before `to`."),
-                query("to", "string", "Likewise. Default: the newest."),
+                query("from", "string", "A retained revision, or its start. Default: what `to` replaced, or would replace."),
+                query("to", "string", "Likewise. Default: that of `entry`."),
+                query("entry", "integer", "The number of an entry in the history. Default: the newest."),
                 after,
             ],
             "responses": {"200": self.json::<Diff>("Up to 200 files.")},

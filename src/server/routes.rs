@@ -10,7 +10,7 @@ use super::{
         Routes,
         Rule::{self, EachObject, InPath, Metrics, Public},
     },
-    hooks, monitoring, objects, openapi, origin, overview, page,
+    holds, hooks, monitoring, objects, openapi, origin, overview, page,
 };
 use crate::access::Verb;
 
@@ -27,6 +27,8 @@ pub fn api(app: &App) -> Router<Arc<App>> {
         .route(Method::DELETE, &object(""), InPath(Verb::Delete), objects::delete)
         .route(Method::POST, &object("/reconcile"), InPath(Verb::Reconcile), objects::reconcile)
         .route(Method::GET, &object("/revisions"), InPath(Verb::Get), objects::revisions)
+        .route(Method::GET, &object("/history"), InPath(Verb::Get), objects::history)
+        .route(Method::POST, &object("/hold"), InPath(Verb::Hold), holds::set)
         .route(Method::GET, &object("/files"), InPath(Verb::Get), contents::list)
         .route(Method::GET, &object("/file"), InPath(Verb::Get), contents::file)
         .route(Method::GET, &object("/diff"), InPath(Verb::Get), contents::diff)

@@ -63,6 +63,33 @@ fn a_push_turns_waiting_to_ready_without_a_reload_and_its_markup_stays_text() {
 }
 
 #[test]
+fn each_entry_of_the_history_opens_its_own_diff() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("f", "alpha\n")]);
+    server.build(bundle("shop", json!([repo.include("app", json!({}))])));
+    let push = |content: &str| {
+        repo.commit(&[("f", content)]);
+        revision(&server.reconcile("shop"))
+    };
+    let [.., served] = ["beta\n", "gamma\n", "beta\n"].map(push);
+    server.patch("bundle", "shop", json!({"pin": served}));
+    push("delta\n");
+    let browser = Browser::open(&server.url);
+    browser.click(&node("bundle/default/shop", "Held"));
+    for (card, label, removed, added) in
+        [(1, "never served", "beta", "delta"), (2, "#4", "gamma", "beta"), (4, "#2", "alpha", "beta")]
+    {
+        browser.click("[role=tab]:nth-child(2)");
+        browser.sees(&format!("#panel .card:nth-child({card})"), label);
+        assert_eq!(browser.count("#panel .card .badge"), 1);
+        browser.click(&format!("#panel .card:nth-child({card}) [data-key^=Diff]"));
+        browser.sees("#panel .removed", removed);
+        browser.sees("#panel .added", added);
+    }
+    assert_eq!(browser.errors(), [] as [Value; 0]);
+}
+
+#[test]
 fn the_keyboard_reaches_nodes_details_search_and_namespaces() {
     let (git, server) = (GitServer::start(), Server::start(&[]));
     server.build(bundle("shop", json!([git.repo("r", &[("f", "1")]).include("app", json!({}))])));

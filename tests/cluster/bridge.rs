@@ -39,10 +39,6 @@ fn a_push_to_an_included_repository_reaches_the_cluster_and_flux() {
     assert_contains(cluster.kubectl("get sheaf").ok(), "Succeeded");
     assert_contains(cluster.kubectl("explain bundle.spec.includes.fromPath").ok(), "A directory whose contents");
     assert_contains(server.cli("delete bundle/shop").fails(1), "kubectl");
-    assert_contains(
-        server.cli("suspend bundle/shop").fails(1),
-        r#"patch bundles.sheaf.dev shop --type merge -p '{"spec""#,
-    );
 
     // Flux arrives later, and one name is taken.
     server.process.signal(rustix::process::Signal::STOP);

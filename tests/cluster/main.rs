@@ -14,6 +14,7 @@ mod cases;
 mod deploy;
 mod flux_libraries;
 mod health;
+mod holds;
 mod leaks;
 mod ownership;
 mod rendering;

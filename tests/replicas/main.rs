@@ -7,6 +7,7 @@ mod bucket;
 mod checker;
 mod faults;
 mod full_disk;
+mod holds;
 mod leader;
 mod rig;
 mod s3;

@@ -81,7 +81,7 @@ fn history_diff_and_rollback_agree_and_keep_text_as_text() {
 
     assert_contains(server.cli("rollback bundle/b").ok(), "pinned; serving");
     assert_eq!(revision(&server.get("bundle", "b")), first);
-    assert_contains(server.cli("history bundle/b").ok().lines().last().unwrap(), "pinned");
+    assert_contains(server.cli("history bundle/b").ok().lines().nth(1).unwrap(), "pinned");
     assert_contains(server.cli("why bundle/b").ok(), "Next: sheaf rollback --undo bundle/b");
     repo.commit(&[("f", "three\n")]);
     assert_eq!(revision(&server.reconcile("b")), first);

@@ -13,6 +13,8 @@ mod commands;
 mod credentials;
 mod dashboard;
 mod explain;
+mod history;
+mod holds;
 mod hooks;
 mod import;
 mod includes;

@@ -39,6 +39,8 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("DELETE", "/v1/namespaces/{namespace}/bundles/{name}",             ADMINS,                200),
     ("POST",   "/v1/namespaces/{namespace}/bundles/{name}/reconcile",   ADMINS,                202),
     ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/revisions",   READERS,               200),
+    ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/history",     READERS,               200),
+    ("POST",   "/v1/namespaces/{namespace}/bundles/{name}/hold",        ADMINS,                200),
     // The Bundle has no revision.
     ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/files",       READERS,               404),
     ("GET",    "/v1/namespaces/{namespace}/bundles/{name}/file?path=f", READERS,               404),
@@ -50,6 +52,7 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("PUT",    "/v1/namespaces/{namespace}/consumers/{name}",           ADMINS,                200),
     ("DELETE", "/v1/namespaces/{namespace}/consumers/{name}",           ADMINS,                200),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/reconcile", ADMINS,                202),
+    ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/hold",      ADMINS,                200),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/claim",     ITS_AGENT,             200),
     ("PUT",    "/v1/namespaces/{namespace}/consumers/{name}/status",    ITS_AGENT,             204),
     ("GET",    "/v1/configmaps",                                        READERS_ANYWHERE,      200),
@@ -115,6 +118,8 @@ fn each_route_lets_in_exactly_its_roles_in_its_namespace() {
                 json!({"lease": claimed.json()["lease"], "then": "Release"}).to_string()
             } else if route.ends_with("/claim") {
                 claim.clone()
+            } else if route.ends_with("/hold") {
+                json!({"suspend": false}).to_string()
             } else {
                 subject(template).to_string()
             };

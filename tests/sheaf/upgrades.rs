@@ -1,9 +1,9 @@
 //! What a release has stored opens whole in every later one.
 //!
-//! Each directory in `tests/releases` was written by that release, and is never changed. To add this
-//! release's, run these tests with `WRITE_RELEASE=1`, here and in `tests/replicas`.
+//! Each directory in `tests/releases` was written by the release that starts its name, and is never changed.
+//! To add this release's, run these tests with `WRITE_RELEASE=1`, here and in `tests/replicas`.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
@@ -51,12 +51,15 @@ fn write_release(to: &Path) {
     let repo = git.repo("shop", &[("app.yaml", "version: 1\n")]);
     server.put(object("Secret", "token", json!({"stringData": {"token": SECRET}})));
     server.put(object("ConfigMap", "cluster", json!({"data": {"region": "eu"}})));
-    server.build(bundle("shop", json!([repo.include("app", json!({}))])));
+    let oldest = revision(&server.build(bundle("shop", json!([repo.include("app", json!({}))]))));
     repo.commit(&[("app.yaml", "version: 2\n")]);
     let newest = revision(&server.reconcile("shop"));
     let values = json!([{"kind": "Secret", "name": "token"}, {"kind": "ConfigMap", "name": "cluster"}]);
     server.put(consumer("shop", "shop", json!({"valuesFrom": values, "target": {"directory": {"path": "shop"}}})));
     server.until("consumer", "shop", |consumer| consumer["status"]["lastAppliedRevision"] == newest);
+    server.patch("bundle", "shop", json!({"pin": oldest}));
+    server.until("consumer", "shop", |consumer| consumer["status"]["lastAppliedRevision"] == oldest);
+    server.put(consumer("stopped", "shop", json!({"suspend": true, "target": {"directory": {"path": "stopped"}}})));
     // Suspended, it is never fetched from.
     let includes = json!([{"name": "app", "git": {"url": "https://git.example.com/shop.git"}}]);
     server.patch("bundle", "shop", json!({"suspend": true, "includes": includes}));
@@ -75,12 +78,16 @@ fn write_release(to: &Path) {
 }
 
 fn open(release: &Path) -> (Database, Server) {
+    open_with(release, |_| {})
+}
+
+fn open_with(release: &Path, configure: impl FnOnce(&mut Command)) -> (Database, Server) {
     let database = Database::start();
     let server = Server::start_with(|command| {
         let data = command.get_current_dir().unwrap().join("data");
         run(isolated("cp").arg("-r").arg(release).arg(&data)).ok();
         database.restore(&data, &fs::read(release.join("database")).unwrap());
-        command.args(ARGS).args(database.args());
+        configure(command.args(ARGS).args(database.args()));
     });
     (database, server)
 }
@@ -113,4 +120,44 @@ fn the_data_of_every_release_and_of_this_build_opens_whole() {
         fs::read_dir(RELEASES).unwrap().map(|entry| entry.unwrap().path().join(Database::NAME)).collect();
     assert!(!releases.is_empty());
     releases.iter().for_each(|release| check(release));
+}
+
+/// Opens a directory of `tests/releases` with `serve -f shop.json`, a manifest without holds.
+fn open_with_manifests(release: &str) -> (Database, Server) {
+    let shop = bundle("shop", json!([{"name": "app", "git": {"url": "https://git.example.com/shop.git"}}]));
+    let stopped = consumer("stopped", "shop", json!({"target": {"directory": {"path": "stopped"}}}));
+    open_with(&Path::new(RELEASES).join(release).join(Database::NAME), |command| {
+        fs::write(command.get_current_dir().unwrap().join("shop.json"), format!("{shop}\n---\n{stopped}")).unwrap();
+        command.args(["-f", "shop.json"]);
+    })
+}
+
+/// That release did not record who had set a hold.
+#[test]
+fn the_holds_of_0_1_0_outlive_manifests_until_they_are_lifted() {
+    let (_database, mut server) = open_with_manifests("0.1.0-pinned");
+    let said = server.cli("apply -f shop.json").ok();
+    assert_contains(&said, "bundle/shop unchanged; held: pinned to");
+    assert_contains(&said, "consumer/stopped unchanged; held: suspended");
+    server.restart();
+    let (shop, oldest) = (server.reconcile("shop"), text(&server.revisions("shop")[1]["revision"]));
+    assert_eq!((revision(&shop), text(&shop["spec"]["pin"])), (oldest.clone(), oldest));
+    assert_eq!([&shop, &server.get("consumer", "stopped")].map(|held| held["spec"]["suspend"] == true), [true; 2]);
+    for command in ["rollback --undo bundle/shop", "resume consumer/stopped"] {
+        server.cli(command).ok();
+    }
+    let said = server.cli("apply -f shop.json").ok();
+    assert_contains(&said, "bundle/shop unchanged; held: suspended");
+    assert_contains(&said, "consumer/stopped unchanged\n");
+}
+
+/// That release did not record what it had served.
+#[test]
+fn the_revisions_of_0_1_0_can_be_rolled_back_to() {
+    let (_database, mut server) = open_with_manifests("0.1.0");
+    let history = server.cli("history bundle/shop").ok();
+    assert_eq!(["served", "assumed"].map(|state| history.matches(state).count()), [1, 1], "{history}");
+    server.cli("rollback bundle/shop").ok();
+    server.restart();
+    assert_eq!(revision(&server.reconcile("shop")), server.revisions("shop")[1]["revision"]);
 }

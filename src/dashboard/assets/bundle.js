@@ -4,12 +4,12 @@ import { get, routeOf } from "./api.js";
 import { changes, diffView, filesView } from "./contents.js";
 import { button, counted, el, facts, failure, fill, refill, short, size, time } from "./dom.js";
 
-/** @import { Bundle, GraphNode, Include, Revision } from "./types.js" */
+/** @import { Bundle, GraphNode, HistoryEntry, Include } from "./types.js" */
 
 const TABS = /** @type {const} */ (["Includes", "History", "Files", "Diff"]);
 
 /** @typedef {(typeof TABS)[number]} Tab */
-/** @typedef {(tab: Tab, revision: string) => void} Open */
+/** @typedef {(tab: Tab, revision: string, entry?: number) => void} Open */
 
 /**
  * @param {HTMLElement} body
@@ -22,6 +22,8 @@ export function bundleTabs(body) {
   let current = "Includes";
   /** Chosen in the history. Without one, the tabs follow the served revision. */
   let chosen = "";
+  /** @type {number | undefined} Which of the times that it was served. */
+  let chosenEntry;
   let turn = 0;
   const [bar, view] = [el("div", "tabs"), el("div", "view")];
   const tabs = TABS.map((name) =>
@@ -44,14 +46,14 @@ export function bundleTabs(body) {
       Includes: () => includesView(route),
       History: () => historyView(route, node.revision, open),
       Files: () => filesView(route, revision),
-      Diff: () => diffView(route, revision),
+      Diff: () => diffView(route, revision, chosenEntry?.toString()),
     };
     const content = await views[current]().catch(failure);
     if (mine === turn) refill(view, content);
   };
   /** @type {Open} */
-  const open = (tab, revision) => {
-    [current, chosen, view.ariaLabel] = [tab, revision, tab];
+  const open = (tab, revision, entry) => {
+    [current, chosen, chosenEntry, view.ariaLabel] = [tab, revision, entry, tab];
     fill(view, el("p", "muted", "Loading…"));
     tabs[TABS.indexOf(tab)]?.focus();
     load();
@@ -111,21 +113,26 @@ function source({ git, bundle, flux }) {
  * @param {Open} open
  */
 async function historyView(route, served, open) {
-  /** @type {{items: Revision[]}} */
-  const { items } = await get(`${route}/revisions`);
-  const cards = items.map(({ revision, createdAt, changed = [] }) => {
+  /** @type {{items: HistoryEntry[]}} */
+  const { items } = await get(`${route}/history`);
+  const present = items.find((entry) => entry.served);
+  const cards = items.map((entry) => {
+    const { revision, createdAt, changed = [] } = entry;
+    const number = entry.served?.number;
     const to = (/** @type {Tab} */ tab) => {
-      const link = button("link", () => open(tab, revision), tab);
-      link.dataset.key = `${tab} ${revision}`;
+      const link = button("link", () => open(tab, revision, number), tab);
+      link.dataset.key = `${tab} ${number ?? revision}`;
       return link;
     };
-    const badge = revision === served && el("span", "badge", "served");
+    const badge = entry === present && revision === served && el("span", "badge", "served");
+    const when = el("span", "muted", time(entry.served?.at ?? createdAt), badge);
+    const place = el("span", "muted", number ? `#${number}` : "never served");
     return el(
       "li",
       "card",
-      el("div", "line", el("code", "", short(revision))),
+      el("div", "line", el("code", "", short(revision)), place),
       changes(changed),
-      el("div", "line", el("span", "muted", time(createdAt), badge), el("span", "", to("Files"), to("Diff"))),
+      el("div", "line", when, el("span", "", to("Files"), to("Diff"))),
     );
   });
   return cards.length > 0 ? el("ol", "cards", ...cards) : el("p", "muted", "Nothing has been built yet.");

@@ -96,13 +96,14 @@ export async function filesView(route, wanted) {
 /**
  * @param {string} route
  * @param {string | undefined} to
+ * @param {string | undefined} entry
  */
-export async function diffView(route, to) {
+export async function diffView(route, to, entry) {
   /** @type {Diff} */
-  const diff = await get(`${route}/diff`, { to });
+  const diff = await get(`${route}/diff`, { to, entry });
   const list = el("div", "files");
   const draw = (/** @type {Diff} */ page) => page.files.map((file) => fileDiff(file, diff.total <= 12));
-  addPage(list, diff, draw, (after) => get(`${route}/diff`, { from: diff.from, to: diff.to, after }));
+  addPage(list, diff, draw, (after) => get(`${route}/diff`, { from: diff.from, to: diff.to, entry, after }));
   const sum = (/** @type {string} */ revision) => el("code", "", short(revision).split("@sha256:").pop());
   const range = el("span", "", diff.from ? sum(diff.from) : "nothing retained", " → ", sum(diff.to));
   const line = el("div", "line", range, el("span", "muted", `${counted(diff.total, "file")} changed`));

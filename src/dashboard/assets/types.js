@@ -41,7 +41,7 @@
  * @property {{lastRunAt?: string, failures?: number, output?: string, nextAttempt?: {at: string}}} [status]
  *
  * @typedef {{name: string, checksum: ?string, commit: ?string, message: ?string}} Change
- * @typedef {{revision: string, createdAt: string, changed?: Change[]}} Revision
+ * @typedef {{revision: string, createdAt: string, changed?: Change[], served: ?{number: number, at: string}}} HistoryEntry
  * @typedef {{path: string, size: number}} FileInfo
  * @typedef {{revision: string, items: FileInfo[], total: number, next?: string}} FileList
  * @typedef {FileInfo & {text: string, omitted?: string}} FileContent
