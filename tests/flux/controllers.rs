@@ -10,7 +10,7 @@ fn controller(cluster: &Cluster, name: &str, args: &[String]) -> Daemon {
     Daemon::start(&mut command, &cluster.dir.path().join(format!("{name}.log")))
 }
 
-fn consumer_of_artifacts(cluster: &Cluster, name: &str) -> Daemon {
+pub fn consumer_of_artifacts(cluster: &Cluster, name: &str) -> Daemon {
     controller(cluster, name, &["--feature-gates=ExternalArtifact=true".into()])
 }
 

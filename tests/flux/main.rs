@@ -8,6 +8,7 @@ mod support;
 
 mod controllers;
 mod example;
+mod holds;
 
 fn directory_from(variable: &str) -> std::path::PathBuf {
     let directory = std::env::var_os(variable).unwrap_or_else(|| panic!("set {variable}; see docs/kubernetes.md"));
