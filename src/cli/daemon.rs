@@ -26,7 +26,12 @@ pub struct Logs {
 /// Sets the process up, and returns what resolves at SIGTERM or SIGINT.
 pub fn start(logs: &Logs) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     // Libraries stay at `warn`: below that, some of them print what they send.
-    let filter = EnvFilter::new(format!("{},sheaf={}", logs.log_level.min(tracing::Level::WARN), logs.log_level));
+    // Even then, kube-rs prints response bodies and a credential plugin's output, with errors that it also returns.
+    let libraries = logs.log_level.min(tracing::Level::WARN);
+    let filter = EnvFilter::new(format!(
+        "{libraries},kube_client=off,kube_client::client::tls={libraries},sheaf={}",
+        logs.log_level
+    ));
     let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
     match logs.log_format {
         LogFormat::Text => builder.with_ansi(std::io::stderr().is_terminal()).init(),

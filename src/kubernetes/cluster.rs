@@ -7,6 +7,7 @@ use kube::core::ApiResource;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use super::cause;
 use crate::{
     model::{FluxKind, Key, Kind},
     net,
@@ -36,7 +37,7 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self { code: Some(status.code), message: status.message },
-            other => Self::other(format!("cannot reach the Kubernetes API server: {}", net::root_cause(&other))),
+            other => Self::other(format!("cannot reach the Kubernetes API server: {}", cause::of(&other))),
         }
     }
 }
@@ -145,7 +146,7 @@ impl Cluster {
     pub async fn connect() -> Result<Self, Error> {
         net::lend_crypto();
         let config = kube::Config::infer().await.map_err(|error| {
-            Error::other(format!("found no cluster ({}); set KUBECONFIG, or run in a pod", net::root_cause(&error)))
+            Error::other(format!("found no cluster ({}); set KUBECONFIG, or run in a pod", cause::of(&error)))
         })?;
         if config.auth_info.impersonate.is_some() {
             return Err(Error::other(

@@ -5,6 +5,7 @@
 
 mod announce;
 mod bridge;
+mod cause;
 pub mod cluster;
 #[cfg(test)]
 pub mod crd;

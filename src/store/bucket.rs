@@ -24,7 +24,10 @@ const MARKER: &str = "marker";
 pub struct Bucket(Arc<dyn ObjectStore>);
 
 fn failed(error: impl std::fmt::Display) -> io::Error {
-    io::Error::other(format!("--artifact-store failed: {error}"))
+    // After its code and message, an error of S3 repeats the request, with the session token.
+    let error = error.to_string();
+    let shown = error.split_inclusive("</Message>").next().unwrap_or_default();
+    io::Error::other(format!("--artifact-store failed: {shown}"))
 }
 
 fn unless_missing<T>(answer: object_store::Result<T>) -> io::Result<Option<T>> {

@@ -23,9 +23,8 @@ fn hangs_up() -> String {
 #[test]
 fn a_command_gives_no_value_away_however_it_prints_it() {
     let rig = Rig::with(&[("lines", &lines()), ("word", &word())], &[], &["--log-level", "trace"]);
-    let large: String = (0..8000).map(|line| format!("{MARK}-{line:05}-of-a-large-one\n")).collect();
-    rig.push(&[("large", &large), ("escaped", &json!(lines()).to_string().replace('&', "\\u0026"))]);
-    rig.server.put(secret("s", json!({"lines": lines(), "word": word(), "large": large})));
+    rig.push(&[("escaped", &json!(lines()).to_string().replace('&', "\\u0026"))]);
+    rig.server.put(secret("s", json!({"lines": lines(), "word": word()})));
     let scripts = [
         r#"cat "$SHEAF_VALUES_FILE""#,
         r#"base64 "$SHEAF_VALUES_FILE""#,
@@ -38,7 +37,6 @@ fn a_command_gives_no_value_away_however_it_prints_it() {
         "sed 's/%/%25/g; s/&/%26/g; s/</%3C/g; s/>/%3E/g' word",
         "echo $(cat lines)",
         "cut -c 3-18 word",
-        "for n in 1 2 3 4 5 6; do cat large; done",
     ];
     let consume = |name: &str, script: String, spec: Value| {
         let target = json!({"command": {"name": "sh", "args": ["-c", script]}});
@@ -60,6 +58,17 @@ fn a_command_gives_no_value_away_however_it_prints_it() {
     outputs.add_server(&rig.server);
     outputs.add("the agent's log", rig.agent.log());
     outputs.assert_clean();
+}
+
+#[test]
+fn a_large_value_is_masked_in_a_commands_long_output() {
+    let large: String = (0..8000).map(|line| format!("{MARK}-{line:05}-of-a-large-one\n")).collect();
+    let rig = Rig::new(&[("large", &large)]);
+    rig.server.put(secret("s", json!({"large": large})));
+    let target =
+        json!({"command": {"name": "sh", "args": ["-c", "for n in 1 2 3 4 5 6; do cat large; done; echo end"]}});
+    rig.consume("c", "b", json!({"target": target, "valuesFrom": [{"kind": "Secret", "name": "s"}]}));
+    assert_eq!(rig.settled("c")["status"]["output"], "***\nend");
 }
 
 /// A host or proxy that refuses each request in the way that its path names, and repeats the credentials.
@@ -117,6 +126,15 @@ fn git_and_proxy_credentials_are_in_no_output_whatever_fails() {
         for url in [format!("{host}/as-packet"), format!("https://{closed}/r")] {
             cases.push((url, "proxySecretRef", json!({"address": address, "username": "app", "password": lines()})));
         }
+    }
+    let git = git::GitServer::start();
+    let repo = git.repo("r", &[("a", "1")]);
+    for (index, key) in ["a.asc", "a.sshpub"].into_iter().enumerate() {
+        let name = format!("signers-{index}");
+        server.put(secret(&name, json!({key: pem("PGP PUBLIC KEY BLOCK")})));
+        server
+            .put(bundle(&name, json!([repo.include("i", json!({"git": {"verify": {"secretRef": {"name": name}}}}))])));
+        server.until("bundle", &name, |bundle| condition(bundle, "Ready")["status"] == "False");
     }
     for (index, (url, field, values)) in cases.iter().enumerate() {
         let name = format!("case-{index}");
@@ -225,4 +243,53 @@ fn tokens_keys_and_the_databases_password_are_in_no_output() {
     );
     outputs.add_server(&server);
     outputs.assert_clean();
+}
+
+#[test]
+fn the_credentials_of_s3_and_of_a_kubeconfig_are_in_no_output() {
+    let (mut outputs, dir, word) = (Outputs::default(), tempfile::tempdir().unwrap(), word());
+    let serve = |flag: &str| {
+        let mut command = sheaf();
+        command.current_dir(&dir).args(["serve", "--listen=127.0.0.1:0", "--artifact-listen=127.0.0.1:0", flag]);
+        command
+    };
+    let s3 = http::serve(|request| {
+        let token = request.header("x-amz-security-token");
+        let error =
+            format!("<Error><Code>ExpiredToken</Code><Message>Old.</Message><Token-0>{token}</Token-0></Error>");
+        http::response("400 Bad Request", "", error.as_bytes())
+    });
+    let mut command = serve("--artifact-store=s3://artifacts/sheaf");
+    command.env("AWS_ENDPOINT", s3).env("AWS_ACCESS_KEY_ID", "id");
+    let of_s3 = run(command.env("AWS_SECRET_ACCESS_KEY", &word).env("AWS_SESSION_TOKEN", &word)).fails(1);
+    outputs.add("S3", &of_s3);
+
+    let plugin = |script: &str| {
+        let (version, env) = ("client.authentication.k8s.io/v1", json!([{"name": "KEY", "value": word}]));
+        json!({"exec": {"apiVersion": version, "command": "sh", "args": ["-c", script], "env": env}}).to_string()
+    };
+    let cluster = json!({"name": "a", "cluster": {"server": format!("https://{}", hangs_up())}});
+    let start =
+        format!("current-context: a\nclusters: [{cluster}]\ncontexts: [{{name: a, context: {{cluster: a, user: a}}}}]");
+    let expired = json!({"status": {"token": word, "expirationTimestamp": "2000-01-01T00:00:00Z"}});
+    let fails_to_renew = format!(r#"mkdir once && echo '{expired}' || {{ echo "$KEY"; exit 4; }}"#);
+    let mut causes = Vec::new();
+    for (user, cause) in [
+        (format!("{{token: {word}"), "the kubeconfig is not valid at line"),
+        (format!("{{token: [{word}]}}"), "the kubeconfig is not valid at line 4"),
+        (plugin(r#"echo "$KEY"; exit 3"#), "ended with exit status: 3"),
+        (plugin(r#"echo "$KEY""#), "printed no ExecCredential"),
+        (plugin(&fails_to_renew), "ended with exit status: 4"),
+    ] {
+        fs::write(dir.path().join("config"), format!("{start}\nusers: [{{name: a, user: {user}}}]\n")).unwrap();
+        let log = dir.path().join(format!("{}.log", causes.len()));
+        let server = Daemon::start(serve("--kubernetes").env("KUBECONFIG", "config"), &log);
+        let error =
+            eventually(|| Some(server.log()).filter(|log| log.contains("kubeconfig")).ok_or_else(|| server.log()));
+        outputs.add("a kubeconfig", &error);
+        causes.push((error, cause));
+    }
+    outputs.assert_clean();
+    assert_contains(of_s3, "ExpiredToken");
+    causes.into_iter().for_each(|(error, cause)| assert_contains(error, cause));
 }
