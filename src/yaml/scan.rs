@@ -101,9 +101,24 @@ fn explain(error: &libyaml_safer::Error, text: &str, reached: Mark) -> Error {
     if let Some(error) = spaces::cause_of_failure(text, from.min(offset), offset) {
         return error;
     }
+    if let Some(problem) = slip(text, offset) {
+        return Error::new(position(mark), "", format!("not valid YAML: {problem}"));
+    }
     let context = match (error.context(), error.context_mark()) {
         (Some(context), Some(start)) if start.line != mark.line => format!(" {context} from line {}", start.line + 1),
         _ => String::new(),
     };
     Error::new(position(mark), "", format!("not valid YAML: {}{context}", error.problem()))
+}
+
+/// Plainer words than the parser's for what it met at `offset`.
+fn slip(text: &str, offset: usize) -> Option<&'static str> {
+    match &text[offset..] {
+        rest if rest.starts_with("```") => Some("a Markdown code fence; remove the lines with ```"),
+        rest if rest.starts_with(['@', '`', '%']) => Some("quote text that starts with @, ` or %"),
+        _ if text.trim_start().starts_with("//") => {
+            Some("the file starts with //, which is no comment; remove that line")
+        }
+        _ => None,
+    }
 }
