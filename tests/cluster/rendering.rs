@@ -41,6 +41,11 @@ fn a_file_is_read_whole_or_refused_however_it_was_saved() {
         save("a/maps.yaml", bytes);
         arrives(value);
     }
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": (["first", "second"].map(|name| {
+        object("ConfigMap", name, json!({"data": {"value": "😀\u{2028}!"}}))
+    }))});
+    save("a/maps.yaml", list.to_string().replace('😀', r"\ud83d\ude00").into());
+    arrives("😀\u{2028}!");
     let json_lines = ["first", "second"].map(|name| config_map(name, "x")).join("\n");
     for (bytes, expected) in [
         (utf16(&both("x")), "a/maps.yaml:1:1: the text is neither UTF-8"),

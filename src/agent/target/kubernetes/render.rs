@@ -49,7 +49,9 @@ pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetErr
         let own_name = scratch.0.file_name().unwrap_or_default().to_string_lossy();
         let errors =
             String::from_utf8_lossy(&errors).replace(&*scratch.0.to_string_lossy(), "").replace(&*own_name, "");
-        let lines: Vec<&str> = errors.lines().filter(|line| !line.starts_with("# Warning")).collect();
+        // Nor must the addresses in the stack trace of a crash.
+        let lines = errors.lines().take_while(|line| !line.starts_with("goroutine "));
+        let lines: Vec<&str> = lines.filter(|line| !line.starts_with("# Warning")).collect();
         return Err(format!("kustomize failed: {}", lines.join(" ").trim_start_matches("Error: ")).into());
     }
     let objects = work::blocking(move || objects(&output)).await?;

@@ -61,15 +61,7 @@ pub fn write(document: &Node, target: Option<&KubernetesTarget>) -> String {
             patches.extend(target.patches.iter().map(|patch| json!(patch)));
         }
     }
-    // kustomize reads this as YAML, which refuses or folds some characters that JSON leaves bare.
-    let mut text = String::new();
-    for character in Value::Object(fields).to_string().chars() {
-        match character {
-            '\u{7f}'..='\u{ffff}' => text += &format!("\\u{:04x}", u32::from(character)),
-            _ => text.push(character),
-        }
-    }
-    text
+    text::json_for_yaml_parser(&fields.into())
 }
 
 /// A field's name as Go compares it.

@@ -3,6 +3,8 @@
 //! kustomize cuts a file at the bytes `\n---` and reads one document from each piece. What does not fit that, such
 //! as the second document in UTF-16, it drops without a word, and the object would be pruned.
 
+use serde_json::Value;
+
 use crate::{
     manifest,
     yaml::{self, Dialect, Error, LINE_BREAKS, Node, Position, encoding},
@@ -39,6 +41,7 @@ pub fn prepare(bytes: &[u8], role: Role) -> Result<Prepared, Error> {
     }
     let text = yaml::text_of(bytes)?;
     let documents = yaml::parse_text(Dialect::Kustomize, &text)?;
+    let text = if role == Role::Resources { respelled_json(&text).unwrap_or(text) } else { text };
     check_separators(&text)?;
     // This is what a missing `---` looks like.
     if let Some(field) = documents.iter().flat_map(Node::fields).find(|field| field.is_repeated) {
@@ -56,6 +59,28 @@ pub fn prepare(bytes: &[u8], role: Role) -> Result<Prepared, Error> {
         return Ok(Prepared { text: without_empty_start(text), documents });
     }
     Ok(Prepared { text, documents })
+}
+
+/// kustomize reads JSON as YAML, which has no surrogate pairs, and refuses or folds some characters that JSON leaves bare.
+pub fn json_for_yaml_parser(value: &Value) -> String {
+    let mut text = String::new();
+    for character in value.to_string().chars() {
+        match is_unsafe_bare(character) {
+            true => text += &format!("\\u{:04x}", u32::from(character)),
+            false => text.push(character),
+        }
+    }
+    text
+}
+
+fn is_unsafe_bare(character: char) -> bool {
+    matches!(character, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// `None` unless `text` is JSON that kustomize may misread.
+fn respelled_json(text: &str) -> Option<String> {
+    let is_at_risk = text.contains("\\ud") || text.contains("\\uD") || text.contains(is_unsafe_bare);
+    is_at_risk.then(|| serde_json::from_str(text).ok())?.as_ref().map(json_for_yaml_parser)
 }
 
 /// Whether kustomize reads `saved` as it reads `prepared`. It does understand CRLF, and a mark at the very start.
