@@ -1,4 +1,4 @@
-//! The work that one server does for all replicas: bundling, writing to Kubernetes, and pruning.
+//! The work that one server does for all replicas: bundling, writing to Kubernetes, watching agents, and pruning.
 
 use std::time::Duration;
 
@@ -9,13 +9,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     bundler::Bundler,
+    gate::Silences,
     kubernetes::{self, Bridge},
     metrics::METRICS,
-    store::Store,
+    model,
+    store::{self, Store},
     work,
 };
 
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
+const SILENCE_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Duties {
     pub store: Store,
@@ -74,6 +77,7 @@ impl Duties {
             let _ = tokio::time::timeout(self.lease / 2, self.bundler.artifacts.list_bucket()).await;
         }
         tasks.spawn(bundling);
+        tasks.spawn(watch_agents(store.clone()));
         tasks.spawn(prune(store.clone(), self.event_retention, self.event_limit));
         tasks.spawn(sweep_bucket(store, self.bundler.clone()));
         Ok(tasks)
@@ -93,6 +97,28 @@ impl Duties {
 async fn until_failure(mut tasks: JoinSet<()>) -> anyhow::Result<()> {
     tasks.join_next().await;
     None.context("a background task stopped; please report this with the log")
+}
+
+async fn watch_agents(store: Store) {
+    let mut silences = Silences::default();
+    loop {
+        sleep(SILENCE_PERIOD).await;
+        let (snapshot, overdue);
+        snapshot = store.snapshot();
+        (overdue, silences) =
+            work::blocking(move || (silences.review(&snapshot.catalog, model::now()), silences)).await;
+        if overdue.is_empty() {
+            continue;
+        }
+        let recorded = store.write(|catalog| {
+            overdue.into_iter().for_each(|seat| seat.record(catalog, model::now()));
+            Ok::<_, store::Error>(())
+        });
+        // The agents cannot write either, so their time starts again.
+        if recorded.await.is_err() {
+            silences = Silences::default();
+        }
+    }
 }
 
 async fn prune(store: Store, age: Duration, count: u32) {

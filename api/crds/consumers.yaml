@@ -306,14 +306,41 @@ spec:
               observedGeneration: -1
             description: What was applied. Set by the agent and the server.
             properties:
+              agents:
+                description: "Set by the server: the agents that keep a `directory` target, one for each target root."
+                items:
+                  description: One agent's copy of a `directory` target.
+                  properties:
+                    host:
+                      description: The name of the agent's machine.
+                      type: string
+                    lastAppliedRevision:
+                      description: The revision of its last success.
+                      type: string
+                    ready:
+                      description: Whether it last reported success.
+                      type: boolean
+                    root:
+                      description: Its `--target-root`.
+                      type: string
+                  required:
+                  - host
+                  - root
+                  - ready
+                  type: object
+                type: array
               appliedInput:
                 description: The input of the last success, until another input is attempted.
+                type: string
+              attemptedAt:
+                description: When the last attempt that was not routine began, by the server's clock.
+                format: date-time
                 type: string
               attempting:
                 description: An attempt has started and has not yet ended.
                 type: boolean
               conditions:
-                description: Ready, Reconciling and Stalled.
+                description: Ready, Reconciling, Stalled and PruneHeld.
                 items:
                   description: One observation about an object, by the conventions of Kubernetes.
                   properties:
@@ -411,6 +438,45 @@ spec:
                   - name
                   type: object
                 type: array
+              kept:
+                description: >-
+                  The first hundred of those that are no longer rendered, but are not safe to
+                  prune.
+                items:
+                  description: An object that is not pruned yet.
+                  properties:
+                    message:
+                      description: Why it is kept.
+                      type: string
+                    object:
+                      description: The object.
+                      properties:
+                        apiVersion:
+                          description: The version in which it was applied.
+                          type: string
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Empty if it has none.
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - object
+                  - message
+                  type: object
+                type: array
+              keptSince:
+                description: The pauses between attempts to prune them grow from this time.
+                format: date-time
+                type: string
               lastAppliedRevision:
                 description: The revision of the last success.
                 type: string
@@ -434,6 +500,20 @@ spec:
               lastHandledReconcileAt:
                 description: The last `reconcile.fluxcd.io/requestedAt` annotation that was seen.
                 type: string
+              lastRepair:
+                description: The last time that a run undid what someone else had done to the target.
+                properties:
+                  at:
+                    description: When.
+                    format: date-time
+                    type: string
+                  message:
+                    description: What it found.
+                    type: string
+                required:
+                - at
+                - message
+                type: object
               nextAttempt:
                 description: >-
                   When the agent looks at it next if nothing changes. Only a retry is stored; the
@@ -481,6 +561,10 @@ spec:
                 type: array
               stamp:
                 description: "Set by the server: stands for the present spec, values and artifact."
+                type: string
+              stampedAt:
+                description: "Set by the server: when `stamp` last changed."
+                format: date-time
                 type: string
               waitingFor:
                 description: "Set by the server: what stands in the way of the next run."

@@ -10,7 +10,7 @@ use tokio::{
 use super::policy::{self, Outcome};
 use crate::{
     client::{Client, Error},
-    model::{self, AfterWrite, Claim, ConsumerStatus, StatusWrite},
+    model::{self, AfterWrite, Claim, ConsumerStatus, Repair, StatusWrite, footprint::Footprint},
 };
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -21,6 +21,8 @@ pub struct Lease {
     duration: Duration,
     requeue_dependency: model::Duration,
     status: parking_lot::Mutex<ConsumerStatus>,
+    /// What the next write tells of the render.
+    footprint: parking_lot::Mutex<Option<Footprint>>,
     /// When the lease was last extended, or a moment before. Held during a write, to keep them in order.
     renewed: Mutex<Instant>,
 }
@@ -34,7 +36,15 @@ impl Lease {
         requeue_dependency: model::Duration,
     ) -> Self {
         let status = parking_lot::Mutex::new(policy::catch_up(&claim.consumer, model::now()));
-        Self { client, claim, duration, requeue_dependency, status, renewed: Mutex::new(asked_at) }
+        Self {
+            client,
+            claim,
+            duration,
+            requeue_dependency,
+            status,
+            footprint: None.into(),
+            renewed: Mutex::new(asked_at),
+        }
     }
 
     pub fn status(&self) -> ConsumerStatus {
@@ -43,6 +53,21 @@ impl Lease {
 
     pub fn edit(&self, edit: impl FnOnce(&mut ConsumerStatus)) {
         edit(&mut self.status.lock());
+    }
+
+    pub fn report_footprint(&self, footprint: Footprint) {
+        let mut unsent = self.footprint.lock();
+        *unsent = Some(footprint.over(unsent.as_ref()));
+    }
+
+    pub fn has_unsent_footprint(&self) -> bool {
+        self.footprint.lock().is_some()
+    }
+
+    /// Says that someone else had changed the target.
+    pub fn note_repair(&self, message: String) {
+        tracing::warn!(consumer = %self.claim.consumer.metadata.key(), cause = message, "repairing the target");
+        self.edit(|status| status.last_repair = Some(Repair { at: model::now(), message }));
     }
 
     /// Applies the policy to the status here. A write makes it known.
@@ -57,21 +82,27 @@ impl Lease {
         self.write(true, then).await
     }
 
-    /// Gives the lease up without a status, whatever the generation is by now.
-    pub async fn end(&self, then: AfterWrite) -> Result<(), Error> {
+    /// Acts on the lease without a status, whatever the generation is by now.
+    pub async fn write_lease(&self, then: AfterWrite) -> Result<(), Error> {
         self.write(false, then).await
     }
 
     /// Tries for as long as the lease lasts, which carries a result over a restart of the server.
     async fn write(&self, with_status: bool, then: AfterWrite) -> Result<(), Error> {
         let mut renewed = self.renewed.lock().await;
-        let write = StatusWrite { lease: self.claim.lease.clone(), status: with_status.then(|| self.status()), then };
+        let (status, footprint) = (with_status.then(|| self.status()), self.footprint.lock().clone());
+        let write = StatusWrite { lease: self.claim.lease.clone(), status, footprint, then };
         let key = self.claim.consumer.metadata.key();
         loop {
             let sent = Instant::now();
             match self.client.write_status(&key, &write).await {
                 Err(error) if error.is_transient() && renewed.elapsed() < self.duration => sleep(RETRY_PAUSE).await,
-                written => return written.inspect(|()| *renewed = sent),
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    *renewed = sent;
+                    self.footprint.lock().take_if(|unsent| Some(&*unsent) == write.footprint.as_ref());
+                    return Ok(());
+                }
             }
         }
     }

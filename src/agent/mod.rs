@@ -4,6 +4,7 @@
 //! and register it with [`Agent::target`].
 
 mod artifacts;
+mod attempts;
 mod lease;
 mod output;
 mod pass;

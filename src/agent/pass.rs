@@ -1,5 +1,8 @@
 //! One look at one Consumer: claim it, work out its input, run the target if that is due, report.
 
+mod attempt;
+mod clean_up;
+
 use std::{panic::AssertUnwindSafe, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
@@ -12,15 +15,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Run, TargetError,
     artifacts::{ArtifactCache, Unavailable},
+    attempts::{Attempt, Attempts},
     lease::Lease,
-    output::Output,
     policy::{self, Outcome},
-    target::Targets,
+    target::{OnDisk, Targets},
 };
 use crate::{
     client::{Client, Error},
     hash::Digest,
-    model::{self, AfterWrite, Artifact, ClaimRequest, Consumer, DeletionPolicy, Key, Reason, Wait, validate},
+    model::{self, AfterWrite, Artifact, ClaimRequest, Key, Reason, Wait, validate},
 };
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
@@ -29,6 +32,7 @@ pub struct Context {
     pub client: Client,
     pub claim: ClaimRequest,
     pub artifacts: ArtifactCache,
+    pub attempts: Attempts,
     pub targets: Targets,
     pub work_dir: PathBuf,
     pub requeue_dependency: model::Duration,
@@ -46,13 +50,15 @@ enum End {
     NeedsWorker,
 }
 
-/// Returns how long to leave the Consumer alone unless something wakes it.
-pub async fn run(
-    context: &Context,
-    key: &Key,
-    mut slot: Option<OwnedSemaphorePermit>,
-    news: &Notify,
-) -> Option<Duration> {
+/// When the Consumer needs its next pass.
+pub enum Next {
+    After(Duration),
+    OnNews,
+    /// It is gone, or is another agent's.
+    Never,
+}
+
+pub async fn run(context: &Context, key: &Key, mut slot: Option<OwnedSemaphorePermit>, news: &Notify) -> Next {
     let mut worker = None;
     // A result that was refused because the Consumer was edited meanwhile, and the settings it was for.
     let mut refused: Option<(Option<String>, model::ConsumerStatus)> = None;
@@ -60,13 +66,14 @@ pub async fn run(
         let asked_at = Instant::now();
         let mut claim = match context.client.claim(key, &context.claim).await {
             Ok(claim) => claim,
-            Err(error) => return pause_after(key, &error),
+            Err(error) if error.status() == Some(409) => return clean_up::leave(context, key).await,
+            Err(error) => return after_error(context, key, &error).await,
         };
         // Suspending is an edit that changes no setting, and must not undo a finished run.
         if let Some((_, status)) =
             refused.take().filter(|(settings, _)| settings.is_some() && *settings == claim.settings)
         {
-            claim.consumer.status = model::ConsumerStatus { stamp: claim.stamp.clone(), ..status };
+            claim.consumer.status = status.with_server_fields(&claim.consumer.status);
         }
         let duration = context.claim.lease_duration.get();
         let lease = Arc::new(Lease::new(context.client.clone(), claim, asked_at, duration, context.requeue_dependency));
@@ -82,13 +89,17 @@ pub async fn run(
                 lease.record(outcome);
                 lease.write_status(AfterWrite::Release).await
             }
-            Ok(End::Finalize) => return lease.end(AfterWrite::Finalize).await.err().and_then(|e| pause_after(key, &e)),
+            Ok(End::Finalize) => match lease.write_lease(AfterWrite::Finalize).await {
+                Ok(()) => return Next::OnNews,
+                Err(error) => Err(error),
+            },
             // What was claimed may be out of date by the time that a worker is free, so claim again.
             Ok(End::NeedsWorker) => {
-                let _ = lease.end(AfterWrite::Release).await;
+                let _ = lease.write_lease(AfterWrite::Queue).await;
                 drop(pass);
-                worker =
-                    Some(context.stopping.run_until_cancelled(context.workers.clone().acquire_owned()).await?.ok()?);
+                let free = context.stopping.run_until_cancelled(context.workers.clone().acquire_owned()).await;
+                let Some(Ok(free)) = free else { return Next::OnNews };
+                worker = Some(free);
                 continue;
             }
             Err(error) => Err(error),
@@ -98,9 +109,10 @@ pub async fn run(
                 refused = has_outcome.then(|| (lease.claim.settings.clone(), lease.status()));
                 continue;
             }
-            return pause_after(key, &error).or(Some(PAUSE_AFTER_ERROR));
+            return after_error(context, key, &error).await;
         }
-        return policy::next_look(&lease.claim.consumer.spec, &lease.status()).map(time_until);
+        return policy::next_look(&lease.claim.consumer.spec, &lease.status())
+            .map_or(Next::OnNews, |at| Next::After(time_until(at)));
     }
 }
 
@@ -109,16 +121,17 @@ fn time_until(time: model::Timestamp) -> Duration {
     Duration::try_from(time.duration_since(model::now())).unwrap_or_default() + Duration::from_millis(1)
 }
 
-fn pause_after(key: &Key, error: &Error) -> Option<Duration> {
+async fn after_error(context: &Context, key: &Key, error: &Error) -> Next {
     match error.status() {
-        // Gone, or given to another agent.
-        Some(404 | 409) => None,
-        Some(423) => Some(PAUSE_AFTER_ERROR),
-        _ => {
-            tracing::warn!(consumer = %key, %error, "cannot reach a verdict; trying again");
-            Some(PAUSE_AFTER_ERROR)
+        Some(404) => {
+            context.attempts.forget(key).await;
+            return Next::Never;
         }
+        // Someone else has the lease.
+        Some(409 | 423) => {}
+        _ => tracing::warn!(consumer = %key, %error, "cannot reach a verdict; trying again"),
     }
+    Next::After(PAUSE_AFTER_ERROR)
 }
 
 struct Pass<'a> {
@@ -144,14 +157,16 @@ impl Pass<'_> {
             return Ok(End::Report(Outcome::Invalid(violation.to_string())));
         }
 
-        if policy::is_routine(&lease.status()) && self.context.targets.is_missing(consumer).await {
-            lease.edit(|status| status.run_owed = true);
-        }
+        let forgotten = self.forgotten_attempt().await;
+        self.check_directory().await;
         let (mut wait, mut prepared) = (claim.wait.clone(), None);
         let is_due = || !consumer.spec.suspend && policy::is_due(consumer, &lease.status(), model::now());
         if let (Some(artifact), Some(stamp), Some(settings)) = (&claim.artifact, &claim.stamp, &claim.settings) {
             self.context.artifacts.mark_used(consumer.metadata.key(), artifact);
-            if lease.status().observed_stamp.as_ref() != Some(stamp) || (wait.is_none() && is_due()) {
+            let is_new = lease.status().observed_stamp.as_ref() != Some(stamp) || claim.lacks_footprint;
+            let is_held_back =
+                forgotten.as_ref().is_some_and(|attempt| attempt.hold_back(claim, &lease.status()).is_some());
+            if is_new || (wait.is_none() && !is_held_back && is_due()) {
                 match self.prepare(artifact).await {
                     Ok((content, ready)) => {
                         lease.edit(|status| {
@@ -162,16 +177,60 @@ impl Pass<'_> {
                     Err(unreachable) => wait = wait.filter(|wait| !wait.ordering).or(Some(unreachable)),
                 }
             }
+            wait = forgotten.and_then(|attempt| attempt.hold_back(claim, &lease.status())).or(wait);
         }
         let must_wait =
             |wait: &Wait| policy::must_wait(consumer, &lease.status(), wait, claim.stamp.as_ref(), model::now());
         let revision = claim.artifact.as_ref().map(|artifact| artifact.revision.clone()).unwrap_or_default();
-        match (wait, prepared) {
+        let end = match (wait, prepared) {
             // Its input is worked out all the same, since its dependents may go on if that is unchanged.
             _ if consumer.spec.suspend => Ok(End::Report(Outcome::Suspended)),
             (Some(wait), _) if must_wait(&wait) => Ok(End::Report(Outcome::Waiting(wait))),
             (None, Some(prepared)) if is_due() => self.attempt(prepared, revision).await,
             _ => Ok(End::Report(Outcome::NotDue { revision })),
+        }?;
+        let has_applied = matches!(end, End::Report(Outcome::Applied { .. }))
+            || (matches!(end, End::Report(Outcome::NotDue { .. })) && lease.status().failures == 0);
+        if has_applied && let Err(error) = self.context.targets.release_former_directory(consumer).await {
+            tracing::warn!(consumer = %self.key(), %error, "cannot remove the directory of its former target");
+        }
+        Ok(end)
+    }
+
+    /// The agent's last attempt, if the status is from before it. The status then says nothing of the target.
+    async fn forgotten_attempt(&self) -> Option<Attempt> {
+        let (attempts, key, consumer) = (&self.context.attempts, self.key(), &self.lease.claim.consumer);
+        let forgotten = attempts.last(&key).filter(|attempt| attempt.is_forgotten_by(&consumer.status));
+        if forgotten.is_some() {
+            self.lease.edit(|status| (status.applied_input, status.last_applied_revision) = (None, None));
+        } else if let Some(applied) = Attempt::applied(&consumer.status) {
+            // It may be that of another agent of this name.
+            attempts.remember(&key, applied).await;
+        }
+        if forgotten.is_some() && consumer.has_new_request() {
+            attempts.forget(&key).await;
+            return None;
+        }
+        forgotten
+    }
+
+    /// Holds the status against what is on disk.
+    async fn check_directory(&self) {
+        let (lease, status) = (&self.lease, self.lease.status());
+        let (consumer, Some(applied)) = (&lease.claim.consumer, &status.applied_input) else { return };
+        match self.context.targets.on_disk(consumer).await {
+            Some(OnDisk::Input(found)) if found == *applied => {}
+            Some(OnDisk::Unknown) => lease.edit(|edited| edited.run_owed |= policy::is_routine(&status)),
+            Some(found) => {
+                if found == OnDisk::Missing
+                    && status.is_unchanged_at(lease.claim.stamp.as_ref())
+                    && !consumer.spec.suspend
+                {
+                    lease.note_repair("the directory was gone".into());
+                }
+                lease.edit(|status| status.applied_input = None);
+            }
+            None => {}
         }
     }
 
@@ -181,7 +240,10 @@ impl Pass<'_> {
         let consumer = &self.lease.claim.consumer;
         let files = match self.context.artifacts.files(artifact).await {
             Ok(files) => files,
-            Err(Unavailable::Unusable(message)) => return Ok((artifact.digest.clone(), Err(message))),
+            Err(Unavailable::Unusable(message)) => {
+                self.context.targets.report_failed_render(&self.lease).await;
+                return Ok((artifact.digest.clone(), Err(message)));
+            }
             Err(Unavailable::Unreachable(cause)) => {
                 let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
                 return Err(Wait {
@@ -197,39 +259,10 @@ impl Pass<'_> {
         Ok(match self.guarded(self.context.targets.content(&run)).await {
             Ok(content) => (content, Ok(run)),
             Err(error) => {
+                self.context.targets.report_failed_render(&self.lease).await;
                 let message = run.mask(&error.to_string());
                 (message.clone(), Err(message))
             }
-        })
-    }
-
-    async fn attempt(&mut self, prepared: Prepared, revision: String) -> Result<End, Error> {
-        let running = Outcome::Running { revision: revision.clone() };
-        let run = match prepared {
-            Ok(run) => run,
-            Err(message) => {
-                self.lease.record(running);
-                return Ok(self.failed(message, String::new()));
-            }
-        };
-        let Some(worker) = self.take_worker() else { return Ok(End::NeedsWorker) };
-        run.occupy(worker);
-        if !policy::is_routine(&self.lease.status()) {
-            self.lease.record(running.clone());
-            self.lease.write_status(AfterWrite::Renew).await?;
-        }
-        let applied = tokio::select! {
-            applied = self.guarded(self.context.targets.apply(&run)) => applied,
-            () = self.superseded(&run) => return Ok(End::Report(Outcome::Superseded)),
-            never = self.raise_deadline(running) => match never {},
-        };
-        Ok(match applied {
-            Ok(()) => {
-                let log = !policy::is_routine(&self.lease.status());
-                log.then(|| tracing::info!(consumer = %self.key(), revision, "applied"));
-                End::Report(Outcome::Applied { revision, output: run.output() })
-            }
-            Err(error) => self.failed(run.mask(&error.to_string()), run.output()),
         })
     }
 
@@ -261,70 +294,6 @@ impl Pass<'_> {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err("the target panicked".into()),
             Err(_) => Err(format!("timed out after {timeout}").into()),
-        }
-    }
-
-    /// Resolves when the target only waits, and there is something newer to do.
-    async fn superseded(&self, run: &Run) {
-        run.until_waiting().await;
-        let claim = &self.lease.claim;
-        let is_newer = |now: Consumer| {
-            now.status.stamp != claim.stamp
-                || now.metadata.generation != claim.consumer.metadata.generation
-                || now.is_deleting()
-                || now.has_new_request()
-        };
-        let watch = async {
-            while !self.context.client.get::<Consumer>(&self.key()).await.is_ok_and(is_newer) {
-                self.news.notified().await;
-            }
-        };
-        self.context.stopping.run_until_cancelled(watch).await;
-    }
-
-    /// Raises Stalled when `progressDeadline` passes during a run.
-    async fn raise_deadline(&self, running: Outcome) -> std::convert::Infallible {
-        if let Some(at) = policy::next_look(&self.lease.claim.consumer.spec, &self.lease.status())
-            .filter(|_| self.lease.status().attempting)
-        {
-            tokio::time::sleep(time_until(at)).await;
-            self.lease.record(running);
-            let _ = self.lease.write_status(AfterWrite::Renew).await;
-        }
-        std::future::pending().await
-    }
-
-    async fn clean_up(&mut self) -> End {
-        let lease = self.lease.clone();
-        let consumer = &lease.claim.consumer;
-        // As in Flux, deleting what is suspended leaves what it applied.
-        let orphans = consumer.spec.deletion_policy == DeletionPolicy::Orphan || consumer.spec.suspend;
-        if orphans && consumer.status.inventory.is_empty() {
-            return End::Finalize;
-        }
-        let wait = lease.claim.wait.clone().or_else(|| policy::deletion_pause(consumer, model::now()));
-        if let Some(wait) = wait.filter(|_| !orphans) {
-            return End::Report(Outcome::Waiting(wait));
-        }
-        let status = lease.status();
-        let has_failed = status
-            .last_failure
-            .as_ref()
-            .is_some_and(|failure| Some(failure.at) >= consumer.metadata.deletion_timestamp);
-        // An edit, such as to `Orphan`, is tried at once.
-        let is_edited = status.observed_generation != consumer.metadata.generation;
-        if has_failed && !is_edited && !policy::is_due(consumer, &status, model::now()) {
-            return End::Report(Outcome::NotDue { revision: String::new() });
-        }
-        let Some(_worker) = self.take_worker() else { return End::NeedsWorker };
-        let targets = &self.context.targets;
-        let work = async { if orphans { targets.orphan(consumer).await } else { targets.remove(consumer).await } };
-        match self.guarded(work).await {
-            Ok(()) => End::Finalize,
-            Err(error) => {
-                let cause = Output::of(&lease.claim).mask(error.to_string().as_bytes(), 0);
-                self.failed(format!("cannot clean up: {cause}"), String::new())
-            }
         }
     }
 }

@@ -6,9 +6,11 @@ use crate::{
     hash::Digest,
     model::{
         AttemptReason, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration, Failure,
-        NextAttempt, Observation, Reason, Wait,
+        KeptObject, NextAttempt, Observation, Reason, Wait,
     },
 };
+
+pub const MAX_KEPT_LISTED: usize = 100;
 
 /// What one look at a Consumer came to.
 #[derive(Clone, Debug)]
@@ -63,6 +65,12 @@ pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
     (status.observed_stamp, status.observed_input) = (Some(stamp.to_owned()), Some(input));
 }
 
+/// The time of the claim, kept later than the attempt before in case the replicas' clocks differ.
+pub fn attempt_time(status: &ConsumerStatus, claimed_at: Timestamp) -> Timestamp {
+    let tick = Duration::from(std::time::Duration::from_millis(1));
+    status.attempted_at.map_or(claimed_at, |before| claimed_at.max(tick.after(before)))
+}
+
 fn start_afresh(status: &mut ConsumerStatus) {
     // Forgetting a failure must not make it look mended.
     status.run_owed |= status.failures > 0;
@@ -92,13 +100,31 @@ fn due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> Option<N
         (Some(_), _) if status.run_owed => (now, AttemptReason::Retry),
         (Some(failure), _) => (consumer.spec.retry_interval.after(failure.at), AttemptReason::Retry),
         (None, _) if !is_routine(status) => (now, AttemptReason::Interval),
-        (None, last_run) => (jittered(consumer, last_run.unwrap_or(now)), AttemptReason::Interval),
+        (None, last_run) => {
+            let (last_run, spec) = (last_run.unwrap_or(now), &consumer.spec);
+            let routine = jittered(consumer, last_run);
+            (next_prune(spec, status, last_run).map_or(routine, |at| at.min(routine)), AttemptReason::Interval)
+        }
     };
     Some(NextAttempt { at, reason })
 }
 
 pub fn is_due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> bool {
     due(consumer, status, now).is_some_and(|next| next.at <= now)
+}
+
+/// Takes in the objects that could not be pruned.
+pub fn keep(status: &mut ConsumerStatus, kept: impl Iterator<Item = KeptObject>, now: Timestamp) {
+    status.kept = kept.take(MAX_KEPT_LISTED).collect();
+    status.kept_since = status.kept.first().map(|_| status.kept_since.unwrap_or(now));
+}
+
+/// When to try again to prune what is kept. The pause doubles up to `retryInterval`, and a new input starts it afresh.
+pub fn next_prune(spec: &ConsumerSpec, status: &ConsumerStatus, last_try: Timestamp) -> Option<Timestamp> {
+    const SHORTEST: Duration = Duration::from_secs(1);
+    let since = status.kept_since?.max(status.stamped_at.unwrap_or_default());
+    let age = std::time::Duration::try_from(last_try.duration_since(since));
+    Some(age.map_or(since, |age| Duration::from(age).max(SHORTEST).min(spec.retry_interval).after(last_try)))
 }
 
 /// The interval, give or take 5%. The same for the same last run, so that it survives a restart.
@@ -164,7 +190,7 @@ pub fn decide(
         Some(at) => Some(NextAttempt { at, reason: AttemptReason::Waiting }),
         None => due(consumer, &status, now).filter(|_| runs_on_schedule),
     };
-    let observed = conditions(&consumer.spec, &status, state, now);
+    let observed = conditions(&consumer.spec, &status, state, now).into_iter().chain(prune_held(&status));
     status.observed_generation = consumer.metadata.generation;
     status.conditions = status.conditions.replaced(observed, consumer.metadata.generation, now);
     status
@@ -176,7 +202,7 @@ enum State {
     Rerunning,
     Progressing(ConditionStatus, Reason, String),
     Stalled(Reason, String),
-    /// Suspended: whatever Ready said, it still says.
+    /// Suspended: whatever Ready said, it still says, unless the target is known to have lost its content.
     Resting,
 }
 
@@ -273,10 +299,24 @@ fn conditions(spec: &ConsumerSpec, status: &ConsumerStatus, state: State, now: T
             let before = status
                 .conditions
                 .observations()
-                .find(|(kind, is_ready, ..)| *kind == ConditionType::READY && *is_ready != Unknown);
+                .find(|(kind, is_ready, ..)| *kind == ConditionType::READY && *is_ready != Unknown)
+                .filter(|(_, is_ready, ..)| {
+                    status.silence().is_none() && (*is_ready != True || status.applied_input.is_some())
+                });
             vec![before.unwrap_or((ConditionType::READY, False, Reason::SUSPENDED, "suspended; resume it".into()))]
         }
     }
+}
+
+fn prune_held(status: &ConsumerStatus) -> Option<Observation> {
+    let (KeptObject { object, message }, others) = status.kept.split_first()?;
+    let more = if others.is_empty() { "" } else { "; status.kept lists more" };
+    Some((
+        ConditionType::PRUNE_HELD,
+        ConditionStatus::True,
+        Reason::OBJECTS_KEPT,
+        format!("{object} is kept: {message}{more}"),
+    ))
 }
 
 /// When `progressDeadline` runs out.

@@ -114,7 +114,7 @@ impl Run {
         work::blocking(move || {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
             let scratch = Scratch(directory);
-            write_files(&files, &scratch.0, false).map(|()| scratch)
+            write_files(&files, &scratch.0, false, || Ok(())).map(|()| scratch)
         })
         .await
     }
@@ -155,13 +155,19 @@ impl Drop for Scratch {
     }
 }
 
-/// Writes a listing into an empty directory. Blocks.
-pub(super) fn write_files(files: &[File], directory: &Path, durable: bool) -> io::Result<()> {
+/// Writes a listing into an empty directory, for as long as `may_go_on`. Blocks.
+pub(super) fn write_files(
+    files: &[File],
+    directory: &Path,
+    durable: bool,
+    may_go_on: impl Fn() -> io::Result<()> + Sync,
+) -> io::Result<()> {
     let parents: std::collections::BTreeSet<&str> = files.iter().flat_map(|file| path::ancestors(&file.path)).collect();
     parents.iter().try_for_each(|parent| fs::create_dir(directory.join(parent)))?;
     // Syncs that wait side by side share the disk's flushes.
     let threads = if durable { (files.len() / 4).min(16) } else { 1 };
     work::try_map(files, threads, |file| {
+        may_go_on()?;
         let mut out =
             fs::File::options().write(true).create_new(true).mode(file.mode()).open(directory.join(&*file.path))?;
         file.blob.copy(&mut out)?;

@@ -12,14 +12,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Agent,
     artifacts::ArtifactCache,
-    pass::{self, Context},
-    target::{self, Targets},
+    attempts::Attempts,
+    pass::{self, Context, Next},
+    target::{self, Root, Targets},
 };
 use crate::{
     client::{Client, Update},
     disk,
     hash::random_token,
-    model::{ClaimRequest, Consumer, EventData, Key},
+    model::{ClaimRequest, Consumer, EventData, Key, TargetRoot},
     queue::Queue,
     work,
 };
@@ -33,7 +34,8 @@ enum News {
     /// All of the agent's Consumers in a namespace, or in all.
     All(Option<String>, Vec<Key>),
     Changed(Key),
-    Gone(Key),
+    /// It is deleted, or names another agent.
+    NotOurs(Key),
 }
 
 pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()> {
@@ -44,6 +46,14 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
         .await
         .map_err(|error| io::Error::other(format!("cannot use the data directory {}: {error}", data_dir.display())))?;
 
+    let (root, name, cache) = (Root { path: target_root.clone() }, agent.name.clone(), data_dir.clone());
+    let (entered, attempts) = work::blocking(move || (root.enter(&name), Attempts::load(&cache))).await;
+    // Only a directory target needs the root, and its failure will name the cause.
+    let (id, _presence) = entered.map_or((holder.clone(), None), |(id, presence)| (id, Some(presence)));
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let root = Some(TargetRoot { id, host, path: target_root.display().to_string() });
+
+    let (displace, mut displaced) = mpsc::channel(1024);
     let (tell, mut news) = mpsc::channel(1024);
     let mut followers = JoinSet::new();
     let scopes = agent.namespaces.map_or(vec![None], |names| names.into_iter().map(Some).collect());
@@ -51,9 +61,10 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
         followers.spawn(follow(agent.client.clone(), agent.name.clone(), namespace, tell.clone()));
     }
     let context = Arc::new(Context {
-        claim: ClaimRequest { agent: agent.name, holder, lease_duration: agent.lease_duration.into() },
+        claim: ClaimRequest { agent: agent.name, holder, lease_duration: agent.lease_duration.into(), root },
+        attempts,
         artifacts: ArtifactCache::new(agent.client.clone(), &data_dir, agent.limits),
-        targets: Targets::new(agent.commands, target_root, agent.client.clone(), agent.kubernetes),
+        targets: Targets::new(agent.commands, target_root, agent.client.clone(), agent.kubernetes, displace),
         client: agent.client,
         work_dir: data_dir.join("work"),
         requeue_dependency: agent.requeue_dependency.into(),
@@ -74,37 +85,36 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
             Some(news) = news.recv() => {
                 let woken = match news {
                     News::All(namespace, keys) => {
-                        consumers.retain(|key, _| {
-                            namespace.as_ref().is_some_and(|listed| *listed != key.namespace) || keys.binary_search(key).is_ok()
-                        });
-                        keys
+                        // A pass finds out what has become of those that are no longer listed.
+                        let known = consumers.keys().cloned().chain(context.attempts.consumers());
+                        known.filter(|key| namespace.as_ref().is_none_or(|listed| *listed == key.namespace)).chain(keys).collect()
                     }
                     News::Changed(key) => vec![key],
-                    News::Gone(key) => {
-                        consumers.remove(&key).inspect(|news| news.notify_one());
-                        queue.cancel(&key);
-                        Vec::new()
-                    }
+                    News::NotOurs(key) => Vec::from_iter(consumers.contains_key(&key).then_some(key)),
                 };
                 for key in woken {
                     consumers.entry(key.clone()).or_default().notify_one();
                     queue.schedule(key, Instant::now());
                 }
             }
+            Some(key) = displaced.recv() => {
+                if consumers.contains_key(&key) {
+                    queue.schedule(key, Instant::now());
+                }
+            }
             free = context.claims.clone().acquire_owned(), if slot.is_none() => slot = free.ok(),
             key = queue.next(), if slot.is_some() => {
-                let Some(news) = consumers.get(&key).cloned() else {
-                    queue.done(&key);
-                    continue;
-                };
+                let news = consumers.entry(key.clone()).or_default().clone();
                 let (context, slot) = (context.clone(), slot.take());
                 passes.spawn(async move { (pass::run(&context, &key, slot, &news).await, key) });
             }
             Some(ended) = passes.join_next() => {
-                let (pause, key) = ended.map_err(io::Error::other)?;
+                let (next, key) = ended.map_err(io::Error::other)?;
                 queue.done(&key);
-                if let Some(at) = pause.and_then(|pause| Instant::now().checked_add(pause)) {
-                    queue.schedule(key, at);
+                match next {
+                    Next::After(pause) => Instant::now().checked_add(pause).into_iter().for_each(|at| queue.schedule(key.clone(), at)),
+                    Next::OnNews => {}
+                    Next::Never => drop(consumers.remove(&key)),
                 }
             }
             _ = sweeps.tick() => context.artifacts.sweep(|key| consumers.contains_key(key)).await,
@@ -157,7 +167,7 @@ async fn follow(client: Client, agent: String, namespace: Option<String>, tell: 
                 EventData::Summary(summary) if summary.agent.as_ref() == Some(&agent) && !event.is_deletion() => {
                     News::Changed(event.key())
                 }
-                _ => News::Gone(event.key()),
+                _ => News::NotOurs(event.key()),
             },
             Err(error) => {
                 if last_error.replace(error.to_string()) != Some(error.to_string()) {

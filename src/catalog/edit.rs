@@ -66,7 +66,8 @@ impl Catalog {
     /// Returns the object as it was last, if there was one.
     pub fn delete(&mut self, id: &Id, force: bool, now: Timestamp) -> Option<Object> {
         let mut object = self.get(id)?.clone();
-        let is_held = self.runtimes.get(&id.key).is_some_and(|runtime| runtime.lease.is_some());
+        let is_held =
+            self.runtimes.get(&id.key).is_some_and(|runtime| runtime.seats().any(|(_, seat)| seat.lease.is_some()));
         match &object {
             Object::Consumer(consumer) if !force && (is_held || consumer.status.last_attempted_revision.is_some()) => {
                 object.metadata_mut().deletion_timestamp.get_or_insert(now);

@@ -89,6 +89,13 @@ impl Catalog {
         })
     }
 
+    pub fn consumers(&self) -> impl Iterator<Item = &Arc<Consumer>> {
+        self.list(Kind::Consumer, None).filter_map(|object| match object {
+            Object::Consumer(consumer) => Some(consumer),
+            _ => None,
+        })
+    }
+
     /// The objects of `kind` whose specs name `target`, whether or not that exists.
     pub fn referrers(&self, target: &Id, kind: Kind) -> Vec<Key> {
         let start = Bound::Included((target.clone(), first_id(kind, "")));

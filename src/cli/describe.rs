@@ -6,7 +6,9 @@ use super::{
 use crate::{
     client::Client,
     limits::format_size,
-    model::{self, AttemptReason, Bundle, ConditionType, Conditions, Consumer, Object, Reason},
+    model::{
+        self, AgentStatus, AttemptReason, Bundle, ConditionStatus, ConditionType, Conditions, Consumer, Object, Reason,
+    },
 };
 
 #[derive(clap::Args)]
@@ -35,12 +37,16 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
 }
 
 fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    let rows: Vec<_> = fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), value?])).collect();
-    if rows.is_empty() { String::new() } else { terminal::table(&[], rows) }
+    rows(&[], fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), value?])).collect())
+}
+
+/// A table, or nothing if it would be empty.
+fn rows(header: &[&str], rows: Vec<Vec<String>>) -> String {
+    if rows.is_empty() { String::new() } else { terminal::table(header, rows) }
 }
 
 fn conditions(conditions: &Conditions) -> String {
-    let rows: Vec<_> = (conditions.iter())
+    let cells = (conditions.iter())
         .map(|c| {
             vec![
                 c.kind.to_string(),
@@ -51,11 +57,7 @@ fn conditions(conditions: &Conditions) -> String {
             ]
         })
         .collect();
-    if rows.is_empty() {
-        String::new()
-    } else {
-        terminal::table(&["CONDITION", "STATUS", "REASON", "FOR", "MESSAGE"], rows)
-    }
+    rows(&["CONDITION", "STATUS", "REASON", "FOR", "MESSAGE"], cells)
 }
 
 fn describe_bundle(bundle: &Bundle) -> Vec<String> {
@@ -111,13 +113,21 @@ fn describe_consumer(consumer: &Consumer) -> Vec<String> {
         ),
         ("Last run", status.last_run_at.map(|at| format!("{} ago", distance(at)))),
         ("Failures", Some(status.failures.to_string())),
+        ("Last repair", status.last_repair.as_ref().map(|it| format!("{} ago: {}", distance(it.at), it.message))),
     ]);
+    let copy = |agent: &AgentStatus| {
+        let applied = agent.last_applied_revision.as_deref().map_or("-".into(), abbreviate);
+        vec![agent.host.clone(), agent.root.clone(), agent.ready.to_string(), applied]
+    };
+    let copies = rows(&["HOST", "TARGET ROOT", "READY", "APPLIED"], status.agents.iter().map(copy).collect());
+    let kept = status.kept.iter().map(|kept| vec![kept.object.to_string(), kept.message.clone()]);
+    let kept = rows(&["NOT PRUNED", "WHY"], kept.collect());
     let output = if status.output.is_empty() {
         String::new()
     } else {
         format!("Output:\n  {}", status.output.replace('\n', "\n  "))
     };
-    vec![terminal::one_line(&sentence(consumer)), facts, output]
+    vec![terminal::one_line(&sentence(consumer)), facts, copies, kept, output]
 }
 
 /// What the Consumer waits for, and when it will next run.
@@ -132,6 +142,7 @@ pub fn sentence(consumer: &Consumer) -> String {
     });
     let ready = status.conditions.ready().filter(|_| status.observed_generation == consumer.metadata.generation);
     let stalled = status.conditions.get(&ConditionType::STALLED).map(|stalled| &stalled.reason);
+    let has_news = !consumer.is_ready_at(status.stamp.as_ref()) || consumer.has_new_request();
     let late =
         if stalled == Some(&Reason::PROGRESS_DEADLINE_EXCEEDED) { " It is past its progressDeadline." } else { "" };
     let sentence = match (ready, when) {
@@ -139,8 +150,13 @@ pub fn sentence(consumer: &Consumer) -> String {
             format!("It is being deleted, and waits for clean-up by {agent}.")
         }
         _ if spec.suspend => "It is suspended, and will not run until it is resumed.".to_owned(),
+        _ if let Some(silence) = status.silence() => format!("It is not Ready: {}.", silence.message),
         (None, _) => format!("It waits for {agent}."),
         _ if status.attempting => "Its target is running now.".to_owned(),
+        (Some(ready), _) if ready.status == ConditionStatus::Unknown => format!("It is not Ready: {}.", ready.message),
+        (Some(ready), _) if ready.status == ConditionStatus::True && has_news => {
+            format!("It has a change to look at, and waits for {agent}.")
+        }
         (Some(ready), Some((AttemptReason::Waiting, when))) => {
             format!(
                 "It waits because {}; it will run as soon as that changes, and is checked again {when}.",

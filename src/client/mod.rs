@@ -1,5 +1,6 @@
 //! The HTTP API from the other side: typed calls, downloads, and subscriptions that resume.
 
+mod agents;
 mod download;
 mod events;
 mod subscription;
@@ -28,7 +29,7 @@ use token::Token;
 
 use crate::{
     catalog::Declared,
-    model::{Applied, Bundle, Claim, ClaimRequest, Id, Key, Kind, List, Resource, Revision, StatusWrite, validate},
+    model::{Applied, Bundle, Id, Key, Kind, List, Resource, Revision, validate},
     net,
 };
 
@@ -265,16 +266,6 @@ impl Client {
     pub(crate) async fn reconcile_and_wait(&self, bundle: &Key, timeout: Duration) -> Result<Bundle, Error> {
         let id = Id::new(Kind::Bundle, bundle.clone());
         self.json(self.object(Method::POST, &id, "/reconcile?wait=true")?.timeout(timeout)).await
-    }
-
-    pub(crate) async fn claim(&self, consumer: &Key, request: &ClaimRequest) -> Result<Claim, Error> {
-        self.json(self.object(Method::POST, &Id::new(Kind::Consumer, consumer.clone()), "/claim")?.json(request)).await
-    }
-
-    pub(crate) async fn write_status(&self, consumer: &Key, write: &StatusWrite) -> Result<(), Error> {
-        self.send(self.object(Method::PUT, &Id::new(Kind::Consumer, consumer.clone()), "/status")?.json(write))
-            .await
-            .map(drop)
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {

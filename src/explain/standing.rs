@@ -134,7 +134,10 @@ fn of_consumer(consumer: &Consumer) -> Standing {
             standing(NodeState::Held, Reason::SUSPENDED, "it will not run until it is resumed")
         }
         (_, Some(ready)) if has_given_up(&ready.reason) => standing(NodeState::Failed, &ready.reason, &ready.message),
-        _ if status.attempting && status.failures == 0 => {
+        (None, _) if let Some(silence) = status.silence() => {
+            standing(NodeState::Failed, &silence.reason, &silence.message)
+        }
+        _ if status.attempting && status.failures == 0 && status.silence().is_none() => {
             let message = format!("the agent {:?} has started its target", spec.agent);
             standing(NodeState::Progressing, Reason::PROGRESSING, message)
         }
@@ -148,6 +151,12 @@ fn of_consumer(consumer: &Consumer) -> Standing {
         // The gate's own waits start with the object, and have ended; this one is for a download.
         (_, Some(ready)) if ready.reason == Reason::ARTIFACT_NOT_READY && !ready.message.starts_with("Bundle ") => {
             standing(NodeState::Waiting, &ready.reason, &ready.message)
+        }
+        (_, Some(ready)) if ready.reason == Reason::TARGET_AHEAD => {
+            standing(NodeState::Waiting, &ready.reason, &ready.message)
+        }
+        (_, Some(ready)) if ready.status == ConditionStatus::Unknown && status.observed_stamp == status.stamp => {
+            standing(NodeState::Progressing, &ready.reason, &ready.message)
         }
         (_, Some(ready)) if consumer.is_ready_at(status.stamp.as_ref()) && !consumer.has_new_request() => {
             standing(NodeState::Ready, &ready.reason, &ready.message)

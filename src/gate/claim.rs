@@ -1,11 +1,16 @@
 //! Leases, and the status writes that they allow.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
-use super::{Verdicts, inputs};
+use super::{Verdicts, inputs, silence, sites};
 use crate::{
-    catalog::{Catalog, Lease},
-    model::{AfterWrite, AttemptReason, Claim, ClaimRequest, Consumer, Duration, Id, Key, Kind, StatusWrite},
+    catalog::{Catalog, Contact, Lease, Runtime, Seat, SeatId},
+    model::{
+        AfterWrite, AttemptReason, Claim, ClaimRequest, Consumer, ConsumerStatus, Duration, Key, Leave, LeaveRequest,
+        StatusWrite, TargetRoot,
+    },
 };
 
 const MAX_LEASE: Duration = Duration::from_secs(3600);
@@ -16,8 +21,12 @@ pub enum Refusal {
     NotFound,
     #[error("the Consumer belongs to the agent {0:?}")]
     OtherAgent(String),
+    #[error("the Consumer belongs to this agent; claim it")]
+    SameAgent,
     #[error("another agent holds the lease until {0}")]
     Held(Timestamp),
+    #[error("{} agents keep this directory already; give the others another name and Consumer", sites::MAX_SITES)]
+    TooManySites,
     #[error("the lease has ended; claim the Consumer again")]
     LeaseLost,
     #[error("the status is for generation {written}, but the Consumer is at {current}; claim it again")]
@@ -30,8 +39,10 @@ pub enum Refusal {
 pub fn with_runtime(catalog: &Catalog, consumer: &Consumer) -> Consumer {
     let mut shown = consumer.clone();
     if let Some(runtime) = catalog.runtimes.get(&consumer.metadata.key()) {
-        shown.status.last_run_at = runtime.last_run_at;
-        shown.status.next_attempt = shown.status.next_attempt.or(runtime.next_attempt);
+        let seats = sites::working_seats(consumer, runtime);
+        let next = seats.iter().filter_map(|(_, seat, _)| seat.next_attempt).min_by_key(|next| next.at);
+        shown.status.last_run_at = seats.iter().filter_map(|(_, seat, _)| seat.last_run_at).max();
+        shown.status.next_attempt = shown.status.next_attempt.or(next);
     }
     shown
 }
@@ -48,56 +59,97 @@ pub fn claim(
         return Err(Refusal::OtherAgent(consumer.spec.agent.clone()));
     }
     let mut runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();
-    if let Some(lease) = runtime.lease.filter(|lease| lease.expires_at > now && lease.holder != request.holder) {
-        return Err(Refusal::Held(lease.expires_at));
+    let own_root = || TargetRoot { id: request.holder.clone(), host: String::new(), path: String::new() };
+    let root = consumer.spec.target.directory.is_some().then(|| request.root.clone().unwrap_or_else(own_root));
+    let id: SeatId = root.as_ref().map(|root| root.id.clone());
+    // Only copies under different roots can be worked on side by side.
+    let rivals = runtime.seats().filter(|(other, _)| other.is_none() || id.is_none() || *other == id.as_ref());
+    let leases = rivals.filter_map(|(_, seat)| seat.lease.as_ref());
+    if let Some(until) =
+        leases.filter(|it| it.holder != request.holder).map(|it| it.expires_at).max().filter(|end| *end > now)
+    {
+        return Err(Refusal::Held(until));
     }
-    let duration = request.lease_duration.min(MAX_LEASE);
-    runtime.lease =
-        Some(Lease { token: token.clone(), holder: request.holder, duration, expires_at: duration.after(now) });
-    catalog.runtimes.insert(key.clone(), runtime);
+    let status = match &root {
+        Some(root) => sites::join(&consumer, &mut runtime, root, &request.holder)?,
+        None => {
+            runtime.sites.retain(|_, site| site.agent != request.agent);
+            consumer.status.clone()
+        }
+    };
+    let (holder, duration) = (request.holder, request.lease_duration.min(MAX_LEASE));
+    let seat = runtime.seat_mut(&id);
+    seat.lease =
+        Some(Lease { token: token.clone(), holder: holder.clone(), duration, expires_at: duration.after(now) });
+    let seen = silence::news_mark(&consumer);
+    seat.contact = Some(Contact { holder, at: now, lease_duration: duration, seen, is_queued: false });
+    let next_attempt = status.next_attempt.or(seat.next_attempt);
+    let status = ConsumerStatus { last_run_at: seat.last_run_at, next_attempt, ..status };
 
     let inputs = inputs::inputs(catalog, &consumer).ok();
     let values = inputs::values(catalog, &consumer);
-    Ok(Claim {
+    let stamp = inputs.as_ref().map(|inputs| inputs.stamp.clone());
+    let claim = Claim {
         lease: token,
-        consumer: with_runtime(catalog, &consumer),
+        at: now,
+        consumer: Consumer { status, ..Consumer::clone(&consumer) },
         artifact: inputs.as_ref().map(|inputs| inputs.artifact.clone()),
-        stamp: inputs.as_ref().map(|inputs| inputs.stamp.clone()),
+        may_be_stale: inputs.as_ref().is_some_and(|inputs| inputs.is_outdated || inputs.has_failed_fetch),
+        lacks_footprint: consumer.spec.target.kubernetes.is_some()
+            && runtime.footprint.as_ref().map(|footprint| &footprint.stamp) != stamp.as_ref(),
+        stamp,
         settings: inputs.map(|inputs| inputs.settings),
         secret_keys: values.iter().filter(|(_, (_, is_secret))| *is_secret).map(|(key, _)| key.clone()).collect(),
         values: values.into_iter().map(|(key, (value, _))| (key, value)).collect(),
         wait: Verdicts::new(catalog, [key.clone()]).get(key).and_then(|verdict| verdict.wait.clone()),
-    })
+    };
+    catalog.runtimes.insert(key.clone(), runtime);
+    Ok(claim)
 }
 
 pub fn write_status(catalog: &mut Catalog, key: &Key, write: StatusWrite, now: Timestamp) -> Result<(), Refusal> {
     let consumer = catalog.consumer(key).ok_or(Refusal::NotFound)?.clone();
     let mut runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();
     // A lease that has expired is still good as long as nobody else has taken it.
-    let lease = runtime.lease.take().filter(|lease| lease.token == write.lease).ok_or(Refusal::LeaseLost)?;
-    if let Some(mut status) = write.status {
-        if status.observed_generation != consumer.metadata.generation {
-            return Err(Refusal::Outdated {
-                written: status.observed_generation,
-                current: consumer.metadata.generation,
-            });
-        }
-        runtime.last_run_at = status.last_run_at.take();
-        runtime.next_attempt = status.next_attempt.take_if(|next| next.reason != AttemptReason::Retry);
-        status.stamp.clone_from(&consumer.status.stamp);
-        status.waiting_for.clone_from(&consumer.status.waiting_for);
-        status.satisfied_once.clone_from(&consumer.status.satisfied_once);
-        catalog.put(Consumer { status, ..Consumer::clone(&consumer) });
+    let holds_it = |seat: &Seat| seat.lease.as_ref().is_some_and(|lease| lease.token == write.lease);
+    let id: SeatId = runtime.seats().find(|(_, seat)| holds_it(seat)).ok_or(Refusal::LeaseLost)?.0.cloned();
+    if let Some(footprint) = write.footprint {
+        runtime.footprint = Some(Arc::new(footprint.over(runtime.footprint.as_deref())));
     }
+    let seat = runtime.seat_mut(&id);
+    let lease = seat.lease.take();
     match write.then {
-        AfterWrite::Renew => runtime.lease = Some(Lease { expires_at: lease.duration.after(now), ..lease }),
-        AfterWrite::Release => {}
-        AfterWrite::Finalize if consumer.is_deleting() => {
-            catalog.remove(&Id::new(Kind::Consumer, key.clone()));
-            return Ok(());
-        }
+        AfterWrite::Renew => seat.lease = lease.map(|lease| Lease { expires_at: lease.duration.after(now), ..lease }),
+        AfterWrite::Release | AfterWrite::Queue => {}
+        AfterWrite::Finalize if consumer.is_deleting() => seat.is_cleaned = true,
         AfterWrite::Finalize => return Err(Refusal::NotDeleting),
     }
-    catalog.runtimes.insert(key.clone(), runtime);
+    if let Some(contact) = &mut seat.contact {
+        (contact.at, contact.is_queued) = (now, write.then == AfterWrite::Queue);
+    }
+    if let Some(mut status) = write.status {
+        let (written, current) = (status.observed_generation, consumer.metadata.generation);
+        if written != current {
+            return Err(Refusal::Outdated { written, current });
+        }
+        seat.last_run_at = status.last_run_at.take();
+        seat.next_attempt = status.next_attempt.take_if(|next| next.reason != AttemptReason::Retry);
+        sites::set_status(catalog, &consumer, &mut runtime, &id, status, now);
+    }
+    sites::store(catalog, &consumer, runtime);
     Ok(())
+}
+
+/// Tells a former agent what becomes of its directory, and forgets its copy once it has cleaned up.
+pub fn leave(catalog: &mut Catalog, key: &Key, request: LeaveRequest) -> Result<Leave, Refusal> {
+    let consumer = catalog.consumer(key).ok_or(Refusal::NotFound)?.clone();
+    if consumer.spec.agent == request.agent {
+        return Err(Refusal::SameAgent);
+    }
+    if let Some(cleaned) = request.cleaned_root {
+        let mut runtime: Runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();
+        runtime.sites.retain(|id, site| *id != cleaned || site.agent != request.agent);
+        sites::store(catalog, &consumer, runtime);
+    }
+    Ok(Leave { uid: consumer.metadata.uid.clone(), agent: consumer.spec.agent.clone(), orphans: consumer.orphans() })
 }

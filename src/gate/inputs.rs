@@ -16,7 +16,9 @@ pub struct Inputs<'a> {
     pub stamp: String,
     /// The Bundle has something newer that is not built.
     pub is_outdated: bool,
-    /// The wait for that, while it is being built.
+    /// A remote of the Bundle does not answer.
+    pub has_failed_fetch: bool,
+    /// The wait for a change, while it is being built.
     pub building: Option<Wait>,
 }
 
@@ -53,6 +55,7 @@ pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a
         stamp: Digest::of_parts([&settings, &artifact.revision, &artifact.digest]).short(),
         settings,
         is_outdated,
+        has_failed_fetch: bundle.status.conditions.is_true(&ConditionType::FETCH_FAILED),
         building: is_building.then(|| Wait {
             ordering: true,
             ..wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} is building a change"))

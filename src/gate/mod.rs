@@ -3,23 +3,28 @@
 mod claim;
 mod inputs;
 mod order;
+mod pruning;
+mod silence;
+mod sites;
 
 use std::collections::BTreeSet;
 
-pub use claim::{Refusal, claim, with_runtime, write_status};
+pub use claim::{Refusal, claim, leave, with_runtime, write_status};
 use order::Verdicts;
+pub use pruning::judge_pruning;
+pub use silence::Silences;
 
 use crate::{
     catalog::Catalog,
     graph,
-    model::{Consumer, Id, Key, Kind, Reason, Wait},
+    model::{Consumer, Id, Key, Kind, Reason, Timestamp, Wait},
 };
 
 /// Brings the server's part of each affected Consumer's status up to date after an edit.
 ///
 /// That change is the event which wakes the Consumer's agent, in the same transaction as its cause
 /// and in the Consumer's own namespace.
-pub fn refresh(before: &Catalog, after: &mut Catalog) {
+pub fn refresh(before: &Catalog, after: &mut Catalog, now: Timestamp) {
     let mut touched = BTreeSet::new();
     for (id, old, _) in after.changes_since(before) {
         touched.extend(after.referrers(id, Kind::Consumer));
@@ -45,6 +50,9 @@ pub fn refresh(before: &Catalog, after: &mut Catalog) {
             != (&verdict.stamp, &waiting_for, &verdict.satisfied_once)
         {
             let mut updated = Consumer::clone(consumer);
+            if status.stamp != verdict.stamp {
+                updated.status.stamped_at = Some(now);
+            }
             updated.status.stamp.clone_from(&verdict.stamp);
             updated.status.waiting_for = waiting_for;
             updated.status.satisfied_once.clone_from(&verdict.satisfied_once);

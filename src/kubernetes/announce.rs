@@ -12,6 +12,7 @@ use super::{
 use crate::{
     model::{
         self, Condition, ConditionStatus, ConditionType, Conditions, FluxKind, Key, ORIGIN_REVISION, Object, Reason,
+        Repair,
     },
     net,
 };
@@ -79,6 +80,16 @@ impl Announcer {
 
 /// The conditions that say something new, and whether each tells of a failure.
 fn news(before: &Value, after: &Value) -> Vec<(Condition, bool)> {
+    let repair = Some(&after["lastRepair"]).filter(|repair| **repair != before["lastRepair"]);
+    let repair = repair.and_then(|repair| serde_json::from_value::<Repair>(repair.clone()).ok());
+    let repair = repair.map(|Repair { at, message }| Condition {
+        kind: ConditionType::READY,
+        status: ConditionStatus::True,
+        reason: Reason::REPAIRED,
+        message,
+        observed_generation: 0,
+        last_transition_time: at,
+    });
     let [before, after] = [before, after]
         .map(|status| serde_json::from_value::<Conditions>(status["conditions"].clone()).unwrap_or_default());
     let is_new = |now: &&Condition| {
@@ -91,9 +102,11 @@ fn news(before: &Value, after: &Value) -> Vec<(Condition, bool)> {
         status if condition.kind == ConditionType::READY => {
             Some(status == ConditionStatus::False && !waits.contains(&condition.reason))
         }
+        _ if condition.kind == ConditionType::PRUNE_HELD => Some(false),
         _ => [Reason::PROGRESS_DEADLINE_EXCEEDED, Reason::NAME_TAKEN].contains(&condition.reason).then_some(true),
     };
-    after.iter().filter(is_new).filter_map(|condition| Some((condition.clone(), judge(condition)?))).collect()
+    let news = after.iter().filter(is_new).chain(&repair);
+    news.filter_map(|condition| Some((condition.clone(), judge(condition)?))).collect()
 }
 
 fn event(object: &Object, condition: &Condition, is_failure: bool) -> Value {

@@ -180,7 +180,6 @@ impl Cluster {
     }
 
     /// The objects of a collection, of which only `metadata` can be relied on. Empty if it does not exist.
-    #[allow(dead_code)]
     pub async fn list_metadata(&self, collection: &str) -> Result<Vec<Value>, Error> {
         // An aggregated API may know only the whole objects.
         const ACCEPT: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Consumer, ConsumerStatus, Duration, Wait};
+use super::{Artifact, Consumer, ConsumerStatus, Duration, Timestamp, Wait, footprint::Footprint};
 
 /// An agent's bid to run a Consumer.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +18,25 @@ pub(crate) struct ClaimRequest {
     pub holder: String,
     /// How long the lease lasts unless it is renewed; at most an hour.
     pub lease_duration: Duration,
+    /// Where the agent keeps `directory` targets. Absent: in a place that it shares with no other.
+    pub root: Option<TargetRoot>,
+}
+
+/// An agent's `--target-root`. Each root has its own lease and status for a `directory` target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct TargetRoot {
+    /// The same for all agents that share the root.
+    pub id: String,
+    /// The name of the agent's machine.
+    pub host: String,
+    /// The root's place on that machine.
+    pub path: String,
+}
+
+impl std::fmt::Display for TargetRoot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.host, self.path)
+    }
 }
 
 /// A lease on a Consumer, and everything needed to run it, from one snapshot.
@@ -26,7 +45,9 @@ pub(crate) struct ClaimRequest {
 pub(crate) struct Claim {
     /// Goes with each status write.
     pub lease: String,
-    /// The Consumer.
+    /// When it was granted.
+    pub at: Timestamp,
+    /// The Consumer. The status of a `directory` target is that of the agent's own root.
     pub consumer: Consumer,
     /// Its Bundle's artifact.
     pub artifact: Option<Artifact>,
@@ -40,6 +61,10 @@ pub(crate) struct Claim {
     pub secret_keys: Vec<String>,
     /// What it must wait for, if anything.
     pub wait: Option<Wait>,
+    /// The artifact may be behind its sources, since one does not answer or a change is not built.
+    pub may_be_stale: bool,
+    /// The server does not know what this `kubernetes` target renders at this stamp.
+    pub lacks_footprint: bool,
 }
 
 /// A status from the holder of a lease.
@@ -50,15 +75,39 @@ pub(crate) struct StatusWrite {
     pub lease: String,
     /// The new status, whose `observedGeneration` must be current. Absent: act on the lease only.
     pub status: Option<ConsumerStatus>,
+    /// What a `kubernetes` target renders. Absent: as before.
+    pub footprint: Option<Footprint>,
     /// What becomes of the lease.
     pub then: AfterWrite,
 }
 
-/// `Renew` extends the lease, `Release` ends it, and `Finalize` also removes a Consumer that is
-/// marked for deletion.
+/// `Renew` extends the lease and `Release` ends it. `Queue` ends it until the agent has a free worker.
+/// `Finalize` says that the agent has cleaned up after a Consumer that is marked for deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum AfterWrite {
     Renew,
     Release,
+    Queue,
     Finalize,
+}
+
+/// From an agent that a Consumer no longer names.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LeaveRequest {
+    /// The name of the agent that asks.
+    pub agent: String,
+    /// The id of its target root, once it has cleaned up there.
+    pub cleaned_root: Option<String>,
+}
+
+/// What becomes of the directory that a Consumer had with its former agent.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Leave {
+    /// The Consumer's UID.
+    pub uid: String,
+    /// The agent that it names now.
+    pub agent: String,
+    /// The directory stays.
+    pub orphans: bool,
 }

@@ -82,6 +82,14 @@ words!(Reason {
     DEPENDENCY_CYCLE = "DependencyCycle",
     /// The Consumer is being deleted, after those that depend on it.
     DEPENDENTS_REMAIN = "DependentsRemain",
+    /// Work is due, and the Consumer's agent has not been heard from for a lease.
+    AGENT_SILENT = "AgentSilent",
+    /// The target has a newer input than the server, whose database was restored.
+    TARGET_AHEAD = "TargetAhead",
+    /// Objects that are no longer rendered are not safe to delete.
+    OBJECTS_KEPT = "ObjectsKept",
+    /// Of a Kubernetes Event: a run undid what someone else had done to the target.
+    REPAIRED = "Repaired",
     /// The target failed.
     APPLY_FAILED = "ApplyFailed",
     /// The target failed once more than `retries` allows.
@@ -102,6 +110,8 @@ words!(ConditionType {
     RECONCILING = "Reconciling",
     /// Someone has to step in. Present only when true.
     STALLED = "Stalled",
+    /// The Consumer keeps objects that it no longer renders. Present only when true.
+    PRUNE_HELD = "PruneHeld",
     /// A remote did not answer. Present only when true.
     FETCH_FAILED = "FetchFailed",
     /// Something new arrived and is not built. Present only when true.

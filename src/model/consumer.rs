@@ -1,12 +1,9 @@
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ConditionType, Conditions, Duration, Id, Key, Kind, Metadata, ObjectRef, Reason, is_default, meta::is_shared,
-};
+use super::{ConsumerStatus, Duration, Id, Key, Kind, Metadata, ObjectRef, is_default, meta::is_shared};
 
 /// Applies a Bundle's artifact to a target, after the Consumers that it depends on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +32,11 @@ impl Consumer {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    /// Whether what it applied stays when it is deleted. As in Flux, that of a suspended one does.
+    pub(crate) fn orphans(&self) -> bool {
+        self.spec.deletion_policy == DeletionPolicy::Orphan || self.spec.suspend
+    }
+
     pub(crate) fn dependencies(&self) -> impl Iterator<Item = (Key, &Dependency)> {
         self.spec.depends_on.iter().map(|edge| {
             let namespace = edge.namespace.as_ref().unwrap_or(&self.metadata.namespace);
@@ -59,9 +61,7 @@ impl Consumer {
 
     /// Whether it is Ready at its present generation, for the inputs that `stamp` stands for.
     pub(crate) fn is_ready_at(&self, stamp: Option<&String>) -> bool {
-        self.status.conditions.is_true(&ConditionType::READY)
-            && self.status.observed_generation == self.metadata.generation
-            && self.status.is_unchanged_at(stamp)
+        self.status.is_ready_at(self.metadata.generation, stamp)
     }
 }
 
@@ -223,136 +223,4 @@ pub struct CommandTarget {
     /// Arguments, passed as they are, without a shell.
     #[serde(default, skip_serializing_if = "is_default")]
     pub args: Vec<String>,
-}
-
-/// What a Consumer has applied, and all that its agent needs to go on after a restart.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct ConsumerStatus {
-    /// The generation that this status describes.
-    pub observed_generation: i64,
-    /// Ready, Reconciling and Stalled.
-    pub conditions: Conditions,
-    /// The revision of the last success.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_applied_revision: Option<String>,
-    /// The revision of the last attempt.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_attempted_revision: Option<String>,
-    /// Failed attempts since the last success, new input or reconcile request.
-    pub failures: u32,
-    /// The latest of those failures.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_failure: Option<Failure>,
-    /// The end of what the target printed, with Secret values masked.
-    #[serde(skip_serializing_if = "is_default")]
-    pub output: String,
-    /// When the Consumer was first Ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub first_ready_at: Option<Timestamp>,
-    /// The last `reconcile.fluxcd.io/requestedAt` annotation that was seen.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_handled_reconcile_at: Option<String>,
-    /// When the agent looks at it next if nothing changes. Only a retry is stored; the rest is
-    /// shown on API reads.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub next_attempt: Option<NextAttempt>,
-    /// When the target last ran. Shown on API reads only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_run_at: Option<Timestamp>,
-    /// Where `progressDeadline` counts from.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub progressing_since: Option<Timestamp>,
-    /// An attempt has started and has not yet ended.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) attempting: bool,
-    /// The target must run even though the input is unchanged.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) run_owed: bool,
-    /// Set by the server: stands for the present spec, values and artifact.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) stamp: Option<String>,
-    /// The stamp for which the agent worked out `observedInput`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) observed_stamp: Option<String>,
-    /// A hash of the spec, the values and the content.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) observed_input: Option<String>,
-    /// The input of the last success, until another input is attempted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) applied_input: Option<String>,
-    /// The objects that a `kubernetes` target has applied and not pruned.
-    #[serde(skip_serializing_if = "is_default")]
-    pub inventory: Vec<super::InventoryEntry>,
-    /// The Jobs with `ttlSecondsAfterFinished` that a `kubernetes` target has waited for.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) expiring_jobs: Vec<super::ExpiringJob>,
-    /// Set by the server: what stands in the way of the next run.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub waiting_for: Option<Wait>,
-    /// Set by the server: the `once` dependencies that have been Ready.
-    #[serde(skip_serializing_if = "is_default")]
-    pub satisfied_once: Vec<String>,
-}
-
-impl ConsumerStatus {
-    /// Whether the observed input is that of the last success, with no other attempted since.
-    pub(crate) fn is_unchanged(&self) -> bool {
-        self.applied_input.is_some() && self.applied_input == self.observed_input
-    }
-
-    pub(crate) fn is_unchanged_at(&self, stamp: Option<&String>) -> bool {
-        stamp.is_some() && self.observed_stamp.as_ref() == stamp && self.is_unchanged()
-    }
-}
-
-/// A failed attempt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Failure {
-    /// When it ended.
-    pub at: Timestamp,
-    /// What went wrong.
-    pub message: String,
-}
-
-/// When a Consumer is looked at next, and why.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct NextAttempt {
-    /// When.
-    pub at: Timestamp,
-    /// Why.
-    pub reason: AttemptReason,
-}
-
-/// `Interval` is a routine run, `Retry` follows a failure, and `Waiting` is the safety net under
-/// a wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[allow(missing_docs)]
-#[non_exhaustive]
-pub enum AttemptReason {
-    Interval,
-    Retry,
-    Waiting,
-}
-
-/// What a Consumer must wait for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Wait {
-    /// Becomes the reason of Ready.
-    pub reason: Reason,
-    /// The same, for people.
-    pub message: String,
-    /// The object waited for, as `kind/namespace/name`.
-    pub object: String,
-    /// The edge's `requeueAfter`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub requeue_after: Option<Duration>,
-    /// The wait is only a matter of order, so a Consumer with nothing to do stays Ready.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub ordering: bool,
 }

@@ -97,6 +97,10 @@ impl InventoryEntry {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
+    pub(crate) fn is_namespace(&self) -> bool {
+        (self.group(), self.kind.as_str()) == ("", "Namespace")
+    }
+
     /// An object stays the same one in another version of its API.
     pub(crate) fn identity(&self) -> (&str, &str, &str, &str) {
         (self.group(), &self.kind, &self.namespace, &self.name)

@@ -6,11 +6,13 @@ mod bundle;
 mod claim;
 mod condition;
 mod consumer;
+mod consumer_status;
 pub(crate) mod contents;
 mod data;
 mod duration;
 mod event;
 mod flux;
+pub(crate) mod footprint;
 mod git;
 pub(crate) mod git_url;
 mod history;
@@ -25,13 +27,14 @@ pub(crate) mod validate;
 pub(crate) mod version_range;
 
 pub use bundle::{Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, OnConflict, RemoteStatus};
-pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, StatusWrite};
+pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, StatusWrite, TargetRoot};
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};
 pub use consumer::{
-    AttemptReason, CommandTarget, Consumer, ConsumerSpec, ConsumerStatus, DeletionPolicy, Dependency, DirectoryTarget,
-    Failure, NextAttempt, TargetSpec, ValuesFrom, ValuesKind, Wait,
+    CommandTarget, Consumer, ConsumerSpec, DeletionPolicy, Dependency, DirectoryTarget, TargetSpec, ValuesFrom,
+    ValuesKind,
 };
+pub use consumer_status::{AgentStatus, AttemptReason, ConsumerStatus, Failure, KeptObject, NextAttempt, Repair, Wait};
 pub use data::{ConfigMap, Secret, SecretBytes};
 pub use duration::Duration;
 pub use event::{Change, Event, EventData, Revised, Summary};

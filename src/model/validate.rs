@@ -146,7 +146,12 @@ pub fn consumer_spec(spec: &ConsumerSpec) -> Checked {
     }
     match (&spec.target.directory, &spec.target.command, &spec.target.kubernetes) {
         (None, None, Some(target)) => within("spec.target.kubernetes", super::kubernetes::validate(target)),
-        (Some(directory), None, None) => check("spec.target.directory.path", directory_path(&directory.path)),
+        (Some(directory), None, None) => {
+            let unused = "is not used by a directory target, which copies files as they are; remove it";
+            require("spec.values", spec.values.is_empty(), unused)?;
+            require("spec.valuesFrom", spec.values_from.is_empty(), unused)?;
+            check("spec.target.directory.path", directory_path(&directory.path))
+        }
         (None, Some(command), None) => {
             require("spec.target.command.name", !command.name.is_empty(), "must name a command of the agent")?;
             let passable = command.args.iter().all(|argument| !argument.contains('\0'));

@@ -12,18 +12,26 @@ use crate::{
     catalog::Catalog,
     gate::{self, Refusal},
     hash::random_token,
-    model::{self, Claim, ClaimRequest, Id, Kind},
+    model::{
+        self, Claim, ClaimRequest, Id, Kind, Leave, LeaveRequest,
+        footprint::{PruneRequest, Verdict},
+    },
+    work,
 };
 
 /// A status holds an inventory, which can be larger than a spec.
 const STATUS_SIZE_FACTOR: u64 = 4;
+
+/// Each root is listed in the status.
+const MAX_ROOT_SIZE: usize = 4608;
 
 fn refused(id: &Id, refusal: Refusal) -> Problem {
     match refusal {
         Refusal::NotFound => Problem::not_found(id),
         Refusal::Held(_) => Problem::new(StatusCode::LOCKED, refusal),
         Refusal::Outdated { .. } => Problem::new(StatusCode::PRECONDITION_FAILED, refusal),
-        Refusal::OtherAgent(_) | Refusal::LeaseLost | Refusal::NotDeleting => {
+        Refusal::TooManySites => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, refusal),
+        Refusal::OtherAgent(_) | Refusal::SameAgent | Refusal::LeaseLost | Refusal::NotDeleting => {
             Problem::new(StatusCode::CONFLICT, refusal)
         }
     }
@@ -42,6 +50,9 @@ pub async fn claim(
     body: Body,
 ) -> Result<Json<Claim>, Problem> {
     let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<ClaimRequest>(&app, body).await?);
+    if request.root.as_ref().is_some_and(|root| root.id.len() + root.host.len() + root.path.len() > MAX_ROOT_SIZE) {
+        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "the path of --target-root is too long"));
+    }
     // The gate refuses a Consumer of any other agent.
     caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
     let token = random_token().map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
@@ -68,6 +79,32 @@ pub async fn write_status(
         gate::write_status(catalog, &id.key, write, model::now()).map_err(|refusal| refused(&id, refusal))
     });
     written.await.map(|()| StatusCode::NO_CONTENT)
+}
+
+pub async fn judge_pruning(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    named: Named,
+    body: Body,
+) -> Result<Json<Vec<Verdict>>, Problem> {
+    let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<PruneRequest>(&app, body).await?);
+    let snapshot = app.snapshot().await?;
+    let agent = agent_of(&snapshot.catalog, &id).ok_or_else(|| Problem::not_found(&id))?;
+    caller.require(Action::RunAs { agent: &agent, namespace: &id.key.namespace }).await?;
+    let judge = move || gate::judge_pruning(&snapshot.catalog, &id.key, &request).map_err(|why| refused(&id, why));
+    work::blocking(judge).await.map(Json)
+}
+
+pub async fn leave(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    named: Named,
+    body: Body,
+) -> Result<Json<Leave>, Problem> {
+    let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<LeaveRequest>(&app, body).await?);
+    caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
+    let left = app.store.write(move |catalog| gate::leave(catalog, &id.key, request).map_err(|why| refused(&id, why)));
+    left.await.map(Json)
 }
 
 fn agent_of(catalog: &Catalog, id: &Id) -> Option<String> {

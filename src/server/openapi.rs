@@ -5,9 +5,10 @@ use serde_json::{Map, Value, json};
 
 use super::{hooks::HookReceipt, problem::Problem};
 use crate::model::{
-    Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, HistoryEntry, Hold, Kind, List, Resource, Revision,
-    Secret, StatusWrite,
+    Bundle, Claim, ClaimRequest, ConfigMap, Consumer, Event, HistoryEntry, Hold, Kind, Leave, LeaveRequest, List,
+    Resource, Revision, Secret, StatusWrite,
     contents::{Diff, FileContent, FileList},
+    footprint::{PruneRequest, Verdict},
     overview::Graph,
     validate,
 };
@@ -224,6 +225,18 @@ impl Api {
         });
         status["requestBody"]["required"] = true.into();
         self.add("put", &route("/status"), "writeConsumerStatus", "Write a Consumer's status (for agents)", status);
+        let mut prune = json!({
+            "requestBody": self.json::<PruneRequest>("The objects that the Consumer no longer renders."),
+            "responses": {"200": self.json::<Vec<Verdict>>("A verdict on each, in order.")},
+        });
+        prune["requestBody"]["required"] = true.into();
+        self.add("post", &route("/prune"), "judgePruning", "Ask which objects may be deleted (for agents)", prune);
+        let mut leave = json!({
+            "requestBody": self.json::<LeaveRequest>("Refused with 409 if the Consumer names that agent."),
+            "responses": {"200": self.json::<Leave>("What becomes of its directory.")},
+        });
+        leave["requestBody"]["required"] = true.into();
+        self.add("post", &route("/leave"), "leaveConsumer", "Let go of a Consumer that has moved (for agents)", leave);
     }
 
     fn other_routes(&mut self) {

@@ -35,6 +35,8 @@ pub fn api(app: &App) -> Router<Arc<App>> {
         .route(Method::GET, &object("/archive"), InPath(Verb::Get), contents::archive)
         .route(Method::POST, &object("/claim"), InPath(Verb::Run), agents::claim)
         .route(Method::PUT, &object("/status"), InPath(Verb::Run), agents::write_status)
+        .route(Method::POST, &object("/prune"), InPath(Verb::Run), agents::judge_pruning)
+        .route(Method::POST, &object("/leave"), InPath(Verb::Run), agents::leave)
         .route(Method::GET, "/", Public, page::index)
         .route(Method::GET, "/dashboard/{file}", Public, page::asset)
         .route(Method::GET, "/openapi.json", Public, async || Json(openapi::document()));

@@ -196,7 +196,7 @@ fn plan(
     for (edit, _) in edits {
         let previous = after.catalog.clone();
         replies.push(edit(Ok(&mut after.catalog)));
-        gate::refresh(&previous, &mut after.catalog);
+        gate::refresh(&previous, &mut after.catalog, time);
         for (id, _, _) in after.catalog.changes_since(&previous) {
             after.cursor = Cursor { position: after.cursor.position + 1, tag: tag.clone() };
             let event = event::describe(id, &previous, &after.catalog, &after.cursor, time);

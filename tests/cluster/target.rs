@@ -35,10 +35,11 @@ fn an_overlay_is_rendered_patched_substituted_and_kept_from_drifting() {
     assert_eq!(rig.cluster.get("widget", "shop/w")["spec"], json!({"count": 3, "size": "large", "colour": "red"}));
     rig.cluster.until_value("shop/literal", "${count}");
 
-    let version = rig.cluster.reason("consumer", "prod", "Succeeded")["metadata"]["resourceVersion"].clone();
+    let conditions = rig.cluster.reason("consumer", "prod", "Succeeded")["status"]["conditions"].clone();
     rig.cluster.patch("configmap", "shop/map", json!({"data": {"value": "drift", "added": "by hand"}}));
     rig.cluster.until("configmap", "shop/map", |map| map["data"] == json!({"value": "overlay"}));
-    assert_eq!(rig.cluster.get("consumer", "prod")["metadata"]["resourceVersion"], version);
+    let repaired = rig.cluster.until("consumer", "prod", |prod| prod["status"]["lastRepair"].is_object());
+    assert_eq!(repaired["status"]["conditions"], conditions);
 
     // The input is what is rendered, wherever in the artifact that comes from.
     let input = || rig.server.get("consumer", "prod")["status"]["appliedInput"].clone();

@@ -46,7 +46,7 @@ fn a_follower_takes_writes_requests_hooks_and_claims_and_serves_what_is_publishe
     b.put(consumer(
         "c",
         "b",
-        json!({"valuesFrom": [{"kind": "Secret", "name": "s"}], "target": {"directory": {"path": "c"}}}),
+        json!({"valuesFrom": [{"kind": "Secret", "name": "s"}], "target": {"command": {"name": "c"}}}),
     ));
     let claim = |replica: &Server, holder: &str| {
         let request = json!({"agent": "default", "holder": holder, "leaseDuration": "1h"}).to_string();

@@ -4,6 +4,7 @@
 mod support;
 
 mod access;
+mod agents;
 mod api;
 mod bad_days;
 mod bombs;
@@ -12,6 +13,7 @@ mod cleartext;
 mod commands;
 mod credentials;
 mod dashboard;
+mod directories;
 mod explain;
 mod history;
 mod holds;
@@ -24,6 +26,7 @@ mod metrics;
 mod ordering;
 mod placement;
 mod preview;
+mod random_directories;
 mod remotes;
 mod retention;
 mod retries;

@@ -55,6 +55,8 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/hold",      ADMINS,                200),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/claim",     ITS_AGENT,             200),
     ("PUT",    "/v1/namespaces/{namespace}/consumers/{name}/status",    ITS_AGENT,             204),
+    ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/prune",     ITS_AGENT,             200),
+    ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/leave",     ITS_AGENT,             409),
     ("GET",    "/v1/configmaps",                                        READERS_ANYWHERE,      200),
     ("GET",    "/v1/namespaces/{namespace}/configmaps",                 READERS,               200),
     ("GET",    "/v1/namespaces/{namespace}/configmaps/{name}",          READERS,               200),
@@ -116,8 +118,10 @@ fn each_route_lets_in_exactly_its_roles_in_its_namespace() {
             let body = if route.ends_with("/status") {
                 let claimed = server.send_as(Some(&token("agent")), "POST", &route.replace("status", "claim"), &claim);
                 json!({"lease": claimed.json()["lease"], "then": "Release"}).to_string()
-            } else if route.ends_with("/claim") {
+            } else if route.ends_with("/claim") || route.ends_with("/leave") {
                 claim.clone()
+            } else if route.ends_with("/prune") {
+                json!({"candidates": []}).to_string()
             } else if route.ends_with("/hold") {
                 json!({"suspend": false}).to_string()
             } else {

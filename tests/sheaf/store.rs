@@ -158,34 +158,59 @@ fn a_cursor_that_is_pruned_foreign_or_from_after_a_backup_is_gone() {
 }
 
 #[test]
-fn a_restore_by_the_manual_takes_no_target_back() {
+fn a_restore_takes_no_target_back_and_leaves_none_falsely_ready() {
     let (git, (database, mut server)) = (GitServer::start(), start(&[]));
-    let (repo, journal) = (git.repo("r", &[("f", "1")]), server.dir.path().join("journal"));
+    let (repo, home, names) = (git.repo("r", &[("f", "1")]), server.dir.path().to_owned(), ["live", "held"]);
     let start_agent = |server: &Server| {
         let mut command = server.client();
         command.args(["agent", "--data-dir", "agent", "--command", "sh=sh"]);
         process::Daemon::start(&mut command, &server.dir.path().join("agent.log"))
     };
-    let runs = || fs::read_to_string(&journal).unwrap_or_default();
+    // The versions that a target was given, without repeats.
+    let runs = |name: &str| {
+        let mut versions = fs::read(home.join(name)).unwrap_or_default();
+        versions.dedup();
+        String::from_utf8(versions).unwrap()
+    };
     let mut agent = start_agent(&server);
-    server.build(bundle("b", json!([repo.include("i", json!({}))])));
-    let command = json!({"name": "sh", "args": ["-c", format!("cat f >> {}", journal.display())]});
-    server.put(consumer("c", "b", json!({"target": {"command": command}})));
-    server.reason("consumer", "c", "Succeeded");
+    for name in names {
+        server.build(bundle(name, json!([repo.include("i", json!({}))])));
+        let command = json!({"name": "sh", "args": ["-c", format!("cat f >> {}", home.join(name).display())]});
+        server.put(consumer(name, name, json!({"interval": "200ms", "target": {"command": command}})));
+        server.reason("consumer", name, "Succeeded");
+    }
+    server.patch("bundle", "held", json!({"suspend": true}));
     assert!(server.process.terminate().success());
     let backup = database.backup(&server);
 
     server.restart();
+    server.patch("bundle", "held", json!({"suspend": false}));
     repo.commit(&[("f", "2")]);
-    server.reconcile("b");
-    eventually_eq(runs, "12".to_owned());
-    agent.kill();
-    server.process.kill();
-    database.restore(&server.data(""), &backup);
-    server.restart();
-    server.cli("reconcile bundle b").ok();
-    let _agent = start_agent(&server);
-    eventually_eq(runs, "122".to_owned());
+    server.reconcile("live");
+    eventually_eq(|| names.map(runs), ["12", "12"]);
+    // With Git away, the restored Bundles go on serving the older revision.
+    let away = repo.dir.with_extension("away");
+    fs::rename(&repo.dir, &away).unwrap();
+    for restarts_agent in [false, true] {
+        server.process.kill();
+        database.restore(&server.data(""), &backup);
+        if restarts_agent {
+            agent.kill();
+            agent = start_agent(&server);
+        }
+        server.restart();
+        eventually(|| {
+            assert_eq!(names.map(runs), ["12", "12"]);
+            let reasons = names.map(|name| condition(&server.get("consumer", name), "Ready")["reason"].clone());
+            if reasons == ["TargetAhead", "TargetAhead"] { Ok(()) } else { Err(format!("{reasons:?}")) }
+        });
+    }
+    fs::rename(&away, &repo.dir).unwrap();
+    let newest = revision(&server.reconcile("live"));
+    assert_eq!(server.reason("consumer", "live", "Succeeded")["status"]["lastAppliedRevision"], newest);
+    assert_eq!(names.map(runs), ["12", "12"]);
+    server.cli("reconcile consumer/held").ok();
+    assert_eq!(names.map(runs), ["12", "121"]);
 }
 
 #[test]
@@ -229,7 +254,7 @@ fn secrets_are_encrypted_and_their_key_can_be_rotated() {
     server.put(consumer(
         "c",
         "b",
-        json!({"valuesFrom": [{"kind": "Secret", "name": "s"}], "target": {"directory": {"path": "c"}}}),
+        json!({"valuesFrom": [{"kind": "Secret", "name": "s"}], "target": {"command": {"name": "c"}}}),
     ));
     server.process.kill();
     let stored = String::from_utf8_lossy(&database.backup(&server)).into_owned();

@@ -47,7 +47,7 @@ fn assert_holds(found: &Value, expected: &Value, path: &str) {
 
 fn write_release(to: &Path) {
     let (git, database) = (GitServer::start(), Database::start());
-    let mut server = Server::start(&[database.args(), vec!["--agent"]].concat());
+    let mut server = Server::start(&[database.args(), vec!["--agent", "--command", "true=true"]].concat());
     let repo = git.repo("shop", &[("app.yaml", "version: 1\n")]);
     server.put(object("Secret", "token", json!({"stringData": {"token": SECRET}})));
     server.put(object("ConfigMap", "cluster", json!({"data": {"region": "eu"}})));
@@ -55,7 +55,7 @@ fn write_release(to: &Path) {
     repo.commit(&[("app.yaml", "version: 2\n")]);
     let newest = revision(&server.reconcile("shop"));
     let values = json!([{"kind": "Secret", "name": "token"}, {"kind": "ConfigMap", "name": "cluster"}]);
-    server.put(consumer("shop", "shop", json!({"valuesFrom": values, "target": {"directory": {"path": "shop"}}})));
+    server.put(consumer("shop", "shop", json!({"valuesFrom": values, "target": {"command": {"name": "true"}}})));
     server.until("consumer", "shop", |consumer| consumer["status"]["lastAppliedRevision"] == newest);
     server.patch("bundle", "shop", json!({"pin": oldest}));
     server.until("consumer", "shop", |consumer| consumer["status"]["lastAppliedRevision"] == oldest);

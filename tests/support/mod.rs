@@ -10,6 +10,7 @@ pub mod http;
 pub mod planted;
 pub mod postgres;
 pub mod process;
+pub mod random;
 pub mod server;
 
 use std::{

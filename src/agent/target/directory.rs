@@ -1,66 +1,180 @@
 //! Keeps a symlink pointing at one whole revision of the files.
 
 use std::{
-    fs,
+    collections::BTreeSet,
+    fs, io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use async_trait::async_trait;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Run, Target, TargetError,
-    links::{Links, Obstacle, Owner},
+    links::{Link, Links, Obstacle, Owner, Tree, Yielding},
+    root::Root,
 };
 use crate::{
     agent::run::write_files,
-    client::Client,
-    compose::File,
+    client::{self, Client},
+    compose::{File, Listing},
     hash::Digest,
-    model::{Consumer, Key, path, validate},
+    model::{Consumer, DeletionPolicy, Key, Leave, path, validate},
     work,
 };
 
 pub struct Directory {
     links: Arc<Links>,
     client: Client,
+    /// Is told of each Consumer whose link another has taken.
+    displaced: mpsc::Sender<Key>,
+}
+
+/// What is at a Consumer's path.
+#[derive(PartialEq)]
+pub enum OnDisk {
+    Missing,
+    Unknown,
+    /// It was last checked against the input with this hash.
+    Input(String),
+}
+
+/// What the owner of a link makes of it by now.
+#[derive(Debug, PartialEq)]
+enum Standing {
+    Wanted,
+    /// Its Consumer is on its way elsewhere.
+    Vacated,
+    /// It was left in place on purpose.
+    Orphan,
 }
 
 impl Directory {
-    pub fn new(root: PathBuf, client: Client) -> Self {
-        Self { links: Arc::new(Links::new(root)), client }
+    pub fn new(root: PathBuf, client: Client, displaced: mpsc::Sender<Key>) -> Self {
+        Self { links: Arc::new(Links { root: Root { path: root } }), client, displaced }
     }
 
-    pub async fn is_missing(&self, consumer: &Consumer) -> bool {
-        let (links, Some(owner)) = (self.links.clone(), Owner::of(consumer)) else { return false };
-        work::blocking(move || links.current(&owner).is_none_or(|directory| !directory.exists())).await
+    /// Nothing for a Consumer with another kind of target.
+    pub async fn on_disk(&self, consumer: &Consumer) -> Option<OnDisk> {
+        let (links, owner) = (self.links.clone(), Owner::of(consumer)?);
+        let look = move || match links.current(&owner) {
+            Some(_) => links.input(&owner).map_or(OnDisk::Unknown, OnDisk::Input),
+            None => OnDisk::Missing,
+        };
+        Some(work::blocking(look).await)
     }
 
-    /// Whether the Consumer that made a link still exists and still wants it.
-    async fn is_wanted(&self, owner: &Owner) -> bool {
-        let wants_it = |consumer: &Consumer| Owner::of(consumer).as_ref() == Some(owner);
+    async fn standing(&self, owner: &Owner) -> Result<Standing, client::Error> {
         match self.client.get::<Consumer>(&Key::new(&owner.namespace, &owner.name)).await {
-            Ok(consumer) => wants_it(&consumer),
-            // If its namespace can be listed, it has moved to another agent.
-            Err(error) if error.status() == Some(403) => {
-                self.client.list(Some(&owner.namespace)).await.map_or(true, |list| list.items.iter().any(wants_it))
-            }
-            Err(error) => error.status() != Some(404),
+            _ if owner.is_orphan => Ok(Standing::Orphan),
+            Ok(consumer) => Ok(standing(owner, &consumer)),
+            Err(error) if error.status() == Some(404) => Ok(Standing::Orphan),
+            // It is another agent's.
+            Err(error) if error.status() == Some(403) => Ok(Standing::Wanted),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes the directory of a Consumer that is deleted or has another kind of target, or leaves it as an orphan.
+    pub async fn release(&self, consumer: &Consumer) -> io::Result<()> {
+        let (links, uid, orphans) = (self.links.clone(), consumer.metadata.uid.clone(), consumer.orphans());
+        let is_deleted = consumer.is_deleting() && consumer.spec.target.directory.is_some();
+        work::blocking(move || links.withdraw(&uid, orphans, |owner| is_deleted || !owner.is_orphan)).await
+    }
+
+    /// The same for one that `agent` no longer runs. An agent that shares the root takes it over as it is.
+    pub async fn leave(&self, agent: &str, leave: Leave) -> io::Result<()> {
+        let (links, agent) = (self.links.clone(), Some(agent.to_owned()));
+        let is_ours = move |links: &Links, owner: &Owner| {
+            owner.agent == agent && !owner.is_orphan && !links.root.is_used_by(&leave.agent)
+        };
+        work::blocking(move || links.withdraw(&leave.uid, leave.orphans, |owner| is_ours(&links, owner))).await
+    }
+}
+
+fn standing(owner: &Owner, consumer: &Consumer) -> Standing {
+    let is_deleted_by_policy = consumer.spec.deletion_policy == DeletionPolicy::Delete;
+    match Owner::of(consumer) {
+        _ if consumer.metadata.uid != owner.uid => Standing::Orphan,
+        _ if consumer.spec.suspend => Standing::Wanted,
+        Some(now) if now.path == owner.path => Standing::Wanted,
+        Some(now) if now.agent == owner.agent => Standing::Vacated,
+        _ if is_deleted_by_policy => Standing::Vacated,
+        _ => Standing::Wanted,
+    }
+}
+
+/// Whether `link` gives way to `taker`. An orphan does only in its own namespace, and only if all of it is replaced.
+fn give_way(link: Link, standing: &Standing, taker: &Owner) -> Result<Yielding, String> {
+    let Owner { namespace, name, path, .. } = &link.owner;
+    let is_inside = path::below(&taker.path, path).is_some_and(|rest| !rest.is_empty());
+    match standing {
+        Standing::Vacated => Ok(Yielding { link, is_orphan: false }),
+        _ if *namespace != taker.namespace => Err("the path is in use by another namespace; choose another".into()),
+        Standing::Orphan if is_inside => Err(format!(
+            "the path is inside {path:?}, which Consumer {namespace}/{name} left in place; remove that link, or choose another"
+        )),
+        Standing::Orphan => Ok(Yielding { link, is_orphan: true }),
+        Standing::Wanted if *path == taker.path => {
+            Err(format!("the path {path:?} belongs to Consumer {namespace}/{name}; choose another"))
+        }
+        Standing::Wanted => {
+            Err(format!("the path overlaps {path:?}, which belongs to Consumer {namespace}/{name}; choose another"))
         }
     }
 }
 
 impl Owner {
     fn of(consumer: &Consumer) -> Option<Self> {
-        let (metadata, path) =
-            (&consumer.metadata, validate::directory_path(&consumer.spec.target.directory.as_ref()?.path).ok()?);
+        let metadata = &consumer.metadata;
         Some(Self {
             namespace: metadata.namespace.clone(),
             name: metadata.name.clone(),
             uid: metadata.uid.clone(),
-            path,
+            path: validate::directory_path(&consumer.spec.target.directory.as_ref()?.path).ok()?,
+            agent: Some(consumer.spec.agent.clone()),
+            is_orphan: false,
         })
+    }
+}
+
+struct Files {
+    listing: Listing,
+    input: String,
+    abandoned: CancellationToken,
+}
+
+impl Tree for Files {
+    fn input(&self) -> &str {
+        &self.input
+    }
+
+    /// Whether nobody has edited, added or removed a file.
+    fn is_in(&self, directory: &Path) -> bool {
+        let parents: BTreeSet<&str> = self.listing.iter().flat_map(|file| path::ancestors(&file.path)).collect();
+        let count = |parent: &&str| fs::read_dir(directory.join(parent)).map_or(0, Iterator::count);
+        let is_real = |parent: &&str| fs::symlink_metadata(directory.join(parent)).is_ok_and(|found| found.is_dir());
+        let is_intact = |file: &File| {
+            let path = directory.join(&*file.path);
+            !self.abandoned.is_cancelled()
+                && fs::symlink_metadata(&path)
+                    .is_ok_and(|found| found.is_file() && (found.permissions().mode() & 0o100 != 0) == file.executable)
+                && fs::File::open(path).and_then(Digest::of_reader).is_ok_and(|(digest, _)| digest == file.blob.digest)
+        };
+        parents.iter().all(is_real)
+            && parents.iter().chain([&""]).map(count).sum::<usize>() == parents.len() + self.listing.len()
+            && self.listing.iter().all(is_intact)
+    }
+
+    fn write(&self, directory: &Path) -> io::Result<()> {
+        write_files(&self.listing, directory, true, || self.is_still_wanted())
+    }
+
+    fn is_still_wanted(&self) -> io::Result<()> {
+        if self.abandoned.is_cancelled() { Err(io::Error::other("the attempt was given up")) } else { Ok(()) }
     }
 }
 
@@ -68,49 +182,38 @@ impl Owner {
 impl Target for Directory {
     async fn apply(&self, run: &Run) -> Result<(), TargetError> {
         let owner = Owner::of(run.consumer()).ok_or("the Consumer has no valid directory target")?;
-        let files = run.files()?;
-        let mut abandoned = None;
+        let input = run.lease.status().observed_input.unwrap_or_default();
+        let had_this_input = self.on_disk(run.consumer()).await == Some(OnDisk::Input(input.clone()));
+        // The thread that writes outlives this future, which is dropped at the timeout.
+        let files = Arc::new(Files { listing: run.files()?, input, abandoned: CancellationToken::new() });
+        let _abandon = files.abandoned.clone().drop_guard();
+        let mut yielding: Vec<Yielding> = Vec::new();
         loop {
-            let namespace = &owner.namespace;
-            let (links, owner, files, replaces) = (self.links.clone(), owner.clone(), files.clone(), abandoned.clone());
+            let (links, taker, files, others) = (self.links.clone(), owner.clone(), files.clone(), yielding.clone());
+            let displaced = self.displaced.clone();
             let published = work::blocking(move || {
-                if links.current(&owner).is_some_and(|directory| holds_exactly(&directory, &files)) {
-                    return Ok(());
+                let published = links.publish(&taker, &others, &*files)?;
+                // One that has come back for its link meanwhile must find that it is gone.
+                for Owner { namespace, name, .. } in others.iter().map(|other| &other.link.owner) {
+                    let _ = displaced.blocking_send(Key::new(namespace, name));
                 }
-                links.publish(&owner, replaces.as_ref(), |directory| write_files(&files, directory, true))
+                Ok(published)
             });
             match published.await {
-                Err(Obstacle::Taken(other)) if abandoned.is_none() && !self.is_wanted(&other).await => {
-                    abandoned = Some(other)
+                Ok(has_written) => {
+                    if has_written && had_this_input {
+                        run.lease.note_repair(format!("files in {:?} had been changed", owner.path));
+                    }
+                    return Ok(());
                 }
-                Err(Obstacle::Nested(other)) if !self.is_wanted(&other).await => {
-                    let links = self.links.clone();
-                    work::blocking(move || links.evict(&other)).await?;
+                Err(Obstacle::Link(link)) => {
+                    let standing = self.standing(&link.owner).await?;
+                    yielding.retain(|other| other.link.owner.path != link.owner.path);
+                    yielding.push(give_way(*link, &standing, &owner)?);
                 }
-                Err(Obstacle::Taken(other) | Obstacle::Nested(other)) if other.namespace != *namespace => {
-                    return Err("the path is in use by another namespace; choose another".into());
-                }
-                published => return Ok(published?),
+                Err(Obstacle::Overtaken) => {}
+                Err(obstacle) => return Err(obstacle.into()),
             }
         }
     }
-
-    async fn remove(&self, consumer: &Consumer) -> Result<(), TargetError> {
-        let (links, uid) = (self.links.clone(), consumer.metadata.uid.clone());
-        Ok(work::blocking(move || links.withdraw(&uid)).await?)
-    }
-}
-
-/// Whether nobody has edited, added or removed a file.
-fn holds_exactly(directory: &Path, files: &[File]) -> bool {
-    let parents: std::collections::BTreeSet<&str> = files.iter().flat_map(|file| path::ancestors(&file.path)).collect();
-    let entries: usize =
-        parents.iter().chain([&""]).map(|parent| crate::disk::names(&directory.join(parent)).len()).sum();
-    let is_intact = |file: &File| {
-        let path = directory.join(&*file.path);
-        fs::symlink_metadata(&path)
-            .is_ok_and(|found| found.is_file() && (found.permissions().mode() & 0o100 != 0) == file.executable)
-            && fs::File::open(path).and_then(Digest::of_reader).is_ok_and(|(digest, _)| digest == file.blob.digest)
-    };
-    entries == parents.len() + files.len() && files.iter().all(is_intact)
 }

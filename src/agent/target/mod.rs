@@ -4,21 +4,30 @@ mod command;
 mod directory;
 mod kubernetes;
 mod links;
+mod root;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use kubernetes::fuzz;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
+use tokio::sync::mpsc;
 
 pub use command::{Command, remove_values_files};
 use directory::Directory;
+pub use directory::OnDisk;
 use kubernetes::Kubernetes;
 pub use kubernetes::KubernetesOptions;
+pub use root::Root;
 
-use super::Run;
-use crate::{client::Client, compose, model::Consumer, suggest};
+use super::{Run, lease::Lease};
+use crate::{
+    client::Client,
+    compose,
+    model::{Consumer, Key, Leave, Wait},
+    suggest,
+};
 
 /// Why a target failed. Its text goes into the Consumer's status, with Secret values masked.
 pub type TargetError = Box<dyn std::error::Error + Send + Sync>;
@@ -57,8 +66,10 @@ impl Targets {
         target_root: PathBuf,
         client: Client,
         kubernetes: KubernetesOptions,
+        displaced: mpsc::Sender<Key>,
     ) -> Self {
-        Self { commands, directory: Directory::new(target_root, client), kubernetes: Kubernetes::new(kubernetes) }
+        let directory = Directory::new(target_root, client.clone(), displaced);
+        Self { commands, directory, kubernetes: Kubernetes::new(kubernetes, client) }
     }
 
     fn chosen(&self, consumer: &Consumer) -> Result<&dyn Target, TargetError> {
@@ -74,40 +85,48 @@ impl Targets {
         })
     }
 
-    /// Whether what was applied is known to be gone, as it is after the loss of a disk.
-    pub async fn is_missing(&self, consumer: &Consumer) -> bool {
-        self.directory.is_missing(consumer).await
+    pub async fn on_disk(&self, consumer: &Consumer) -> Option<OnDisk> {
+        self.directory.on_disk(consumer).await
     }
 
     pub async fn content(&self, run: &Run) -> Result<String, TargetError> {
         self.chosen(run.consumer())?.content(run).await
     }
 
-    pub async fn apply(&self, run: &Run) -> Result<(), TargetError> {
-        self.chosen(run.consumer())?.apply(run).await?;
-        self.remove_former(run.consumer()).await
+    pub async fn report_failed_render(&self, lease: &Lease) {
+        if lease.claim.consumer.spec.target.kubernetes.is_some() {
+            self.kubernetes.report_footprint(lease, None).await;
+        }
     }
 
-    pub async fn remove(&self, consumer: &Consumer) -> Result<(), TargetError> {
+    pub async fn apply(&self, run: &Run) -> Result<(), TargetError> {
+        if run.consumer().spec.target.kubernetes.is_none() {
+            run.lease.edit(|status| (status.kept, status.kept_since) = (Vec::new(), None));
+        }
+        self.chosen(run.consumer())?.apply(run).await
+    }
+
+    /// Cleans up after a Consumer that is being deleted, or says what that must wait for.
+    pub async fn remove(&self, lease: &Lease) -> Result<Option<Wait>, TargetError> {
+        let consumer = &lease.claim.consumer;
+        self.directory.release(consumer).await?;
+        if consumer.spec.target.kubernetes.is_some() {
+            return self.kubernetes.clean_up(lease).await;
+        }
         // A command that is not registered has applied nothing that this agent could undo.
-        if let Ok(target) = self.chosen(consumer) {
+        if let Some(target) = self.chosen(consumer).ok().filter(|_| !consumer.orphans()) {
             target.remove(consumer).await?;
         }
-        self.remove_former(consumer).await
+        Ok(None)
     }
 
-    /// Lets go of what a deleted Consumer leaves in place.
-    pub async fn orphan(&self, consumer: &Consumer) -> Result<(), TargetError> {
-        self.kubernetes.orphan(consumer).await
+    /// Lets go of the directory that the Consumer kept before it had another kind of target.
+    pub async fn release_former_directory(&self, consumer: &Consumer) -> io::Result<()> {
+        if consumer.spec.target.directory.is_none() { self.directory.release(consumer).await } else { Ok(()) }
     }
 
-    /// Removes the directory that the Consumer kept before it had another kind of target.
-    async fn remove_former(&self, consumer: &Consumer) -> Result<(), TargetError> {
-        if consumer.spec.target.directory.is_none()
-            && consumer.spec.deletion_policy == crate::model::DeletionPolicy::Delete
-        {
-            self.directory.remove(consumer).await?;
-        }
-        Ok(())
+    /// Lets go of the directory of a Consumer that `agent` no longer runs.
+    pub async fn leave(&self, agent: &str, leave: Leave) -> io::Result<()> {
+        self.directory.leave(agent, leave).await
     }
 }

@@ -33,13 +33,10 @@ pub struct Applied {
     /// Every object of the render.
     pub entries: BTreeSet<InventoryEntry>,
     /// The UIDs that the live objects name as their owners.
-    #[allow(dead_code)]
     pub owners: BTreeSet<String>,
     /// The objects that this run took from another Consumer, with its `namespace/name`.
-    #[allow(dead_code)]
     pub former_owners: BTreeMap<InventoryEntry, String>,
     /// What this run created or configured.
-    #[allow(dead_code)]
     pub changed: Vec<InventoryEntry>,
     watched: Vec<Watched>,
 }

@@ -49,7 +49,6 @@ impl Discovery {
     }
 
     /// Every namespaced kind that can be listed and deleted, in one version each, as the cluster has them now.
-    #[allow(dead_code)]
     pub async fn namespaced_kinds(&self) -> Result<Vec<Route>, Error> {
         let groups = self.cluster.get("/apis").await?.ok_or_else(|| Error::other("the cluster lists no API groups"))?;
         let versions = list(&groups["groups"]).flat_map(|group| list(&group["versions"]));

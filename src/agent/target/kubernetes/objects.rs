@@ -49,10 +49,6 @@ pub fn is_left_alone(object: &Value) -> bool {
     is_marked(object, "reconcile", "disabled") || is_marked(object, "ssa", "Ignore")
 }
 
-pub fn is_namespace(entry: &InventoryEntry) -> bool {
-    (entry.group(), entry.kind.as_str()) == ("", "Namespace")
-}
-
 pub fn is_crd(entry: &InventoryEntry) -> bool {
     (entry.group(), entry.kind.as_str()) == ("apiextensions.k8s.io", "CustomResourceDefinition")
 }

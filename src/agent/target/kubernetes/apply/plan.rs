@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::super::objects::{Cause, is_crd, is_namespace, manifest, stage};
+use super::super::objects::{Cause, is_crd, manifest, stage};
 use crate::{
     kubernetes::cluster::{list, text},
     model::{InventoryEntry, Key},
@@ -68,7 +68,7 @@ impl Definitions {
         let mut found = Self::default();
         for manifest in manifests {
             let entry = InventoryEntry { namespace: String::new(), ..manifest::entry(manifest, consumer) };
-            if is_namespace(&entry) {
+            if entry.is_namespace() {
                 found.namespaces.insert(entry.name.clone(), entry);
             } else if is_crd(&entry) {
                 let (group, kind) = (text(manifest, "/spec/group"), text(manifest, "/spec/names/kind"));

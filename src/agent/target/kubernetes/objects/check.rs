@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    MARKERS, OWNER, Objects, Placed, is_crd, is_left_alone, is_marked, is_namespace, is_terminating, managers,
-    set_managers,
+    MARKERS, OWNER, Objects, Placed, is_crd, is_left_alone, is_marked, is_terminating, managers, set_managers,
 };
 use crate::kubernetes::cluster::{Error, Refusal};
 
@@ -183,7 +182,7 @@ fn may_replace(Placed { entry, manifest, .. }: &Placed, live: &Value, refusal: &
     let was_applied =
         ["f:labels", "f:annotations"].iter().any(|at| own[at].get(format!("f:{MARKERS}/force")).is_some());
     let is_forced = is_marked(manifest, "force", "enabled") || (is_marked(live, "force", "enabled") && !was_applied);
-    let holds_others = is_namespace(entry) || is_crd(entry);
+    let holds_others = entry.is_namespace() || is_crd(entry);
     // A webhook or a policy has only words for it.
     let may_be_immutable = (refusal.error.code == Some(422) && refusal.names_field)
         || (matches!(refusal.error.code, Some(400..500)) && refusal.error.message.contains("immutable"));
