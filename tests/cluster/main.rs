@@ -16,6 +16,7 @@ mod flux_libraries;
 mod handover;
 mod health;
 mod holds;
+mod kstatus;
 mod leaks;
 mod ownership;
 mod random;

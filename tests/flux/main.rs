@@ -6,6 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod backing_out;
 mod controllers;
 mod example;
 mod holds;
