@@ -12,6 +12,7 @@ mod connection;
 pub mod fuzz;
 mod github;
 mod http;
+mod keyring;
 mod lfs;
 mod local;
 mod mirror;

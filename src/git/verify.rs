@@ -1,17 +1,16 @@
 //! Signatures on commits and tags, by OpenPGP and SSH keys.
 
 use git2::ObjectType;
-use pgp::{
-    composed::{Deserializable, DetachedSignature, SignedPublicKey},
-    packet::{Signature, SignatureType},
-    types::KeyDetails,
-};
+use pgp::composed::{Deserializable, DetachedSignature};
 use russh::keys::{HashAlg, PublicKey, ssh_key::SshSig};
 
-use super::{Error, ErrorKind, Head, access::SecretData};
-use crate::{hash::Digest, model::VerifyMode};
+use super::{
+    Error, ErrorKind, Head,
+    access::SecretData,
+    keyring::{Keyring, Refusal},
+};
+use crate::{hash::Digest, model::VerifyMode, yaml::encoding};
 
-const PGP_KEY: &str = "-----BEGIN PGP PUBLIC KEY BLOCK-----";
 const PGP_SIGNATURE: &[u8] = b"-----BEGIN PGP SIGNATURE-----";
 const SSH_SIGNATURE: &[u8] = b"-----BEGIN SSH SIGNATURE-----";
 
@@ -54,75 +53,54 @@ impl Trust {
 
     fn check(&self, (signed, signature): (Vec<u8>, Vec<u8>)) -> Result<(), String> {
         let unreadable = || "has a signature that cannot be read; sign it with an OpenPGP or SSH key".to_owned();
-        let (is_trusted, signer) = if signature.is_empty() {
+        let (verdict, signer) = if signature.is_empty() {
             return Err("is not signed; sign it with a key that is in verify.secretRef".into());
         } else if signature.starts_with(SSH_SIGNATURE) {
             let signature = SshSig::from_pem(signature.trim_ascii()).map_err(|_| unreadable())?;
-            let is_trusted = self.ssh_keys().iter().any(|key| key.verify("git", &signed, &signature).is_ok());
-            (is_trusted, format!("SSH key {}", signature.public_key().fingerprint(HashAlg::Sha256)))
+            let is_trusted = self.ssh_keys()?.iter().any(|key| key.verify("git", &signed, &signature).is_ok());
+            let verdict = if is_trusted { Ok(()) } else { Err(Refusal::Unconfirmed) };
+            (verdict, format!("SSH key {}", signature.public_key().fingerprint(HashAlg::Sha256)))
         } else {
             let signature = DetachedSignature::from_armor_single(&signature[..]).map_err(|_| unreadable())?.0.signature;
-            let is_trusted = self.pgp_keys().iter().any(|key| made_by(key, &signature, &signed));
+            let verdict = self.keyring()?.check(&signature, &signed, crate::model::now().as_second());
             let issuer = signature.issuer_key_id().first().map(|id| hex::encode_upper(id.as_ref()));
-            (is_trusted, format!("OpenPGP key {}", issuer.unwrap_or_default()))
+            (verdict, format!("OpenPGP key {}", issuer.unwrap_or_default()))
         };
-        if is_trusted {
-            return Ok(());
-        }
-        Err(format!(
-            "has a signature by {signer} that no valid key in verify.secretRef confirms; add the public key there (armored, or for SSH under a name that ends in .sshpub)"
-        ))
+        verdict.map_err(|refusal| {
+            let why = match refusal {
+                Refusal::Unconfirmed => " that no valid key in verify.secretRef confirms; add the public key there (armored, or for SSH under a name that ends in .sshpub)",
+                Refusal::Revoked => ", which is revoked; sign it with another key",
+                Refusal::KeyExpired => ", which has expired; extend the key and export it to verify.secretRef again, or sign with another",
+                Refusal::SignatureExpired => ", and that signature has expired; sign it again",
+            };
+            format!("has a signature by {signer}{why}")
+        })
     }
 
-    fn texts(&self, is_ssh: bool) -> impl Iterator<Item = &str> {
-        let named = self.keys.iter().filter(move |(name, _)| name.ends_with(".sshpub") == is_ssh);
-        named.filter_map(|(_, value)| str::from_utf8(&value.0).ok())
+    /// Hands each entry of one kind to `read`. None is passed over, since it might hold a revocation.
+    fn read(&self, is_ssh: bool, mut read: impl FnMut(&str) -> Result<(), &'static str>) -> Result<(), String> {
+        let mut entries = self.keys.iter().filter(|(name, _)| name.ends_with(".sshpub") == is_ssh);
+        entries.try_for_each(|(name, value)| {
+            let text = encoding::decode(&value.0)
+                .map_err(|_| "is not text; export the key as UTF-8, for OpenPGP with gpg --armor");
+            text.and_then(|text| read(&text))
+                .map_err(|why| format!("cannot be checked: {name:?} in verify.secretRef {why}"))
+        })
     }
 
-    fn ssh_keys(&self) -> Vec<PublicKey> {
-        self.texts(true).flat_map(str::lines).filter_map(|line| PublicKey::from_openssh(line.trim()).ok()).collect()
+    fn ssh_keys(&self) -> Result<Vec<PublicKey>, String> {
+        let mut keys = Vec::new();
+        self.read(true, |text| {
+            keys.extend(text.lines().filter_map(|line| PublicKey::from_openssh(line.trim()).ok()));
+            Ok(())
+        })?;
+        Ok(keys)
     }
 
-    fn pgp_keys(&self) -> Vec<SignedPublicKey> {
-        let blocks = self.texts(false).flat_map(|text| text.match_indices(PGP_KEY).map(|(at, _)| &text[at..]));
-        let rings = blocks.filter_map(|block| SignedPublicKey::from_string_many(block).ok());
-        rings.flat_map(|(keys, _)| keys.map_while(Result::ok)).collect()
+    fn keyring(&self) -> Result<Keyring, String> {
+        let mut keyring = Keyring::default();
+        self.read(false, |text| keyring.add(text)).map(|()| keyring)
     }
-}
-
-/// Whether `key` or a signing subkey of it made `signature`, and is neither revoked nor expired.
-fn made_by(key: &SignedPublicKey, signature: &Signature, signed: &[u8]) -> bool {
-    let primary = &key.primary_key;
-    let is_own = |certification: &&Signature| {
-        certification.issuer_key_id().contains(&&primary.legacy_key_id())
-            || certification.issuer_fingerprint().contains(&&primary.fingerprint())
-    };
-    // The revocation of a user id is newer than its certification, and says nothing of expiry.
-    let certifications = key
-        .details
-        .users
-        .iter()
-        .flat_map(|user| &user.signatures)
-        .filter(|signature| signature.typ() != Some(SignatureType::CertRevocation));
-    let is_usable = matches!(signature.typ(), Some(SignatureType::Binary | SignatureType::Text))
-        && key.details.revocation_signatures.is_empty()
-        && !has_expired(primary, certifications.chain(&key.details.direct_signatures).filter(is_own));
-    is_usable
-        && (signature.verify(primary, signed).is_ok()
-            || key.public_subkeys.iter().any(|subkey| {
-                signature.verify(&subkey.key, signed).is_ok()
-                    && subkey.verify_bindings(primary).is_ok()
-                    && subkey.signatures.iter().any(|binding| binding.key_flags().sign())
-                    && subkey.signatures.iter().all(|binding| binding.typ() != Some(SignatureType::SubkeyRevocation))
-                    && !has_expired(&subkey.key, subkey.signatures.iter())
-            }))
-}
-
-/// The newest self-signature decides. The signer chooses a signature's date, so the present counts.
-fn has_expired<'a>(key: &impl KeyDetails, own: impl Iterator<Item = &'a Signature>) -> bool {
-    let newest = own.max_by_key(|signature| signature.created().map(|at| at.as_secs()));
-    let lifetime = newest.and_then(Signature::key_expiration_time).and_then(|lifetime| lifetime.as_secs()).unwrap_or(0);
-    lifetime > 0 && i64::from(key.created_at().as_secs()) + i64::from(lifetime) < jiff::Timestamp::now().as_second()
 }
 
 /// What was signed, and the signature, which is a header.

@@ -160,3 +160,65 @@ fn a_revoked_or_expired_openpgp_key_is_not_trusted() {
     server.put(signer.public(&["lapsed"]));
     assert_eq!(condition(&server.reconcile("b"), "Ready")["reason"], "VerificationFailed");
 }
+
+/// What Ready says of the repository's newest commit, given these entries of the Secret.
+fn verdict(server: &Server, repo: &Repo, keys: Value) -> String {
+    server.put(secret("keys", keys));
+    server.put(bundle("b", json!([verified(repo, "i", "HEAD", json!({}))])));
+    ready_message(&server.reconcile("b"))
+}
+
+#[test]
+fn an_expired_signature_is_refused() {
+    let (signer, git, server) = (Signer::new(false), GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("f", "0")]);
+    signer.desk.write(".gnupg/gpg.conf", "faked-system-time 20200101T000000!\n");
+    signer.desk.sh("gpg -q --batch --passphrase '' --quick-gen-key old ed25519 sign never");
+    for (lifetime, expected) in [("50y", "serving"), ("1d", "that signature has expired")] {
+        let settings = format!("faked-system-time 20200101T000000!\ndefault-sig-expire {lifetime}\n");
+        signer.desk.write(".gnupg/gpg.conf", settings);
+        signer.commit(&repo, "old", lifetime);
+        assert_contains(verdict(&server, &repo, json!({"old": signer.desk.sh("gpg -a --export old")})), expected);
+    }
+}
+
+#[test]
+fn the_newest_word_on_a_key_counts_beside_any_older_export() {
+    let (signer, git, server) = (Signer::new(false), GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("f", "0")]);
+    let export = |name: &str| signer.desk.sh(&format!("gpg -a --export {name}")) + "\n";
+    let fingerprint =
+        |name: &str| signer.desk.sh(&format!("gpg --with-colons -k {name} | awk -F: '/^fpr/ {{print $10; exit}}'"));
+    let beside = |old: &str, new: &str, expected: &str| {
+        for keys in [json!({"a": old, "b": new}), json!({"a": new, "b": old}), json!({"a": format!("{old}{new}")})] {
+            assert_contains(verdict(&server, &repo, keys), expected);
+        }
+    };
+    let certificate = |name: &str| signer.desk.read(&format!(".gnupg/openpgp-revocs.d/{}.rev", fingerprint(name)));
+
+    signer.commit(&repo, "trusted", "1");
+    let old = export("trusted");
+    beside(&old, &certificate("stranger"), "serving");
+    beside(&old, &certificate("trusted"), "which is revoked");
+    signer
+        .desk
+        .sh("printf 'key 1\\nrevkey\\ny\\n0\\n\\ny\\nsave\\n' | gpg -q --no-tty --command-fd 0 --edit-key trusted");
+    beside(&old, &export("trusted"), "which is revoked");
+
+    signer.commit(&repo, "stranger", "2");
+    let old = export("stranger");
+    signer.desk.write("revocation", certificate("stranger").replace(":---", "---"));
+    signer.desk.sh("gpg -q --import revocation");
+    beside(&old, &export("stranger"), "which is revoked");
+
+    let on = |day: &str| signer.desk.write(".gnupg/gpg.conf", format!("faked-system-time {day}T000000!\n"));
+    on("20200101");
+    signer.desk.sh("gpg -q --batch --passphrase '' --quick-gen-key dated ed25519 sign never");
+    signer.commit(&repo, "dated", "3");
+    for (day, lifetime, expected) in [("20200201", "1y", "which has expired"), ("20200301", "never", "serving")] {
+        let old = export("dated");
+        on(day);
+        signer.desk.sh(&format!("gpg -q --batch --quick-set-expire {} {lifetime}", fingerprint("dated")));
+        beside(&old, &export("dated"), expected);
+    }
+}
