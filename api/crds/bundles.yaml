@@ -98,13 +98,15 @@ spec:
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
-                      - message: must stay inside its root, without ".." or a backslash
-                        rule: "!self.matches(r'(^|/)\\.\\.(/|$)|\\\\')"
+                      - message: >-
+                          must stay inside its root, without "..", a backslash or a name of more than 255
+                          bytes
+                        rule: "!self.matches(r'\\.\\./|(^|/)\\.\\.$|[\\\\\\x00]|[^/]{256}')"
                     git:
                       description: Take the files from a Git repository.
                       properties:
                         lfs:
-                          description: Fetch the Git LFS objects of the selected files.
+                          description: "`false` takes Git LFS pointers as they are. Otherwise the selected files' objects are fetched."
                           type: boolean
                         proxySecretRef:
                           description: A Secret with a proxy's `address`, and perhaps its `username` and `password`.
@@ -118,7 +120,7 @@ spec:
                           - name
                           type: object
                         recurseSubmodules:
-                          description: Put the files of submodules in their places.
+                          description: "`true` puts the files of submodules in their places, and `false` leaves them out. With neither, a submodule among the selected files is an error."
                           type: boolean
                         ref:
                           description: What to follow. Defaults to the remote's HEAD.
@@ -208,6 +210,8 @@ spec:
                       type: object
                     ignore:
                       description: Leave out what these gitignore lines match, relative to the source's root.
+                      not:
+                        pattern: (?m)^(!|([^#\n][^\n]*)?/)?\.\.(/|[ \r]*$)
                       type: string
                     name:
                       description: Names the include in statuses, events and errors. Unique in its Bundle.
@@ -230,6 +234,8 @@ spec:
                         Take only what these gitignore patterns match, relative to `fromPath`. Each
                         must match.
                       items:
+                        not:
+                          pattern: ^#|\n|^[\t-\r\x85\pZ]*$|(?m)^(!|([^#\n][^\n]*)?/)?\.\.(/|[ \r]*$)
                         type: string
                       type: array
                     toPath:
@@ -237,8 +243,10 @@ spec:
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
-                      - message: must stay inside its root, without ".." or a backslash
-                        rule: "!self.matches(r'(^|/)\\.\\.(/|$)|\\\\')"
+                      - message: >-
+                          must stay inside its root, without "..", a backslash or a name of more than 255
+                          bytes
+                        rule: "!self.matches(r'\\.\\./|(^|/)\\.\\.$|[\\\\\\x00]|[^/]{256}')"
                   required:
                   - name
                   type: object
@@ -260,6 +268,21 @@ spec:
                 x-kubernetes-validations:
                 - message: must be at least 1ms
                   rule: duration(self) >= duration('1ms')
+              likeFlux:
+                description: Keep only the files that one of Flux's objects would. `sheaf import` sets this.
+                properties:
+                  ignore:
+                    description: As a GitRepository's `spec.ignore`.
+                    type: string
+                  kind:
+                    description: The kind of object whose rules apply.
+                    enum:
+                    - GitRepository
+                    - ArtifactGenerator
+                    type: string
+                required:
+                - kind
+                type: object
               origin:
                 description: >-
                   The include whose commit gets commit statuses. Defaults to the first that has
@@ -303,7 +326,9 @@ spec:
                   metadata:
                     additionalProperties:
                       type: string
-                    description: Holds the origin's commit under `org.opencontainers.image.revision`.
+                    description: >-
+                      Holds the origin's commit under `org.opencontainers.image.revision`, and any
+                      directories without a file as a JSON list under `sheaf.dev/empty-directories`.
                     type: object
                   path:
                     description: The URL's path below `/artifacts/`.

@@ -127,8 +127,10 @@ spec:
                 maxLength: 1024
                 type: string
                 x-kubernetes-validations:
-                - message: must stay inside its root, without ".." or a backslash
-                  rule: "!self.matches(r'(^|/)\\.\\.(/|$)|\\\\')"
+                - message: >-
+                    must stay inside its root, without "..", a backslash or a name of more than 255
+                    bytes
+                  rule: "!self.matches(r'\\.\\./|(^|/)\\.\\.$|[\\\\\\x00]|[^/]{256}')"
               progressDeadline:
                 description: Raise Stalled when no success comes within this time, waiting included.
                 maxLength: 64
@@ -188,8 +190,12 @@ spec:
                         maxLength: 1024
                         type: string
                         x-kubernetes-validations:
-                        - message: must stay inside its root, without ".." or a backslash
-                          rule: "!self.matches(r'(^|/)\\.\\.(/|$)|\\\\')"
+                        - message: >-
+                            must stay inside its root, without "..", a backslash or a name of more than 255
+                            bytes
+                          rule: "!self.matches(r'\\.\\./|(^|/)\\.\\.$|[\\\\\\x00]|[^/]{256}')"
+                        - message: must name a place below the agent's --target-root, other than .sheaf
+                          rule: "!self.matches(r'^(\\.?/)*(\\.?$|\\.sheaf(/|$))')"
                     required:
                     - path
                     type: object

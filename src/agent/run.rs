@@ -97,7 +97,8 @@ impl Run {
         }
         let relative = |file: &File| Some(File { path: path::below(&file.path, &directory)?.into(), ..file.clone() });
         let files: Listing = self.artifact.iter().filter_map(relative).collect();
-        if files.is_empty() {
+        let artifact = self.lease.claim.artifact.as_ref();
+        if files.is_empty() && !artifact.is_some_and(|artifact| artifact.empty_directories().contains(&directory)) {
             let hint = suggest::hint(
                 &directory,
                 self.artifact.iter().flat_map(|file| path::ancestors(&file.path)).take(10_000),

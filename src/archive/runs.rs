@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
         let mut previous = self.previous;
         for file in self.files {
             for directory in new_directories(&file.path, previous) {
-                write_header(to, &format!("{directory}/"), tar::EntryType::Directory, 0o755, 0)?;
+                write_directory(to, directory)?;
             }
             write_header(to, &file.path, tar::EntryType::Regular, file.mode(), file.blob.size)?;
             file.blob.copy(to)?;
@@ -97,6 +97,10 @@ impl<'a> Run<'a> {
 
 fn new_directories<'a>(path: &'a str, previous: &'a str) -> impl Iterator<Item = &'a str> {
     path::ancestors(path).filter(move |directory| path::below(previous, directory).is_none())
+}
+
+pub fn write_directory(to: &mut dyn Write, path: &str) -> io::Result<()> {
+    write_header(to, &format!("{path}/"), tar::EntryType::Directory, 0o755, 0)
 }
 
 fn write_header(to: &mut dyn Write, path: &str, kind: tar::EntryType, mode: u32, size: u64) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use flate2::{Compression, write::DeflateEncoder};
 
-use super::runs::{RunCache, plan};
+use super::runs::{RunCache, plan, write_directory};
 use crate::{compose::File, work};
 
 /// Deflate, no name, no time, unknown system.
@@ -13,8 +13,14 @@ const END_OF_TAR: [u8; 1024] = [0; 1024];
 /// Less than this to deflate is not worth a thread.
 const BYTES_PER_THREAD: u64 = 512 << 10;
 
-/// Writes the archive of `files`. The bytes depend on the files alone, not on the cache or `threads`.
-pub fn write(files: &[File], cache: &RunCache, threads: usize, to: impl Write) -> io::Result<()> {
+/// Writes the archive of `files`. The bytes do not depend on the cache or `threads`.
+pub fn write(
+    files: &[File],
+    empty_directories: &[String],
+    cache: &RunCache,
+    threads: usize,
+    to: impl Write,
+) -> io::Result<()> {
     let runs = plan(files);
     let mut missing: Vec<_> = runs.iter().filter(|run| !cache.has(run)).collect();
     missing.sort_by_key(|run| std::cmp::Reverse(run.bytes()));
@@ -31,11 +37,14 @@ pub fn write(files: &[File], cache: &RunCache, threads: usize, to: impl Write) -
         crc.combine(&crc32fast::Hasher::new_with_initial_len(deflated.summary.tar_crc, deflated.summary.tar_length));
         length += deflated.summary.tar_length;
     }
+    let mut tail = Vec::new();
+    empty_directories.iter().try_for_each(|directory| write_directory(&mut tail, directory))?;
+    tail.extend(END_OF_TAR);
     let mut last_block = DeflateEncoder::new(&mut out, Compression::new(6));
-    last_block.write_all(&END_OF_TAR)?;
+    last_block.write_all(&tail)?;
     last_block.finish()?;
-    crc.update(&END_OF_TAR);
-    length += END_OF_TAR.len() as u64;
+    crc.update(&tail);
+    length += tail.len() as u64;
     out.write_all(&crc.finalize().to_le_bytes())?;
     // gzip records the length modulo 2^32.
     out.write_all(&(length as u32).to_le_bytes())?;
@@ -59,7 +68,7 @@ mod tests {
 
     fn archived(files: &[File], cache: &tempfile::TempDir, threads: usize) -> Vec<u8> {
         let mut bytes = Vec::new();
-        write(files, &RunCache::new(cache.path().into()), threads, &mut bytes).unwrap();
+        write(files, &[], &RunCache::new(cache.path().into()), threads, &mut bytes).unwrap();
         bytes
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::input::{Problem, Severity};
 use crate::{
     catalog::Catalog,
-    git::{Access, Endpoint, Git, Trust},
+    git::{Access, Endpoint, Git, Head, Trust},
     hash::Digest,
-    model::{GitRef, GitSource, Include, Key, LocalRef, Reason, git_url::GitUrl},
+    model::{GitRef, GitSource, Include, Key, LikeFlux, LocalRef, Reason, git_url::GitUrl},
 };
 
 /// Whose includes these are.
@@ -27,8 +27,15 @@ pub struct Recipe {
     pub reference: GitRef,
     pub trust: Option<Arc<Trust>>,
     pub submodules: bool,
-    /// The include whose selection decides which LFS objects are fetched.
-    pub lfs: Option<Include>,
+    /// The include and the rules whose selection decides which LFS objects are fetched.
+    pub lfs: Option<(Include, Option<LikeFlux>)>,
+}
+
+impl Recipe {
+    /// Most repositories have no LFS file, and must not pay for a search for one.
+    pub fn has_work_on(&self, head: &Head) -> bool {
+        self.trust.is_some() || self.submodules || head.may_have_lfs_pointers
+    }
 }
 
 pub struct Binder<'a> {
@@ -74,11 +81,12 @@ impl Binder<'_> {
             .as_ref()
             .map(|verify| self.read(&verify.secret_ref, |keys| Ok(Trust::new(verify.mode, keys))));
         let trust = trust.transpose().map_err(|why| Problem::new(Severity::Build, Reason::VERIFICATION_FAILED, why))?;
-        if trust.is_none() && !source.recurse_submodules && !source.lfs {
+        let submodules = source.recurse_submodules == Some(true);
+        if trust.is_none() && !submodules && !source.fetches_lfs() {
             return Ok(None);
         }
-        let (reference, submodules, lfs) =
-            (source.reference.clone(), source.recurse_submodules, source.lfs.then(|| include.clone()));
+        let like_flux = self.catalog.bundle(self.bundle).and_then(|bundle| bundle.spec.like_flux.clone());
+        let (reference, lfs) = (source.reference.clone(), source.fetches_lfs().then(|| (include.clone(), like_flux)));
         let keys = trust.as_ref().map(|trust| trust.id.hex());
         let id = Digest::of(serde_json::json!([reference, keys, submodules, lfs]).to_string());
         Ok(Some(Arc::new(Recipe { id, reference, trust: trust.map(Arc::new), submodules, lfs })))

@@ -12,16 +12,16 @@ use quick_cache::{Weighter, unsync::Cache};
 
 use super::{
     input::{Available, Input, Problem, Severity},
-    record::{Contribution, record},
+    record::{Content, Contribution, record},
 };
 use crate::{
     archive::{self, RunCache},
     catalog::History,
-    compose::{self, Listing, Part},
+    compose::{self, FluxRules, Listing, Part},
     hash::Digest,
     limits::Limits,
-    model::{self, Bundle, Key, Reason, Revision},
-    source::{self, Source, Taken},
+    model::{self, Bundle, Include, Key, Reason, Revision},
+    source::{self, Gathered, Source, Taken},
     store::{Artifacts, Written},
     work,
 };
@@ -57,10 +57,11 @@ pub struct Outcome {
 /// The work of earlier waves on one Bundle.
 #[derive(Clone, Default)]
 struct Memo {
+    gathered: Option<Arc<Gathered>>,
     taken: Vec<Option<Arc<Taken>>>,
     combined: Option<(Vec<Arc<Taken>>, Listing)>,
-    /// An archive that may not be published yet, by revision.
-    archived: Option<(String, Written)>,
+    /// An archive that may not be published yet.
+    archived: Option<(Content, Written)>,
     /// The files of an artifact that the sources no longer give, by digest.
     unpacked: Option<(String, Listing)>,
     /// The spec and the sources that could not be built, and never will be.
@@ -171,20 +172,20 @@ impl Builder {
     fn build(&self, job: &Job, key: &Key, memo: &mut Memo, only: Option<&str>) -> Result<Outcome, Problem> {
         let spec = &job.bundle.spec;
         let (inputs, taken): (Vec<&Available>, Vec<Arc<Taken>>) = self.take_all(job, memo)?.into_iter().unzip();
+        let parts: Vec<Part> = (spec.includes.iter().zip(&inputs).zip(&taken))
+            .map(|((include, input), taken)| Part {
+                include,
+                files: &taken.placed.files,
+                empty_in_source: input.revision.as_ref().map_or(&[], |revision| &revision.empty_directories),
+            })
+            .collect();
         let files = match &memo.combined {
             Some((from, files))
                 if from.len() == taken.len() && from.iter().zip(&taken).all(|(a, b)| Arc::ptr_eq(a, b)) =>
             {
                 files.clone()
             }
-            _ => {
-                let parts = spec
-                    .includes
-                    .iter()
-                    .zip(&taken)
-                    .map(|(include, taken)| Part { include, files: &taken.placed.files });
-                compose::combine(&parts.collect::<Vec<_>>(), &self.limits)?
-            }
+            _ => compose::combine(&parts, spec.like_flux.as_ref().map(|like| like.kind), &self.limits)?,
         };
         memo.combined = Some((taken.clone(), files.clone()));
         let checksums =
@@ -194,12 +195,13 @@ impl Builder {
             return Ok(Outcome::default());
         }
 
-        let written = self.archive(job, key, &revision, &files, memo)?;
+        let content = Content { revision, empty_directories: compose::empty_directories(&parts, &files)? };
+        let written = self.archive(job, key, &content, &files, memo)?;
         let contributions =
             inputs.iter().zip(&taken).map(|(input, taken)| Contribution { input, placed: &taken.placed });
         let previous = job.history.first();
         let built =
-            record(spec, &contributions.collect::<Vec<_>>(), (revision, written), previous.map(|p| &**p), model::now());
+            record(spec, &contributions.collect::<Vec<_>>(), (content, written), previous.map(|p| &**p), model::now());
         let built = previous.filter(|previous| ***previous == built).cloned().unwrap_or_else(|| Arc::new(built));
         let problem = (spec.includes.iter().zip(&inputs))
             .find_map(|(include, input)| Some(input.stale.clone()?.about(format!("include {:?}", include.name))));
@@ -213,10 +215,19 @@ impl Builder {
         let mut is_behind = bundle.status.observed_generation != bundle.metadata.generation
             || bundle.status.conditions.is_true(&model::ConditionType::ARTIFACT_OUTDATED);
         let (mut results, mut problems) = (Vec::new(), Vec::new());
+        let rules = self.flux_rules(bundle, inputs, memo)?;
         memo.taken.resize(inputs.len(), None);
         for ((include, input), remembered) in bundle.spec.includes.iter().zip(inputs).zip(&mut memo.taken) {
             let result = input.as_ref().map_err(Clone::clone).and_then(|input| {
-                let taken = source::take(include, &input.source, remembered.as_ref(), &self.limits, self.explain);
+                let taken = source::take(
+                    include,
+                    &input.source,
+                    rules.as_ref(),
+                    remembered.as_ref(),
+                    &self.limits,
+                    self.explain,
+                )
+                .and_then(|taken| without_pointers(include, taken));
                 let is_published = taken.as_ref().is_ok_and(|taken| {
                     let checksum = taken.placed.checksum.to_string();
                     newest.is_some_and(|newest| {
@@ -241,27 +252,45 @@ impl Builder {
         }
     }
 
+    fn flux_rules(
+        &self,
+        bundle: &Bundle,
+        inputs: &[Input],
+        memo: &mut Memo,
+    ) -> Result<Option<Arc<FluxRules>>, Problem> {
+        let earlier = memo.gathered.take();
+        let Some(like) = &bundle.spec.like_flux else { return Ok(None) };
+        let available =
+            |(include, input): (&Include, &Input)| Some((include.clone(), input.as_ref().ok()?.source.clone()));
+        let sources = bundle.spec.includes.iter().zip(inputs).filter_map(available).collect();
+        let gathered = source::gather(like, sources, earlier.as_ref(), &self.limits)
+            .map_err(|(include, error)| Problem::from(error).about(format!("include {include:?}")))?;
+        Ok(Some(memo.gathered.insert(gathered).rules.clone()))
+    }
+
     /// The archive of a revision: the one that exists, if its file is whole.
     fn archive(
         &self,
         job: &Job,
         key: &Key,
-        revision: &str,
+        content: &Content,
         files: &Listing,
         memo: &mut Memo,
     ) -> Result<Written, Problem> {
-        let retained = job.history.iter().filter(|record| record.revision == revision);
+        let retained = job.history.iter().filter(|record| content.is_that_of(record));
         let retained =
             retained.filter_map(|record| Some(Written { digest: Digest::parse(&record.digest)?, size: record.size }));
-        let unpublished = memo.archived.iter().filter(|(built, _)| built == revision).map(|(_, written)| *written);
+        let unpublished = memo.archived.iter().filter(|(built, _)| built == content).map(|(_, written)| *written);
         if let Some(written) =
             retained.chain(unpublished).find(|written| !self.artifacts.is_lost(key, &written.digest.hex()))
         {
             return Ok(written);
         }
-        let written = (self.artifacts.save(key, |file| archive::write(files, &self.runs, *work::CORES, file)))
-            .map_err(Problem::storage)?;
-        memo.archived = Some((revision.to_owned(), written));
+        let written = (self
+            .artifacts
+            .save(key, |file| archive::write(files, &content.empty_directories, &self.runs, *work::CORES, file)))
+        .map_err(Problem::storage)?;
+        memo.archived = Some((content.clone(), written));
         Ok(written)
     }
 
@@ -273,6 +302,16 @@ impl Builder {
             memo.unpacked = Some((revision.digest.clone(), files.ok()?));
         }
         memo.unpacked.as_ref().map(|(_, files)| files.clone())
+    }
+}
+
+/// The poll fetches the LFS objects that it sees an include take. One that it did not foresee must not ship as a pointer.
+fn without_pointers(include: &Include, taken: Arc<Taken>) -> Result<Arc<Taken>, compose::Error> {
+    match taken.placed.lfs_pointers.first().filter(|_| include.git.as_ref().is_some_and(|git| git.fetches_lfs())) {
+        Some((path, _)) => Err(compose::Error::Invalid(format!(
+            "{path:?} is a Git LFS pointer whose object was not fetched; ignore it, or set git.lfs: false to take the pointer"
+        ))),
+        None => Ok(taken),
     }
 }
 

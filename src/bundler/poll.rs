@@ -14,11 +14,12 @@ use tokio::time::Instant;
 
 use super::{binding::Recipe, input::Problem};
 use crate::{
-    compose::{Placer, Tree},
+    compose::{ObjectId, Tree},
     git::{self, Checkout, Deadline, Head, Heads, Repository},
     hash::Digest,
     limits::Limits,
-    model::GitRef,
+    model::{GitRef, Include, LikeFlux},
+    source::{self, Source, Taken},
     work,
 };
 
@@ -28,9 +29,15 @@ pub struct Prepared {
     pub head: Arc<Head>,
     /// Absent if the commit's own objects are all that is needed.
     pub checkout: Option<Arc<Checkout>>,
+    /// What the search for LFS pointers took, which spares the next commit a search if those files are the same.
+    searched: Option<Arc<Taken>>,
 }
 
 impl Prepared {
+    fn is_same(&self, other: &Self) -> bool {
+        self.head.is_same(&other.head) && Arc::ptr_eq(&self.tree(), &other.tree())
+    }
+
     pub fn tree(&self) -> Arc<dyn Tree> {
         match &self.checkout {
             Some(checkout) => checkout.clone(),
@@ -66,13 +73,15 @@ pub struct Known {
 }
 
 impl Known {
-    /// Whether no build could tell the two apart. With recipes, that is not worth working out.
-    pub fn is_same(&self, other: &Self) -> bool {
-        let has_same_head = |(reference, head): (&GitRef, &Result<Arc<Head>, git::Error>)| matches!((head, other.heads.get(reference)), (Ok(head), Some(Ok(same))) if head.is_same(same));
-        let is_plain = |known: &Self| {
-            known.is_confirmed && known.failure.is_none() && known.prepared.is_empty() && known.underway.is_empty()
-        };
-        is_plain(self) && is_plain(other) && self.heads.iter().all(has_same_head)
+    /// Whether a build that could go ahead with `earlier` would find the same in this.
+    pub fn is_same(&self, earlier: &Self) -> bool {
+        let has_same_head = |(reference, head): (&GitRef, &Result<Arc<Head>, git::Error>)| matches!((head, earlier.heads.get(reference)), (Ok(head), Some(Ok(same))) if head.is_same(same));
+        let is_kept = |(id, outcome): (&Digest, &Outcome)| matches!((outcome, self.prepared.get(id)), (Ok(old), Some(Ok(new))) if old.is_same(new));
+        let is_settled = |known: &Self| known.is_confirmed && known.failure.is_none() && known.underway.is_empty();
+        is_settled(self)
+            && is_settled(earlier)
+            && self.heads.iter().all(has_same_head)
+            && earlier.prepared.iter().all(is_kept)
     }
 
     /// The failures that may pass without a push or a new spec.
@@ -86,9 +95,10 @@ impl Known {
 
     /// Nothing if the poll that will tell is still to come.
     pub fn get(&self, reference: &GitRef, recipe: Option<&Recipe>) -> Option<Result<Prepared, Problem>> {
-        Some(match (self.heads.get(reference)?, recipe) {
+        let head = self.heads.get(reference)?;
+        Some(match (head, recipe.filter(|recipe| head.as_ref().is_ok_and(|head| recipe.has_work_on(head)))) {
             (Err(error), _) => Err(error.into()),
-            (Ok(head), None) => Ok(Prepared { head: head.clone(), checkout: None }),
+            (Ok(head), None) => Ok(Prepared { head: head.clone(), checkout: None, searched: None }),
             (Ok(_), Some(Recipe { id, .. })) if self.underway.contains_key(id) && !self.prepared.contains_key(id) => {
                 Err(Problem { is_behind: true, ..Problem::pending("fetching submodules or LFS objects") })
             }
@@ -132,6 +142,9 @@ impl Poll {
     /// What to report of a recipe, and its run if that goes on. A recipe has one run at a time.
     async fn advance(&self, recipe: &Arc<Recipe>, known: &Known) -> (Option<Outcome>, Option<Underway>) {
         let Some(Ok(head)) = known.heads.get(&recipe.reference) else { return (None, None) };
+        if !recipe.has_work_on(head) {
+            return (None, None);
+        }
         let mut last = known.prepared.get(&recipe.id).cloned();
         if let Some(underway) = known.underway.get(&recipe.id) {
             match underway.outcome.clone().now_or_never() {
@@ -143,7 +156,7 @@ impl Poll {
         let (earlier, failure) = match last {
             Some(Ok(earlier)) if earlier.is_damaged() => (None, None),
             Some(Ok(earlier)) if earlier.head.is_same(head) => return (Some(Ok(earlier)), None),
-            Some(Ok(earlier)) => (earlier.checkout, None),
+            Some(Ok(earlier)) => (Some(earlier), None),
             Some(Err(error)) if error.retry_at.is_some_and(|at| Instant::now() < at) => {
                 return (Some(Err(error)), None);
             }
@@ -171,29 +184,43 @@ struct Run {
 }
 
 impl Run {
-    async fn prepare(self, earlier: Option<Arc<Checkout>>, deadline: Deadline) -> Outcome {
+    async fn prepare(self, earlier: Option<Prepared>, deadline: Deadline) -> Outcome {
         let Self { recipe, head, .. } = &self;
         // First, so that an untrusted commit cannot send the server anywhere.
         if let Some(trust) = recipe.trust.clone() {
             let head = head.clone();
             work::blocking(move || trust.verify(&head)).await?;
         }
-        if !recipe.submodules && recipe.lfs.is_none() {
-            return Ok(Prepared { head: head.clone(), checkout: None });
-        }
+        let (earlier, mut searched) = earlier.map_or((None, None), |earlier| (earlier.checkout, earlier.searched));
         let mut checkout = Checkout::new(self.repository.clone(), head.clone());
         if recipe.submodules {
             checkout.add_submodules(deadline).await?;
         }
-        if let Some(include) = recipe.lfs.clone() {
-            let (tree, root, limits) = (Arc::new(checkout.clone()) as Arc<dyn Tree>, head.tree, self.limits);
-            let placed = work::blocking(move || Placer::new(&include, &limits, false)?.place_tree(&tree, root)).await;
-            // The build meets the same error, and reports it.
-            let pointers = placed.map(|(placed, _)| placed.lfs_pointers).unwrap_or_default();
+        if let Some(selection) = recipe.lfs.clone().filter(|_| checkout.may_have_lfs_pointers()) {
+            let tree: Arc<dyn Tree> =
+                if checkout.is_plain() { head.objects.clone() } else { Arc::new(checkout.clone()) };
+            let (root, limits) = (head.tree, self.limits);
+            searched = work::blocking(move || search(&selection, tree, root, searched, &limits)).await;
+            let pointers = searched.iter().flat_map(|taken| taken.placed.lfs_pointers.clone()).collect();
             checkout.add_large_files(pointers, deadline).await?;
         }
         // Builds reuse their work only for the very same tree.
         let same = earlier.filter(|old| old.reads_like(&checkout));
-        Ok(Prepared { head: head.clone(), checkout: Some(same.unwrap_or_else(|| Arc::new(checkout))) })
+        let checkout = (!checkout.is_plain()).then(|| same.unwrap_or_else(|| Arc::new(checkout)));
+        Ok(Prepared { head: head.clone(), checkout, searched })
     }
+}
+
+/// What the include takes while its LFS files are still pointers. If that fails, the build does too, and says why.
+fn search(
+    (include, like_flux): &(Include, Option<LikeFlux>),
+    tree: Arc<dyn Tree>,
+    root: ObjectId,
+    earlier: Option<Arc<Taken>>,
+    limits: &Limits,
+) -> Option<Arc<Taken>> {
+    let source = Source::Tree(tree, root);
+    let gather = |like| source::gather(like, vec![(include.clone(), source.clone())], None, limits);
+    let rules = like_flux.as_ref().map(gather).transpose().ok()?.map(|gathered| gathered.rules.clone());
+    source::take(include, &source, rules.as_ref(), earlier.as_ref(), limits, false).ok().map(Taken::without_files)
 }

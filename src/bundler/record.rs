@@ -17,11 +17,24 @@ pub struct Contribution<'a> {
     pub placed: &'a Placed,
 }
 
+/// All that decides the bytes of an archive. The revision stands only for the files.
+#[derive(Clone, PartialEq)]
+pub struct Content {
+    pub revision: String,
+    pub empty_directories: Vec<String>,
+}
+
+impl Content {
+    pub fn is_that_of(&self, record: &Revision) -> bool {
+        self.revision == record.revision && self.empty_directories == record.empty_directories
+    }
+}
+
 /// The record of what was built. Returns `previous` again if nothing in it would differ.
 pub fn record(
     spec: &BundleSpec,
     contributions: &[Contribution<'_>],
-    (revision, written): (String, Written),
+    (Content { revision, empty_directories }, written): (Content, Written),
     previous: Option<&Revision>,
     now: Timestamp,
 ) -> Revision {
@@ -52,7 +65,7 @@ pub fn record(
     let origin = origin(spec, &includes, &fresh, previous);
     let (digest, size) = (written.digest.to_string(), written.size);
     if let Some(same) = previous.filter(|previous| previous.revision == revision) {
-        return Revision { digest, size, origin, includes, ..same.clone() };
+        return Revision { digest, size, origin, includes, empty_directories, ..same.clone() };
     }
     // Revisions are ordered by this time, even if the clock steps back.
     let tick = jiff::SignedDuration::from_millis(1);
@@ -66,6 +79,7 @@ pub fn record(
         created_at,
         superseded_at: None,
         origin,
+        empty_directories,
         includes,
         changed: Vec::new(),
         log: Vec::new(),

@@ -78,9 +78,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             terminal::note("note: suspend and pin mean nothing without a server; this is the newest revision");
         }
     }
-    if built.taken.iter().any(|taken| !taken.placed.lfs_pointers.is_empty()) {
-        terminal::note("note: some files are Git LFS pointers; set git.lfs to fetch what they stand for");
-    }
     let explanation = (args.explain && !built.taken.is_empty()).then(|| explain(&bundle, &built.taken));
     match args.output {
         Some(format) => {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Blob, Error, File, Listing, merge};
 use crate::{
     limits::Limits,
-    model::{Include, OnConflict, path},
+    model::{Include, LikeFluxKind, OnConflict, path},
 };
 
 /// Merging reads both files into memory.
@@ -16,21 +16,27 @@ const MAX_MERGED_SIZE: u64 = 64 << 20;
 pub struct Part<'a> {
     pub include: &'a Include,
     pub files: &'a Listing,
+    /// The empty directories of the Bundle that it includes.
+    pub empty_in_source: &'a [String],
 }
 
-pub fn combine(parts: &[Part<'_>], limits: &Limits) -> Result<Listing, Error> {
+pub fn combine(parts: &[Part<'_>], like_flux: Option<LikeFluxKind>, limits: &Limits) -> Result<Listing, Error> {
     let files = match parts {
         [only] if only.include.on_conflict != OnConflict::Merge => only.files.clone(),
-        _ => overlay(parts, limits)?,
+        _ => overlay(parts, like_flux, limits)?,
     };
+    // Only under `likeFlux` can an include that is not optional give nothing.
+    if parts.iter().all(|part| part.files.is_empty()) && parts.iter().any(|part| !part.include.optional) {
+        return Err(Error::Invalid("every file is ignored; change the rules, or set optional: true".into()));
+    }
     limits.check_content(files.len(), files.iter().map(|file| file.blob.size).sum()).map_err(Error::Limit)?;
     Ok(files)
 }
 
-fn overlay(parts: &[Part<'_>], limits: &Limits) -> Result<Listing, Error> {
+fn overlay(parts: &[Part<'_>], like_flux: Option<LikeFluxKind>, limits: &Limits) -> Result<Listing, Error> {
     let mut result: BTreeMap<Arc<str>, (File, &str)> = BTreeMap::new();
     let mut merged_size = 0;
-    for Part { include, files } in parts {
+    for Part { include, files, .. } in parts {
         let mut met_a_file = false;
         for file in files.iter() {
             let settled = match result.get(&file.path) {
@@ -49,7 +55,8 @@ fn overlay(parts: &[Part<'_>], limits: &Limits) -> Result<Listing, Error> {
             }
             result.insert(file.path.clone(), (settled, &include.name));
         }
-        if include.on_conflict == OnConflict::Merge && !met_a_file && !include.optional {
+        let may_miss = include.optional || like_flux == Some(LikeFluxKind::ArtifactGenerator);
+        if include.on_conflict == OnConflict::Merge && !met_a_file && !may_miss {
             let example = files.first().map(|file| format!(", such as {:?}", file.path)).unwrap_or_default();
             return Err(Error::Invalid(format!(
                 "include {:?} has onConflict: Merge, but no earlier include has a file at any of its paths{example}; correct toPath, or set optional: true",
@@ -106,8 +113,9 @@ mod tests {
         let include =
             |name, rule| serde_json::from_value(serde_json::json!({"name": name, "onConflict": rule})).unwrap();
         let (a, b) = (include("a", "Fail"), include("b", on_conflict));
-        let parts = [Part { include: &a, files: &listing(first) }, Part { include: &b, files: &listing(second) }];
-        let files = combine(&parts, &Limits::default()).map_err(|error| error.to_string())?;
+        let (first, second) = (listing(first), listing(second));
+        let parts = [(&a, &first), (&b, &second)].map(|(include, files)| Part { include, files, empty_in_source: &[] });
+        let files = combine(&parts, None, &Limits::default()).map_err(|error| error.to_string())?;
         Ok(files.iter().map(|f| (f.path.to_string(), String::from_utf8(f.blob.read().unwrap()).unwrap())).collect())
     }
 

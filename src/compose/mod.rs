@@ -1,13 +1,16 @@
 //! Select, place, merge and checksum: plain functions over listings and a reader of blobs.
 
 mod combine;
+mod emptied;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod ignore;
+mod like_flux;
 mod merge;
 mod pattern;
 mod place;
 mod revision;
+mod select;
 mod tree;
 mod walk;
 
@@ -16,7 +19,9 @@ use std::{io, sync::Arc};
 use bytes::Bytes;
 
 pub use combine::{Part, combine};
-pub use pattern::wildcard;
+pub use emptied::empty_directories;
+pub use like_flux::FluxRules;
+pub use pattern::{is_wildcard, wildcard};
 pub use place::{Placed, Placer};
 pub use revision::{checksum, revision};
 pub use tree::{Entry, Node, NodeKind, Probes, Tree};

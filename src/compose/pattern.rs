@@ -19,6 +19,8 @@ enum Shape {
     Anywhere(Name),
     /// With one: matches from the start of the path.
     Anchored(Vec<Step>),
+    /// The same, but a `**` may skip to any name that matches.
+    Backtracking(Vec<Step>),
 }
 
 enum Step {
@@ -43,11 +45,33 @@ enum Token {
 
 impl Pattern {
     /// The patterns of a file, with their line numbers.
-    pub fn lines(text: &str) -> impl Iterator<Item = (usize, Pattern)> {
-        let lines = text.trim_start_matches('\u{feff}').lines().enumerate();
+    pub fn lines(text: &str, read: fn(&str) -> Self) -> Vec<(usize, Pattern)> {
+        let lines = text.trim_start_matches('\u{feff}').split('\n').map(|line| line.trim_end_matches('\r')).enumerate();
         lines
             .filter(|(_, line)| !line.starts_with('#') && !line.trim().is_empty())
-            .map(|(index, line)| (index + 1, Self::new(line)))
+            .map(|(index, line)| (index + 1, read(line)))
+            .collect()
+    }
+
+    /// A pattern in an include, where `.` means what it does in the paths beside it.
+    pub fn of_include(text: &str) -> Self {
+        let (mark, body) = text.split_at(usize::from(text.starts_with('!')));
+        let steps: Vec<&str> = body.trim_end_matches(' ').split('/').collect();
+        if !steps.contains(&".") {
+            return Self::new(text);
+        }
+        let names: Vec<&str> = steps.iter().copied().filter(|step| !matches!(*step, "" | ".")).collect();
+        let slash = if matches!(steps.last(), Some(&"" | &".")) { "/" } else { "" };
+        Self { text: text.to_owned(), ..Self::new(&format!("{mark}/{}{slash}", names.join("/"))) }
+    }
+
+    /// The same, with `**` as in an ArtifactGenerator's `exclude`.
+    pub fn of_exclusion(text: &str) -> Self {
+        let pattern = Self::of_include(text);
+        match pattern.shape {
+            Shape::Anchored(steps) if !steps.is_empty() => Self { shape: Shape::Backtracking(steps), ..pattern },
+            _ => pattern,
+        }
     }
 
     pub fn new(text: &str) -> Self {
@@ -68,9 +92,37 @@ impl Pattern {
                 Step::Next(name) => name.matches(names.get(at)?).then_some(at + 1),
                 Step::First(name) => names[at..].iter().position(|next| name.matches(next)).map(|skip| at + skip + 1),
             }),
+            Shape::Backtracking(steps) => shortest_match(steps, names),
         };
         consumed.is_some_and(|count| count < names.len() || is_directory || !self.only_directories)
     }
+
+    /// Whether the pattern could match something in a directory whose contents are unknown.
+    pub fn may_match_below(&self, directory: &[&str]) -> bool {
+        let Shape::Anchored(steps) = &self.shape else { return true };
+        for (at, step) in steps.iter().enumerate() {
+            match (step, directory.get(at)) {
+                (Step::Next(name), Some(found)) if name.matches(found) => {}
+                (Step::Next(_), Some(_)) => return false,
+                _ => return true,
+            }
+        }
+        !steps.is_empty()
+    }
+}
+
+/// The fewest names that the steps can match, trying every way.
+fn shortest_match(steps: &[Step], names: &[&str]) -> Option<usize> {
+    let mut ends = vec![0];
+    for step in steps {
+        let (name, starts) = match step {
+            Step::Next(name) => (name, ends),
+            Step::First(name) => (name, (*ends.first()?..names.len()).collect()),
+        };
+        let fits = |at: &usize| names.get(*at).is_some_and(|next| name.matches(next));
+        ends = starts.into_iter().filter(fits).map(|at| at + 1).collect();
+    }
+    ends.first().copied()
 }
 
 fn steps(body: &str) -> Vec<Step> {
@@ -109,6 +161,11 @@ impl Name {
 /// Whether a shell wildcard matches all of `text`.
 pub fn wildcard(pattern: &str, text: &str) -> bool {
     Name::new(pattern).matches(text)
+}
+
+/// Whether each class in a shell wildcard is well formed.
+pub fn is_wildcard(pattern: &str) -> bool {
+    tokens(pattern).is_some()
 }
 
 fn tokens(text: &str) -> Option<Vec<Token>> {
@@ -208,5 +265,39 @@ mod tests {
             let names: Vec<&str> = path.split('/').collect();
             assert_eq!(Pattern::new(pattern).matches(&names, false), expected, "{pattern} on {path}");
         }
+    }
+
+    #[test]
+    fn a_dot_in_an_includes_pattern_means_what_it_does_in_a_path() {
+        for (pattern, path, expected) in [
+            ("./docs", "docs/a", true),
+            ("./docs", "x/docs/a", false),
+            ("!./docs/", "docs/a", true),
+            ("./docs/", "docs", false),
+            ("docs/.", "docs/a", true),
+            ("a/./b", "a/b", true),
+            ("./**/./b", "x/y/b", true),
+        ] {
+            let names: Vec<&str> = path.split('/').collect();
+            assert_eq!(Pattern::of_include(pattern).matches(&names, false), expected, "{pattern} on {path}");
+        }
+    }
+
+    #[test]
+    fn no_match_below_a_directory_is_overlooked() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut pick = |choices: &[&'static str]| -> Vec<&'static str> {
+            (0..random.usize(1..4)).map(|_| choices[random.usize(..choices.len())]).collect()
+        };
+        let mut ruled_out = 0;
+        for _ in 0..20_000 {
+            let pattern = Pattern::new(&pick(&["", "a", "b", "*", "**"]).join("/"));
+            let (directory, rest) = (pick(&["a", "b"]), pick(&["a", "b"]));
+            if !pattern.may_match_below(&directory) {
+                assert!(!pattern.matches(&[directory, rest].concat(), false), "{}", pattern.text);
+                ruled_out += 1;
+            }
+        }
+        assert!(ruled_out > 1000);
     }
 }

@@ -9,21 +9,20 @@ use std::{
 };
 
 use super::{
-    Blob, Blobs, Error, File, Listing, NodeKind, ObjectId, Probes, Tree, checksum,
-    ignore::{Ignores, SOURCEIGNORE},
+    Blob, Blobs, Error, File, FluxRules, Listing, Node, NodeKind, ObjectId, Probes, Tree, checksum,
+    ignore::{Ignores, SOURCEIGNORE, SourceignoreReader},
     pattern::Pattern,
+    select::Selection,
     tree::{self, Found},
     walk::{Item, Walk},
 };
 use crate::{
     hash::Digest,
     limits::Limits,
-    model::{Include, path},
+    model::{Include, LikeFluxKind, path},
     suggest, work,
 };
 
-/// Of all that one include meets together, with their paths: a tree can hold one file many times.
-const MAX_SOURCEIGNORE_SIZE: u64 = 1 << 20;
 /// Fewer unread blobs than this are not worth a thread.
 const BLOBS_PER_THREAD: usize = 64;
 
@@ -47,11 +46,13 @@ pub struct Dropped {
 /// Applies one include's `fromPath`, `ignore`, `select` and `toPath`.
 pub struct Placer<'a> {
     include: &'a Include,
-    limits: &'a Limits,
-    from: String,
+    pub(super) limits: &'a Limits,
+    pub(super) from: String,
     to: String,
-    /// Each pattern, and whether it has matched a file.
-    select: Vec<(Pattern, bool)>,
+    select: Selection,
+    /// The Bundle's `likeFlux` rules, which apply to the paths in the bundle.
+    flux_ignores: Option<Ignores>,
+    flux_kind: Option<LikeFluxKind>,
     explain: bool,
     dropped: Vec<Dropped>,
 }
@@ -63,18 +64,37 @@ impl<'a> Placer<'a> {
             limits,
             from: path::clean(&include.from_path).map_err(Error::Invalid)?,
             to: path::clean(&include.to_path).map_err(Error::Invalid)?,
-            select: include.select.iter().map(|text| (Pattern::new(text), false)).collect(),
+            select: Selection::new(&include.select),
+            flux_ignores: None,
+            flux_kind: None,
             explain,
             dropped: Vec::new(),
         })
     }
 
+    pub fn like_flux(self, rules: Option<&FluxRules>) -> Self {
+        Self { flux_ignores: rules.map(FluxRules::ignores), flux_kind: rules.map(|rules| rules.like.kind), ..self }
+    }
+
+    /// Whether a repository is taken as source-controller checks it out, with no rules of Sheaf's.
+    fn is_flux_checkout(&self) -> bool {
+        self.flux_kind == Some(LikeFluxKind::GitRepository)
+    }
+
+    pub(super) fn own_ignores(&self) -> Ignores {
+        let is_generated = self.flux_kind == Some(LikeFluxKind::ArtifactGenerator);
+        Ignores::of_include(
+            &self.include.ignore,
+            if is_generated { Pattern::of_exclusion } else { Pattern::of_include },
+        )
+    }
+
     /// Takes from the files of another artifact.
     pub fn place_listing(mut self, source: &[File]) -> Result<Placed, Error> {
-        let ignores = Ignores::of_artifact(&self.include.ignore);
+        let ignores = self.own_ignores();
         let (mut files, mut exists) = (Vec::new(), self.from.is_empty());
         for file in source {
-            if *file.path != *self.from && path::below(&file.path, &self.from).is_none() {
+            if !self.is_under_from(&file.path) {
                 self.drop_outside(&file.path);
                 continue;
             }
@@ -94,8 +114,14 @@ impl<'a> Placer<'a> {
     /// Takes from a repository's tree. The probes tell whether another tree would give the same.
     pub fn place_tree(mut self, tree: &Arc<dyn Tree>, root: ObjectId) -> Result<(Placed, Probes), Error> {
         let mut walk = Walk::new(&**tree, root, self.limits);
+        walk.follows_symlinks = !self.is_flux_checkout();
         let from = self.from.clone();
         let (node, real) = match walk.find(&from)? {
+            Found::InSubmodule { id, real } | Found::At { node: Node { kind: NodeKind::Submodule, id }, real } => {
+                self.may_leave_out(&**tree, id, &real)?;
+                let why = format!(", since the submodule {real:?} is left out; correct it, or set optional: true");
+                return Ok((self.missing(&why)?, walk.prober.finish()));
+            }
             Found::At { node, real } => (node, real),
             Found::Broken(why) => return Err(Error::Invalid(format!("fromPath {from:?} is a symlink that {why}"))),
             Found::Missing => {
@@ -107,27 +133,20 @@ impl<'a> Placer<'a> {
             self.explain_outside(&**tree, root)?;
         }
 
-        let (mut sourceignores, mut room) = (Vec::new(), MAX_SOURCEIGNORE_SIZE);
-        for directory in [""].into_iter().chain(path::ancestors(&from)).filter(|_| !from.is_empty()) {
-            let path = path::join(directory, SOURCEIGNORE);
-            if let Found::At { node, .. } = walk.find(&path)?
-                && matches!(node.kind, NodeKind::File | NodeKind::Executable)
-            {
-                sourceignores.push(read_sourceignore(&**tree, &path, node.id, &mut room)?);
-            }
-        }
-        walk.run(node, &from, &real, &mut |path, item| {
-            if let (Item::File { id, .. }, SOURCEIGNORE) = (item, path::file_name(path)) {
-                sourceignores.push(read_sourceignore(&**tree, path, id, &mut room)?);
-            }
-            Ok(())
-        })?;
-        let ignores = Ignores::of_repository(sourceignores, &self.include.ignore);
-
+        let ignores = match self.is_flux_checkout() {
+            true => self.own_ignores(),
+            false => self.ignores_of_repository(&mut walk, node, &real)?,
+        };
         let mut taken = Vec::new();
         walk.run(node, &from, &real, &mut |path, item| {
             match item {
-                Item::Submodule => self.drop_file(path, "it is a submodule"),
+                Item::Submodule(id) => {
+                    if self.may_take_from(path, &ignores) {
+                        self.may_leave_out(&**tree, id, path)?;
+                    }
+                    self.drop_file(path, "it is a submodule");
+                }
+                Item::Symlink => self.drop_file(path, "likeFlux: it is a symlink"),
                 Item::File { id, executable } if self.takes(path, false, &ignores) => {
                     taken.push((Arc::<str>::from(self.destination(path)?), executable, id));
                 }
@@ -145,31 +164,72 @@ impl<'a> Placer<'a> {
         Ok((Placed { lfs_pointers, ..self.finish(files)? }, walk.prober.finish()))
     }
 
-    fn takes(&mut self, source_path: &str, is_directory: bool, ignores: &Ignores) -> bool {
+    /// The rules from each `.sourceignore` above, in and below `fromPath`, which is `node` and really stands at `real`.
+    fn ignores_of_repository(&self, walk: &mut Walk<'_>, node: Node, real: &str) -> Result<Ignores, Error> {
+        let (mut reader, tree) = (SourceignoreReader::new(), walk.tree);
+        let mut add = |path: &str, id| reader.add(path, tree.measure(id)?.1, || Ok(tree::read(tree, id)?));
+        for directory in [""].into_iter().chain(path::ancestors(&self.from)).filter(|_| !self.from.is_empty()) {
+            let path = path::join(directory, SOURCEIGNORE);
+            if let Found::At { node, .. } = walk.find(&path)?
+                && matches!(node.kind, NodeKind::File | NodeKind::Executable)
+            {
+                add(&path, node.id)?;
+            }
+        }
+        walk.run(node, &self.from, real, &mut |path, item| match (item, path::file_name(path)) {
+            (Item::File { id, .. }, SOURCEIGNORE) => add(path, id),
+            _ => Ok(()),
+        })?;
+        Ok(Ignores::of_repository(&reader.found, self.own_ignores()))
+    }
+
+    pub(super) fn is_under_from(&self, source_path: &str) -> bool {
+        source_path == self.from || path::below(source_path, &self.from).is_some()
+    }
+
+    /// The names below `fromPath`; its last, if that is the file itself.
+    fn relative<'n>(&self, names: &'n [&'n str]) -> &'n [&'n str] {
+        let skipped = if self.from.is_empty() { 0 } else { self.from.split('/').count() };
+        &names[skipped.min(names.len() - 1)..]
+    }
+
+    pub(super) fn takes(&mut self, source_path: &str, is_directory: bool, ignores: &Ignores) -> bool {
         let names: Vec<&str> = source_path.split('/').collect();
+        let relative = self.relative(&names);
         if let Some(rule) = ignores.rule_against(&names, is_directory) {
+            // Flux asks of a pattern only that it match something in the source.
+            if self.flux_ignores.is_some() {
+                self.select.objection(relative, is_directory);
+            }
             self.drop_file(source_path, rule);
             return false;
         }
-        if self.select.is_empty() {
-            return true;
+        let objection = self.select.objection(relative, is_directory).or_else(|| {
+            let (ignores, place) = (self.flux_ignores.as_ref()?, self.place_of(source_path));
+            Some(ignores.rule_against(&place.split('/').collect::<Vec<_>>(), is_directory)?.to_string())
+        });
+        objection.map(|rule| self.drop_file(source_path, rule)).is_none()
+    }
+
+    /// Whether the include could take any file from a directory whose contents are unknown.
+    fn may_take_from(&self, directory: &str, ignores: &Ignores) -> bool {
+        let (names, place): (Vec<&str>, _) = (directory.split('/').collect(), self.place_of(directory));
+        !ignores.covers(&names)
+            && self.select.may_reach_into(self.relative(&names))
+            && self.flux_ignores.as_ref().is_none_or(|rules| !rules.covers(&place.split('/').collect::<Vec<_>>()))
+    }
+
+    /// A submodule that the include would take from may be missing only if someone has said so.
+    fn may_leave_out(&self, tree: &dyn Tree, submodule: ObjectId, path: &str) -> Result<(), Error> {
+        match self.include.git.as_ref().and_then(|git| git.recurse_submodules) {
+            None => Err(Error::Invalid(format!(
+                "{path:?} is a submodule; set git.recurseSubmodules: true to take its files, or leave it out with recurseSubmodules: false or ignore"
+            ))),
+            Some(true) if !tree.skips_submodule(submodule) && !self.is_flux_checkout() => Err(Error::Invalid(format!(
+                "{path:?} is a submodule that .gitmodules does not list; add its path and url there, or add it to ignore"
+            ))),
+            Some(_) => Ok(()),
         }
-        let skipped = if self.from.is_empty() { 0 } else { self.from.split('/').count() };
-        let relative = &names[skipped.min(names.len() - 1)..];
-        // A list with nothing but exceptions starts from everything.
-        let mut selected = self.select.iter().all(|(pattern, _)| pattern.negated);
-        let mut exception = None;
-        for (pattern, has_matched) in &mut self.select {
-            if pattern.matches(relative, is_directory) {
-                *has_matched = true;
-                selected = !pattern.negated;
-                exception = pattern.negated.then(|| format!("select: {}", pattern.text));
-            }
-        }
-        if !selected {
-            self.drop_file(source_path, exception.as_deref().unwrap_or("no pattern in select matches it"));
-        }
-        selected
     }
 
     /// Records a drop. Without `explain` only the first is kept, to explain an empty selection.
@@ -199,13 +259,18 @@ impl<'a> Placer<'a> {
         Ok(())
     }
 
-    fn destination(&self, source_path: &str) -> Result<String, Error> {
+    pub(super) fn place_of(&self, source_path: &str) -> String {
         let to_is_directory = self.to.is_empty() || matches!(path::file_name(&self.include.to_path), "" | ".");
-        let destination = match path::below(source_path, &self.from) {
+        match path::below(source_path, &self.from) {
             Some(relative) => path::join(&self.to, relative),
             None if to_is_directory => path::join(&self.to, path::file_name(source_path)),
             None => self.to.clone(),
-        };
+        }
+    }
+
+    /// The file's place, if it can be unpacked there.
+    fn destination(&self, source_path: &str) -> Result<String, Error> {
+        let destination = self.place_of(source_path);
         match path::defect(&destination) {
             Some(defect) => Err(Error::Invalid(format!("{source_path:?} {defect}; rename it, or add it to ignore"))),
             None => Ok(destination),
@@ -223,13 +288,12 @@ impl<'a> Placer<'a> {
     fn finish(mut self, mut files: Vec<File>) -> Result<Placed, Error> {
         if !self.include.optional {
             let place = if self.from.is_empty() { "the root".to_owned() } else { format!("{:?}", self.from) };
-            if let Some((pattern, _)) = self.select.iter().find(|(_, has_matched)| !has_matched) {
+            if let Some(pattern) = self.select.first_unmatched() {
                 return Err(Error::Invalid(format!(
-                    "the select pattern {:?} matches no file under {place} that is not ignored; correct it, or set optional: true",
-                    pattern.text
+                    "the select pattern {pattern:?} matches no file under {place} that is not ignored; correct it, or set optional: true"
                 )));
             }
-            if files.is_empty() {
+            if files.is_empty() && self.flux_ignores.is_none() {
                 let example = self.dropped.last().map(|drop| format!(" ({:?} is dropped by {})", drop.path, drop.rule));
                 return Err(Error::Invalid(format!(
                     "no file is left under {place}{}; change the rules, or set optional: true",
@@ -243,13 +307,6 @@ impl<'a> Placer<'a> {
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(Placed { checksum: checksum(&files), files: files.into(), dropped: self.dropped, lfs_pointers: Vec::new() })
     }
-}
-
-fn read_sourceignore(tree: &dyn Tree, path: &str, id: ObjectId, room: &mut u64) -> Result<(String, String), Error> {
-    let too_large = || Error::Limit(format!("{path:?} takes the {SOURCEIGNORE} files past 1 MiB; shorten them"));
-    let text = tree::read_text(tree, id, *room)?.ok_or_else(too_large)?;
-    *room = room.checked_sub((path.len() + text.len()) as u64).ok_or_else(too_large)?;
-    Ok((path.to_owned(), text))
 }
 
 /// A suggestion for the first name of `missing` that does not exist.

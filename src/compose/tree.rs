@@ -42,6 +42,11 @@ pub trait Tree: Blobs {
     fn is_lfs_pointer(&self, _blob: ObjectId) -> bool {
         false
     }
+
+    /// Whether the repository itself asks that this submodule not be fetched.
+    fn skips_submodule(&self, _submodule: ObjectId) -> bool {
+        false
+    }
 }
 
 /// What a path leads to.
@@ -53,6 +58,11 @@ pub enum Found {
         real: String,
     },
     Missing,
+    /// The way leads into the submodule at `real`, whose files are not here.
+    InSubmodule {
+        id: ObjectId,
+        real: String,
+    },
     /// A symlink on the way cannot be followed. The text says why.
     Broken(&'static str),
 }
@@ -94,14 +104,17 @@ pub(super) fn child(entries: &[Entry], name: &str) -> Option<Node> {
     Some(entries[at].node)
 }
 
-/// A blob as text, or nothing if it is longer than `limit`.
-pub(super) fn read_text(tree: &dyn Tree, blob: ObjectId, limit: u64) -> io::Result<Option<String>> {
-    if tree.measure(blob)?.1 > limit {
+pub(super) fn read(tree: &dyn Tree, blob: ObjectId) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    tree.copy(blob, &mut bytes).map(|()| bytes)
+}
+
+/// Nothing if it is too long to be one.
+fn link_target(tree: &dyn Tree, link: ObjectId) -> io::Result<Option<String>> {
+    if tree.measure(link)?.1 > MAX_LINK_SIZE {
         return Ok(None);
     }
-    let mut bytes = Vec::new();
-    tree.copy(blob, &mut bytes)?;
-    Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    Ok(Some(String::from_utf8_lossy(&read(tree, link)?).into_owned()))
 }
 
 pub(super) fn resolve(tree: &dyn Tree, root: ObjectId, path: &str) -> io::Result<Found> {
@@ -109,6 +122,7 @@ pub(super) fn resolve(tree: &dyn Tree, root: ObjectId, path: &str) -> io::Result
     // Each name remembers whether a symlink gave it, which makes its absence a dangling link.
     let mut pending: Vec<(String, bool)> = path.rsplit('/').map(|name| (name.to_owned(), false)).collect();
     let mut trail: Vec<(String, Node)> = Vec::new();
+    let real = |trail: &[(String, Node)]| trail.iter().fold(String::new(), |real, (name, _)| path::join(&real, name));
     let mut links = 0;
     while let Some((name, linked)) = pending.pop() {
         let here = trail.last().map_or(root, |(_, node)| *node);
@@ -117,6 +131,7 @@ pub(super) fn resolve(tree: &dyn Tree, root: ObjectId, path: &str) -> io::Result
             (NodeKind::Directory, "..") if trail.pop().is_some() => continue,
             (NodeKind::Directory, "..") => return Ok(Found::Broken("leaves the repository")),
             (NodeKind::Directory, name) => child(&tree.list(here.id)?, name),
+            (NodeKind::Submodule, _) => return Ok(Found::InSubmodule { id: here.id, real: real(&trail) }),
             _ => None,
         };
         match next {
@@ -124,7 +139,7 @@ pub(super) fn resolve(tree: &dyn Tree, root: ObjectId, path: &str) -> io::Result
             None => return Ok(Found::Missing),
             Some(Node { kind: NodeKind::Symlink, id }) => {
                 links += 1;
-                match read_text(tree, id, MAX_LINK_SIZE)? {
+                match link_target(tree, id)? {
                     _ if links > MAX_LINKS => return Ok(Found::Broken("loops")),
                     Some(target) if target.starts_with('/') => return Ok(Found::Broken("leaves the repository")),
                     Some(target) if !target.is_empty() => {
@@ -136,6 +151,5 @@ pub(super) fn resolve(tree: &dyn Tree, root: ObjectId, path: &str) -> io::Result
             Some(node) => trail.push((name, node)),
         }
     }
-    let real = trail.iter().fold(String::new(), |real, (name, _)| path::join(&real, name));
-    Ok(Found::At { node: trail.last().map_or(root, |(_, node)| *node), real })
+    Ok(Found::At { node: trail.last().map_or(root, |(_, node)| *node), real: real(&trail) })
 }

@@ -25,7 +25,9 @@ pub enum Item {
         id: ObjectId,
         executable: bool,
     },
-    Submodule,
+    Submodule(ObjectId),
+    /// Met only by a walk that follows none.
+    Symlink,
     /// Cannot go into a bundle. The text completes a sentence about the path.
     Unusable(String),
 }
@@ -34,6 +36,7 @@ pub struct Walk<'a> {
     pub tree: &'a dyn Tree,
     pub root: ObjectId,
     pub prober: Prober,
+    pub follows_symlinks: bool,
     limits: &'a Limits,
     visits: usize,
     path_bytes: usize,
@@ -45,7 +48,16 @@ type Visitor<'v> = dyn FnMut(&str, Item) -> Result<(), Error> + 'v;
 
 impl<'a> Walk<'a> {
     pub fn new(tree: &'a dyn Tree, root: ObjectId, limits: &'a Limits) -> Self {
-        Self { tree, root, prober: Prober::default(), limits, visits: 0, path_bytes: 0, links: Vec::new() }
+        Self {
+            tree,
+            root,
+            prober: Prober::default(),
+            follows_symlinks: true,
+            limits,
+            visits: 0,
+            path_bytes: 0,
+            links: Vec::new(),
+        }
     }
 
     pub fn find(&mut self, path: &str) -> Result<Found, Error> {
@@ -78,12 +90,13 @@ impl<'a> Walk<'a> {
         match node.kind {
             NodeKind::File => visit(path, Item::File { id: node.id, executable: false }),
             NodeKind::Executable => visit(path, Item::File { id: node.id, executable: true }),
-            NodeKind::Submodule => visit(path, Item::Submodule),
+            NodeKind::Submodule => visit(path, Item::Submodule(node.id)),
             NodeKind::Directory if depth >= MAX_DEPTH => {
                 visit(path, Item::Unusable(format!("is more than {MAX_DEPTH} directories deep")))
             }
             NodeKind::Directory => self.directory(node.id, path, real, depth, visit),
-            NodeKind::Symlink => self.symlink(path, real, depth, visit),
+            NodeKind::Symlink if self.follows_symlinks => self.symlink(path, real, depth, visit),
+            NodeKind::Symlink => visit(path, Item::Symlink),
         }
     }
 
@@ -125,6 +138,10 @@ impl<'a> Walk<'a> {
         let unusable = |why: &str| Item::Unusable(format!("is a symlink that {why}"));
         let result = match self.find(link)? {
             Found::Missing => visit(path, unusable("points to nothing")),
+            Found::InSubmodule { real, .. } => visit(
+                path,
+                unusable(&format!("leads into the submodule {real:?}, which needs git.recurseSubmodules: true")),
+            ),
             Found::Broken(why) => visit(path, unusable(why)),
             Found::At { real, .. } if self.links.iter().any(|link| path::below(link, &real).is_some()) => {
                 visit(path, unusable("loops"))

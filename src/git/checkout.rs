@@ -1,7 +1,7 @@
 //! A commit as a checkout would show it: submodules in their places, and LFS objects for pointers.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     io::{self, Write},
     sync::Arc,
 };
@@ -50,6 +50,8 @@ pub struct Checkout {
     parts: Vec<Part>,
     /// The part that each gitlink leads to.
     mounts: HashMap<ObjectId, usize>,
+    /// The gitlinks with `update = none`.
+    skipped: HashSet<ObjectId>,
     /// What each LFS pointer stands for.
     large: HashMap<ObjectId, Arc<Large>>,
 }
@@ -66,13 +68,23 @@ fn part_of(id: ObjectId) -> usize {
 impl Checkout {
     pub fn new(repository: Arc<Repository>, head: Arc<Head>) -> Self {
         let parts = vec![Part { repository, head, path: String::new() }];
-        Self { parts, mounts: HashMap::new(), large: HashMap::new() }
+        Self { parts, mounts: HashMap::new(), skipped: HashSet::new(), large: HashMap::new() }
+    }
+
+    /// Whether it shows nothing but what the commit's own objects do.
+    pub fn is_plain(&self) -> bool {
+        self.mounts.is_empty() && self.skipped.is_empty() && self.large.is_empty()
+    }
+
+    pub fn may_have_lfs_pointers(&self) -> bool {
+        self.parts.iter().any(|part| part.head.may_have_lfs_pointers)
     }
 
     /// Whether both give the same for every id. The repository's own commit does not enter into that.
     pub fn reads_like(&self, other: &Self) -> bool {
         let mut parts = self.parts.iter().zip(&other.parts);
         self.mounts == other.mounts
+            && self.skipped == other.skipped
             && parts.all(|(a, b)| Arc::ptr_eq(&a.head.objects, &b.head.objects))
             && self.large.len() == other.large.len()
             && self.large.iter().all(|(id, large)| other.large.get(id).is_some_and(|same| Arc::ptr_eq(large, same)))
@@ -89,9 +101,10 @@ impl Checkout {
             let mut wanted: Vec<(ObjectId, String, Arc<Repository>, Oid)> = Vec::new();
             for (number, part) in self.parts.iter().enumerate().skip(level_start) {
                 let parent = part.clone();
-                let listed =
-                    work::blocking(move || submodules::list(&parent.head, &parent.repository.endpoint, &parent.path));
-                for module in listed.await? {
+                let listed = work::blocking(move || submodules::list(&parent.head, &parent.repository, &parent.path));
+                let declared = listed.await.map_err(|error| part.blame(error))?;
+                self.skipped.extend(declared.skipped.into_iter().map(|gitlink| in_part(number, gitlink)));
+                for module in declared.wanted {
                     let commit = oid(module.commit).map_err(Error::storage)?;
                     let repository = part.repository.git.repository(module.endpoint);
                     wanted.push((in_part(number, module.commit), module.path, repository, commit));
@@ -158,7 +171,14 @@ impl Checkout {
         for (part, files) in by_part.into_iter().filter_map(|(number, files)| Some((self.parts.get(number)?, files))) {
             let wanted = files.iter().map(|(_, pointer, path)| (*pointer, path.clone())).collect();
             let fetched = deadline.bound(lfs::fetch(&part.repository, &part.head, wanted)).await;
-            let fetched = fetched.map_err(|error| part.blame(error.about("Git LFS")))?;
+            let fetched = fetched.map_err(|error| {
+                let example = files.first().map_or("", |(.., path)| path);
+                let message = format!(
+                    "Git LFS: {}; or set git.lfs: false to take the pointers, such as {example:?}",
+                    error.message
+                );
+                part.blame(Error { message, ..error })
+            })?;
             self.large.extend(files.iter().filter_map(|(id, pointer, _)| Some((*id, fetched.get(pointer)?.clone()))));
         }
         Ok(())
@@ -208,6 +228,10 @@ impl Tree for Checkout {
             Some(large) => Ok((large.pointer.digest, large.pointer.size)),
             None => self.objects(blob)?.measure(blob),
         }
+    }
+
+    fn skips_submodule(&self, submodule: ObjectId) -> bool {
+        self.skipped.contains(&submodule)
     }
 
     fn is_lfs_pointer(&self, blob: ObjectId) -> bool {

@@ -138,6 +138,8 @@ pub struct Head {
     /// The first line of the commit's message.
     pub message: String,
     pub time: Option<Timestamp>,
+    /// If this is false, no file of the commit is a Git LFS pointer.
+    pub may_have_lfs_pointers: bool,
     pub objects: Arc<Objects>,
 }
 
@@ -163,16 +165,17 @@ impl Head {
         Ok(node)
     }
 
-    /// A file of settings; empty if there is none. Blocks.
-    fn text(&self, path: &str) -> Result<String, Error> {
-        let mut bytes = Vec::new();
-        if let Some(Node { kind: NodeKind::File | NodeKind::Executable, id }) = self.node(path)? {
-            if self.objects.measure(id).map_err(Error::unreadable)?.1 > MAX_CONFIG_SIZE {
-                return Err(Error::new(ErrorKind::Content, format!("{path} is larger than 1 MiB; shorten it")));
-            }
-            self.objects.copy(id, &mut bytes).map_err(Error::unreadable)?;
+    /// One kind of section of a file in Git's configuration format; none if there is no file. Blocks.
+    fn sections(&self, path: &str, section: &str, git: &Git) -> Result<config::Sections, Error> {
+        let Some(Node { kind: NodeKind::File | NodeKind::Executable, id }) = self.node(path)? else {
+            return Ok(config::Sections::new());
+        };
+        if self.objects.measure(id).map_err(Error::unreadable)?.1 > MAX_CONFIG_SIZE {
+            return Err(Error::new(ErrorKind::Content, format!("{path} is larger than 1 MiB; shorten it")));
         }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        let mut bytes = Vec::new();
+        self.objects.copy(id, &mut bytes).map_err(Error::unreadable)?;
+        config::sections(path, &bytes, section, &git.directory)
     }
 }
 

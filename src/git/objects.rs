@@ -168,6 +168,13 @@ impl Objects {
         })
     }
 
+    /// Only a mirror's index can rule them out.
+    fn may_have_lfs_pointers(&self) -> bool {
+        !self
+            .database()
+            .is_ok_and(|database| matches!(&*database, Database::Mirror(packs) if !packs.has_lfs_pointers()))
+    }
+
     fn damaged(&self, id: Oid, error: io::Error) -> io::Error {
         self.damaged.store(true, Ordering::Relaxed);
         self.close();
@@ -254,6 +261,7 @@ impl Objects {
                         tree: object_id(tree),
                         message,
                         time,
+                        may_have_lfs_pointers: self.may_have_lfs_pointers(),
                         objects: self.clone(),
                     }));
                 }

@@ -1,6 +1,6 @@
 //! The submodules that one commit declares.
 
-use super::{Endpoint, Error, ErrorKind, Head, config};
+use super::{Endpoint, Error, ErrorKind, Head, Repository};
 use crate::{
     compose::{NodeKind, ObjectId},
     model::{git_url::GitUrl, path},
@@ -13,20 +13,31 @@ pub struct Submodule {
     pub commit: ObjectId,
 }
 
-/// As in Git, an entry without a gitlink or with `update = none` is passed over. Blocks.
-pub fn list(head: &Head, parent: &Endpoint, parent_path: &str) -> Result<Vec<Submodule>, Error> {
-    let mut found = Vec::new();
-    for (name, settings) in config::sections(&head.text(".gitmodules")?, "submodule") {
+#[derive(Default)]
+pub struct Declared {
+    pub wanted: Vec<Submodule>,
+    /// The commits of those with `update = none`.
+    pub skipped: Vec<ObjectId>,
+}
+
+/// As in Git, an entry without a gitlink is passed over. Blocks.
+pub fn list(head: &Head, repository: &Repository, parent_path: &str) -> Result<Declared, Error> {
+    let (mut found, parent) = (Declared::default(), &repository.endpoint);
+    for (name, settings) in head.sections(".gitmodules", "submodule", &repository.git)? {
         let setting = |key: &str| settings.get(key).map_or("", String::as_str);
         let own_path = setting("path").trim_end_matches('/');
         let gitlink = head.node(own_path)?.filter(|node| node.kind == NodeKind::Submodule);
-        let Some(gitlink) = gitlink.filter(|_| setting("update") != "none") else { continue };
+        let Some(gitlink) = gitlink else { continue };
+        if setting("update") == "none" {
+            found.skipped.push(gitlink.id);
+            continue;
+        }
         let path = path::join(parent_path, own_path);
         let url = initialised(head, parent, &name).map_or_else(|| parent.url.submodule(setting("url")), Ok);
         let url = url.map_err(|why| {
             Error::new(ErrorKind::Content, format!("submodule {path:?}: its url in .gitmodules {why}"))
         })?;
-        found.push(Submodule { path, endpoint: parent.follow(url), commit: gitlink.id });
+        found.wanted.push(Submodule { path, endpoint: parent.follow(url), commit: gitlink.id });
     }
     Ok(found)
 }

@@ -7,9 +7,14 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use crate::model::{
-    Bundle, Consumer, Kind, Resource,
-    validate::{NAME_PATTERN as NAME, NAMESPACE_PATTERN as NAMESPACE},
+    Bundle, Consumer, Kind, Resource, path,
+    validate::{MAX_ITEMS, MAX_URL, NAME_PATTERN as NAME, NAMESPACE_PATTERN as NAMESPACE, RESERVED_DIRECTORY},
 };
+
+/// A line that is a pattern with `..` among its steps.
+const CLIMBING_PATTERN: &str = r"(?m)^(!|([^#\n][^\n]*)?/)?\.\.(/|[ \r]*$)";
+/// A comment, a blank, or several lines.
+const NO_SINGLE_PATTERN: &str = r"^#|\n|^[\t-\r\x85\pZ]*$";
 
 pub fn bundle() -> Value {
     let mut schema = Structural::of::<Bundle>();
@@ -22,7 +27,7 @@ pub fn bundle() -> Value {
     schema.set("spec.origin", json!({"maxLength": 253}));
     schema.set(
         "spec.includes",
-        json!({"maxItems": 1024, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}),
+        json!({"maxItems": MAX_ITEMS, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}),
     );
     schema.set("spec.includes.[].name", json!({"maxLength": 253, "pattern": "^[-A-Za-z0-9_.]+$"}));
     schema.set("spec.includes.[].onConflict", json!({"default": "Fail"}));
@@ -31,13 +36,19 @@ pub fn bundle() -> Value {
     schema.name("spec.includes.[].flux.name");
     schema.path("spec.includes.[].fromPath");
     schema.path("spec.includes.[].toPath");
+    // These have no bound on their length, so a rule would be refused as too costly.
+    schema.set("spec.includes.[].ignore", json!({"not": {"pattern": CLIMBING_PATTERN}}));
+    schema.set(
+        "spec.includes.[].select.[]",
+        json!({"not": {"pattern": format!("{NO_SINGLE_PATTERN}|{CLIMBING_PATTERN}")}}),
+    );
 
     let git = "spec.includes.[].git";
     schema.duration(&format!("{git}.timeout"));
     for secret in ["secretRef", "proxySecretRef", "verify.secretRef"] {
         schema.name(&format!("{git}.{secret}.name"));
     }
-    schema.set(&format!("{git}.url"), json!({"minLength": 1, "maxLength": 1024}));
+    schema.set(&format!("{git}.url"), json!({"minLength": 1, "maxLength": MAX_URL}));
     schema.rule(
         &format!("{git}.url"),
         "!self.matches('://[^/]*:[^/]*@')",
@@ -65,7 +76,7 @@ pub fn consumer() -> Value {
     schema.common();
     schema.reference("spec.bundleRef");
     schema.reference("spec.dependsOn.[]");
-    schema.set("spec.dependsOn", json!({"maxItems": 1024}));
+    schema.set("spec.dependsOn", json!({"maxItems": MAX_ITEMS}));
     for field in ["timeout", "retryInterval", "progressDeadline", "dependsOn.[].requeueAfter"] {
         schema.duration(&format!("spec.{field}"));
     }
@@ -75,6 +86,11 @@ pub fn consumer() -> Value {
     schema.set("spec.retries", json!({"maximum": i32::MAX}));
     schema.path("spec.path");
     schema.path("spec.target.directory.path");
+    schema.rule(
+        "spec.target.directory.path",
+        &format!(r"!self.matches(r'^(\.?/)*(\.?$|\{RESERVED_DIRECTORY}(/|$))')"),
+        &format!("must name a place below the agent's --target-root, other than {RESERVED_DIRECTORY}"),
+    );
     schema.exactly_one("spec.target", &["directory", "command", "kubernetes"]);
     schema.set("spec.target.kubernetes.targetNamespace", json!({"maxLength": 63, "pattern": NAMESPACE}));
     schema.at("status")["properties"].as_object_mut().unwrap().remove("lastRunAt");
@@ -132,7 +148,9 @@ impl Structural {
     }
 
     fn rule(&mut self, path: &str, rule: &str, message: &str) {
-        self.set(path, json!({"x-kubernetes-validations": [{"rule": rule, "message": message}]}));
+        let rules = &mut self.at(path)["x-kubernetes-validations"];
+        let earlier = rules.as_array().into_iter().flatten().cloned();
+        *rules = earlier.chain([json!({"rule": rule, "message": message})]).collect();
     }
 
     fn common(&mut self) {
@@ -157,11 +175,11 @@ impl Structural {
     }
 
     fn path(&mut self, path: &str) {
-        self.set(path, json!({"maxLength": 1024}));
+        self.set(path, json!({"maxLength": path::MAX_SPELLING}));
         self.rule(
             path,
-            r"!self.matches(r'(^|/)\.\.(/|$)|\\')",
-            "must stay inside its root, without \"..\" or a backslash",
+            r"!self.matches(r'\.\./|(^|/)\.\.$|[\\\x00]|[^/]{256}')",
+            "must stay inside its root, without \"..\", a backslash or a name of more than 255 bytes",
         );
     }
 

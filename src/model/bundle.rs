@@ -54,9 +54,33 @@ pub struct BundleSpec {
     /// The include whose commit gets commit statuses. Defaults to the first that has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+    /// Keep only the files that one of Flux's objects would. `sheaf import` sets this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub like_flux: Option<LikeFlux>,
     /// The sources of the files, in order.
     #[schemars(length(min = 1))]
     pub includes: Vec<Include>,
+}
+
+/// Flux's rules for which files go into an artifact. They apply to the paths in the bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct LikeFlux {
+    /// The kind of object whose rules apply.
+    pub kind: LikeFluxKind,
+    /// As a GitRepository's `spec.ignore`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignore: String,
+}
+
+/// A `GitRepository` drops symlinks, and what its patterns match or else Flux's default list. An
+/// `ArtifactGenerator` reads no `.sourceignore`, and lets a `Merge` meet no file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum LikeFluxKind {
+    GitRepository,
+    ArtifactGenerator,
 }
 
 pub(super) fn one_minute() -> Duration {
@@ -164,7 +188,8 @@ pub struct Artifact {
     pub size: u64,
     /// When it was built.
     pub last_update_time: Timestamp,
-    /// Holds the origin's commit under `org.opencontainers.image.revision`.
+    /// Holds the origin's commit under `org.opencontainers.image.revision`, and any directories
+    /// without a file as a JSON list under `sheaf.dev/empty-directories`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: BTreeMap<String, String>,
 }

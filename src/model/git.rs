@@ -31,18 +31,23 @@ pub struct GitSource {
     /// Build only what a trusted key has signed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
-    /// Put the files of submodules in their places.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub recurse_submodules: bool,
-    /// Fetch the Git LFS objects of the selected files.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub lfs: bool,
+    /// `true` puts the files of submodules in their places, and `false` leaves them out. With
+    /// neither, a submodule among the selected files is an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recurse_submodules: Option<bool>,
+    /// `false` takes Git LFS pointers as they are. Otherwise the selected files' objects are fetched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lfs: Option<bool>,
     /// How long one poll may take, its fetch included.
     #[serde(default = "one_minute")]
     pub timeout: Duration,
 }
 
 impl GitSource {
+    pub(crate) fn fetches_lfs(&self) -> bool {
+        self.lfs != Some(false)
+    }
+
     /// Each Secret that it names, with its field.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = (&'static str, &LocalRef)> {
         let named = [

@@ -26,7 +26,10 @@ mod revision;
 pub(crate) mod validate;
 pub(crate) mod version_range;
 
-pub use bundle::{Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, OnConflict, RemoteStatus};
+pub use bundle::{
+    Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, LikeFlux, LikeFluxKind, OnConflict,
+    RemoteStatus,
+};
 pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, StatusWrite, TargetRoot};
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};

@@ -2,6 +2,22 @@
 
 const MAX_NAME: usize = 255;
 const MAX_PATH: usize = 3072;
+/// In characters, as a schema counts.
+pub const MAX_SPELLING: usize = 1024;
+
+/// How a path may be written in a spec. The CRDs have the same rule.
+///
+/// No `..` is taken, even one that stays inside: after a symlink, it means two different places.
+pub fn check_spelling(path: &str) -> Result<(), String> {
+    if path.chars().count() > MAX_SPELLING {
+        return Err("is longer than 1,024 characters; shorten it".into());
+    }
+    let cleaned = clean(path)?;
+    if path.contains("../") || file_name(path) == ".." {
+        return Err(format!("{path:?} has \"..\"; write {:?}", if cleaned.is_empty() { "/" } else { &cleaned }));
+    }
+    Ok(())
+}
 
 /// A path from a spec, relative to the root, with no `.`, `..` or stray slashes. Empty is the root.
 pub fn clean(path: &str) -> Result<String, String> {

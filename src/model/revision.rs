@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Artifact, Change, IncludeStatus, Key, LogEntry, ORIGIN_REVISION, is_default};
 
+/// The key in an artifact's metadata that lists its empty directories, as JSON.
+const EMPTY_DIRECTORIES: &str = "sheaf.dev/empty-directories";
+
 /// One retained revision of a Bundle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -28,6 +31,9 @@ pub struct Revision {
     /// The commit that gets commit statuses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Provenance>,
+    /// The directories of the archive that hold no file, since an `optional` include gave none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub empty_directories: Vec<String>,
     /// What each include gave.
     pub includes: Vec<RevisionInclude>,
     /// What moved since the revision that was built before.
@@ -87,6 +93,8 @@ impl Revision {
 
     pub(crate) fn artifact(&self, bundle: &Key, base_url: &str) -> Artifact {
         let origin = self.origin.iter().map(|from| (ORIGIN_REVISION.to_owned(), from.commit.clone()));
+        let empty = (!self.empty_directories.is_empty())
+            .then(|| (EMPTY_DIRECTORIES.to_owned(), serde_json::json!(self.empty_directories).to_string()));
         Artifact {
             revision: self.revision.clone(),
             digest: self.digest.clone(),
@@ -94,7 +102,7 @@ impl Revision {
             path: self.path(bundle),
             size: self.size,
             last_update_time: Timestamp::from_second(self.created_at.as_second()).unwrap_or(self.created_at),
-            metadata: BTreeMap::from_iter(origin),
+            metadata: origin.chain(empty).collect(),
         }
     }
 
@@ -119,6 +127,7 @@ impl Revision {
             size: artifact.size,
             created_at: artifact.last_update_time,
             superseded_at: None,
+            empty_directories: artifact.empty_directories(),
             origin: from(artifact.metadata.get(ORIGIN_REVISION)),
             includes: status.includes.iter().map(include).collect(),
             changed: Vec::new(),
@@ -134,6 +143,12 @@ impl Revision {
             commit: include.from.as_ref().map(|from| from.commit.clone()),
         };
         self.includes.iter().map(status).collect()
+    }
+}
+
+impl Artifact {
+    pub(crate) fn empty_directories(&self) -> Vec<String> {
+        self.metadata.get(EMPTY_DIRECTORIES).and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default()
     }
 }
 

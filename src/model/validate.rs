@@ -13,6 +13,10 @@ pub const RESERVED_DIRECTORY: &str = ".sheaf";
 pub const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub const NAMESPACE_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
+/// The longest `includes`, `dependsOn` and `url`. Kubernetes runs a schema's rules only on what is bounded.
+pub const MAX_ITEMS: usize = 1024;
+pub const MAX_URL: usize = 1024;
+
 /// A field that breaks a rule.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{field}: {message}")]
@@ -39,14 +43,48 @@ pub(super) fn within(parent: &str, result: Checked) -> Checked {
     })
 }
 
+/// All rules for an object that is being written. A stored one is held only to those of its spec.
 pub fn object(object: &Object) -> Checked {
     check("metadata.name", name(&object.metadata().name))?;
     check("metadata.namespace", namespace(&object.metadata().namespace))?;
     match object {
-        Object::Bundle(bundle) => bundle_spec(&bundle.spec),
-        Object::Consumer(consumer) => consumer_spec(&consumer.spec),
+        Object::Bundle(bundle) => bundle_spec(&bundle.spec).and_then(|()| bundle_spelling(&bundle.spec)),
+        Object::Consumer(consumer) => consumer_spec(&consumer.spec).and_then(|()| consumer_spelling(&consumer.spec)),
         Object::ConfigMap(_) | Object::Secret(_) => Ok(()),
     }
+}
+
+/// What the CRD asks beyond a spec that can be built, so that a manifest is good everywhere or nowhere.
+fn bundle_spelling(spec: &BundleSpec) -> Checked {
+    require("spec.includes", spec.includes.len() <= MAX_ITEMS, "has more than 1,024 entries; split the Bundle")?;
+    for (index, include) in spec.includes.iter().enumerate() {
+        let field = |name: &str| format!("spec.includes[{index}].{name}");
+        let url_fits = include.git.as_ref().is_none_or(|git| git.url.chars().count() <= MAX_URL);
+        require(field("git.url"), url_fits, "is longer than 1,024 characters; shorten it")?;
+        check(field("fromPath"), path::check_spelling(&include.from_path))?;
+        check(field("toPath"), path::check_spelling(&include.to_path))?;
+        for (index, pattern) in include.select.iter().enumerate() {
+            check(field(&format!("select[{index}]")), pattern_spelling(pattern))?;
+        }
+        let mut patterns = include.ignore.split('\n').filter(|line| !line.starts_with('#'));
+        check(field("ignore"), patterns.try_for_each(pattern_spelling))?;
+    }
+    Ok(())
+}
+
+fn pattern_spelling(pattern: &str) -> Result<(), String> {
+    let body = pattern.strip_prefix('!').unwrap_or(pattern).trim_end_matches([' ', '\r']);
+    if body.split('/').any(|step| step == "..") {
+        return Err(format!("{pattern:?} has \"..\", which matches no file; write the path without it"));
+    }
+    Ok(())
+}
+
+fn consumer_spelling(spec: &ConsumerSpec) -> Checked {
+    require("spec.dependsOn", spec.depends_on.len() <= MAX_ITEMS, "has more than 1,024 entries; group them")?;
+    check("spec.path", path::check_spelling(&spec.path))?;
+    let mut directory = spec.target.directory.iter();
+    directory.try_for_each(|directory| check("spec.target.directory.path", path::check_spelling(&directory.path)))
 }
 
 fn is_dns_label(text: &str) -> bool {

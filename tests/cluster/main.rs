@@ -11,6 +11,7 @@ mod applying;
 mod bombs;
 mod bridge;
 mod cases;
+mod content;
 mod deploy;
 mod flux_libraries;
 mod handover;

@@ -59,13 +59,13 @@ func write(t *testing.T, root string, files map[string]string) {
 }
 
 // throughSheaf commits root, has Sheaf publish it, and downloads the artifact as Flux would.
-func throughSheaf(t *testing.T, root, ignore string) (string, map[string]string) {
+func throughSheaf(t *testing.T, root string, likeFlux object) (string, map[string]string) {
 	t.Helper()
 	run(t, nil, "git", "-C", root, "init", "-q", "--template=")
 	run(t, nil, "git", "-C", root, "add", "-A", "-f")
 	run(t, nil, "git", "-C", root, "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-qm", "files")
-	include := object{"name": "all", "git": object{"url": root}, "ignore": ignore, "optional": true}
-	bundle := object{"apiVersion": "sheaf.dev/v1", "kind": "Bundle", "metadata": object{"name": "b"}, "spec": object{"includes": []object{include}}}
+	include := object{"name": "all", "git": object{"url": root}, "optional": true}
+	bundle := object{"apiVersion": "sheaf.dev/v1", "kind": "Bundle", "metadata": object{"name": "b"}, "spec": object{"likeFlux": likeFlux, "includes": []object{include}}}
 	sheaf := os.Getenv("SHEAF")
 	run(t, must(json.Marshal(bundle)), sheaf, "apply", "-f", "-")
 	run(t, nil, sheaf, "reconcile", "bundle/b")
@@ -106,7 +106,7 @@ func TestFluxUnpacksOurArtifacts(t *testing.T) {
 	}
 	root := t.TempDir()
 	write(t, root, files)
-	out, unpacked := throughSheaf(t, root, "")
+	out, unpacked := throughSheaf(t, root, object{"kind": "GitRepository"})
 	if !maps.Equal(unpacked, files) {
 		t.Errorf("unpacked other files: %v", slices.Sorted(maps.Keys(unpacked)))
 	}
@@ -153,7 +153,7 @@ func TestIgnoreDecisionsAreFluxs(t *testing.T) {
 		if len(rules) > 0 {
 			matcher = sourceignore.NewMatcher(append(sourceignore.VCSPatterns(nil), rules...))
 		}
-		_, kept := throughSheaf(t, root, ignore)
+		_, kept := throughSheaf(t, root, object{"kind": "GitRepository", "ignore": ignore})
 		dropped += len(files) - len(kept)
 		for path := range files {
 			if _, isKept := kept[path]; isKept == matcher.Match(strings.Split(path, "/"), false) {

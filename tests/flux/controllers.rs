@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::support::{cluster::*, git::*, process::*, *};
 
 /// Starts one of Flux's controllers with everything on loopback.
-fn controller(cluster: &Cluster, name: &str, args: &[String]) -> Daemon {
+pub fn controller(cluster: &Cluster, name: &str, args: &[String]) -> Daemon {
     let mut command = cluster.command(crate::directory_from("FLUX_CONTROLLERS").join(name));
     command.env("RUNTIME_NAMESPACE", "flux-system").env("TMPDIR", cluster.dir.path());
     command.args(["metrics-addr", "health-addr"].map(|flag| format!("--{flag}=127.0.0.1:{}", free_port()))).args(args);

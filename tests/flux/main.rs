@@ -9,6 +9,7 @@ mod support;
 mod backing_out;
 mod controllers;
 mod example;
+mod files;
 mod holds;
 
 fn directory_from(variable: &str) -> std::path::PathBuf {

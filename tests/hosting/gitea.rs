@@ -156,8 +156,7 @@ fn lfs_fetches_only_the_selected_files_and_keeps_only_those_in_use() {
     let (gitea, mut server) = (Gitea::start(), Server::start(&["--retention-age", "300ms"]));
     gitea.user.sh("cd shop; git lfs install; git lfs track '*.bin'");
     gitea.push(&gitea.ways[0].1, &[("wanted/a.bin", "large a"), ("wanted/plain", "1"), ("other/b.bin", "large b")]);
-    let selecting =
-        |git| bundle("b", json!([{"name": "i", "fromPath": "wanted", "git": with(json!({"lfs": true}), git)}]));
+    let selecting = |git: Value| bundle("b", json!([{"name": "i", "fromPath": "wanted", "git": git}]));
     for (name, url, data) in &gitea.ways {
         server.put(secret(name, data.clone()));
         let include = selecting(json!({"url": url, "secretRef": {"name": name}}));
@@ -183,9 +182,8 @@ fn lfs_fetches_only_the_selected_files_and_keeps_only_those_in_use() {
         &revision(&server.get("bundle", "ssh")),
     );
 
-    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid {}\nsize 1\n", digest(b"x"));
     gitea.user.sh("git config --global lfs.allowincompletepush true");
-    gitea.push(&gitea.ways[0].1, &[("wanted/lost.bin", &pointer)]);
+    gitea.push(&gitea.ways[0].1, &[("wanted/lost.bin", &crate::support::git::lfs_pointer("x"))]);
     let failed = server.reconcile("https");
     assert_contains(ready_message(&failed), "Git LFS: the server does not have the object for \"lost.bin\"");
     assert_eq!(files(&failed)["a.bin"], "newer");

@@ -51,7 +51,7 @@ fn build_reads_paths_relative_to_the_manifest_explains_and_equals_the_server() {
         "app",
         &[
             ("deploy/a.yaml", "1"),
-            ("deploy/logo.png", ""),
+            ("deploy/.sops.yaml", ""),
             ("deploy/notes.txt", ""),
             ("src/main.c", ""),
             ("patch/a.yaml", "2"),
@@ -77,7 +77,7 @@ fn build_reads_paths_relative_to_the_manifest_explains_and_equals_the_server() {
     for line in [
         "INCLUDE a.yaml patch",
         "src/ app outside fromPath deploy",
-        "deploy/logo.png app the default ignore list: *.png",
+        "deploy/.sops.yaml app CI tools' files: .sops.yaml",
         "deploy/notes.txt app no pattern in select matches it",
         "a.yaml app overwritten by patch",
     ] {

@@ -58,18 +58,50 @@ fn editing_the_placement_at_a_fixed_commit_gives_a_new_revision() {
 }
 
 #[test]
-fn the_default_ignore_list_gives_way_to_patterns_in_above_or_below_but_not_beside() {
-    let probe =
-        Probe::new(&[("app/a.yaml", ""), ("app/logo.png", ""), ("app/.gitignore", ""), ("beside/.sourceignore", "x")]);
-    assert_eq!(probe.paths(json!({"fromPath": "app"})), ["a.yaml"]);
-    assert_contains(probe.error(json!({"fromPath": "app", "select": ["*.png"]})), "\"*.png\" matches no file");
-    assert_eq!(probe.paths(json!({"fromPath": "app", "ignore": "/app/a.yaml"})), ["logo.png"]);
+fn only_the_files_of_git_and_of_ci_tools_are_left_out_whatever_else_is_ignored() {
+    let files = ["a.md", "logo.png", "charts/dep.tar.gz", ".gitignore", ".github/ci.yaml", "charts/.gitlab-ci.yml"];
+    let probe = Probe::new(&files.map(|path| (path, "")));
+    assert_eq!(probe.paths(json!({})), ["a.md", "charts/dep.tar.gz", "logo.png"]);
+    assert_eq!(probe.paths(json!({"ignore": "*.md"})), ["charts/dep.tar.gz", "logo.png"]);
+    assert_eq!(probe.paths(json!({"ignore": "*\n!.github/\n!.gitignore"})), [".github/ci.yaml", ".gitignore"]);
+    probe.repo.commit(&[("charts/.sourceignore", "*.gz\n!.gitlab-ci.yml")]);
+    assert_eq!(probe.paths(json!({})), ["a.md", "charts/.gitlab-ci.yml", "charts/.sourceignore", "logo.png"]);
+}
 
+#[test]
+fn a_sourceignore_counts_in_above_or_below_but_not_beside() {
+    let probe = Probe::new(&[("app/a.yaml", ""), ("app/logo.png", ""), ("beside/.sourceignore", "a.yaml")]);
+    assert_eq!(probe.paths(json!({"fromPath": "app"})), ["a.yaml", "logo.png"]);
     probe.repo.commit(&[(".sourceignore", "app/\n!*.png\n")]);
     assert_eq!(probe.paths(json!({"fromPath": "app"})), ["logo.png"]);
     probe.repo.remove(".sourceignore");
     probe.repo.commit(&[("app/deep/.sourceignore", "a.yaml"), ("app/deep/a.yaml", "")]);
     assert_eq!(probe.paths(json!({"fromPath": "app"})), ["a.yaml", "deep/.sourceignore", "logo.png"]);
+}
+
+#[test]
+fn a_sourceignore_is_read_whole_however_it_was_saved_or_is_refused_by_name() {
+    let probe = Probe::new(&[("app/a", ""), ("app/é", ""), ("app/kept", "")]);
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
+    let save = |bytes: Vec<u8>| {
+        probe.repo.write(".sourceignore", bytes);
+        probe.repo.commit(&[]);
+    };
+    for bytes in [utf16("\u{feff}a\r\né\r\n"), "\u{feff}a \r\né".into()] {
+        save(bytes);
+        assert_eq!(probe.paths(json!({"fromPath": "app"})), ["kept"]);
+    }
+    for bytes in [utf16("a\n"), b"a\n\xe9\n".into()] {
+        save(bytes);
+        assert_contains(probe.error(json!({"fromPath": "app"})), "\".sourceignore\"");
+    }
+}
+
+#[test]
+fn a_leading_dot_means_the_root_in_a_pattern_as_in_a_path() {
+    let probe = Probe::new(&[("docs/a", ""), ("app/docs/b", "")]);
+    assert_eq!(probe.paths(json!({"ignore": "./docs"})), ["app/docs/b"]);
+    assert_eq!(probe.paths(json!({"select": ["./docs/"]})), ["docs/a"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
+    digest,
     http::{self, Request},
     process::{isolated, run},
     with,
@@ -94,6 +95,11 @@ pub fn backend(root: &Path, request: &Request) -> Vec<u8> {
     http::response(status, &headers, &output[split + 4..])
 }
 
+/// What Git stores for an LFS file with this content.
+pub fn lfs_pointer(content: &str) -> String {
+    format!("version https://git-lfs.github.com/spec/v1\noid {}\nsize {}\n", digest(content.as_bytes()), content.len())
+}
+
 /// A working tree that is served as it is, so that a commit is a push.
 pub struct Repo {
     pub dir: PathBuf,
@@ -148,6 +154,15 @@ impl Repo {
     pub fn remove(&self, path: &str) -> String {
         self.git(&["rm", "-rq", path]);
         self.commit(&[])
+    }
+
+    /// Commits `child`'s HEAD at `path`, as `git submodule add` would.
+    pub fn mount(&self, path: &str, url: &str, child: &Repo) {
+        self.git(&["config", "-f", ".gitmodules", &format!("submodule.{path}.path"), path]);
+        self.git(&["config", "-f", ".gitmodules", &format!("submodule.{path}.url"), url]);
+        fs::create_dir_all(self.dir.join(path)).unwrap();
+        self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{},{path}", child.head())]);
+        self.commit(&[]);
     }
 
     /// An include of this repository, with `fields` laid over it.

@@ -7,11 +7,13 @@ pub mod cap;
 pub mod cluster;
 pub mod git;
 pub mod http;
+pub mod imports;
 pub mod planted;
 pub mod postgres;
 pub mod process;
 pub mod random;
 pub mod server;
+pub mod spellings;
 
 use std::{
     collections::BTreeMap,

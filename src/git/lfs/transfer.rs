@@ -18,7 +18,7 @@ use crate::{
     disk,
     git::turns::Standing,
     git::{
-        Error, ErrorKind, Head, Repository, access, config,
+        Error, ErrorKind, Head, Repository, access,
         http::below,
         ssh::Ssh,
         web::{self, Web},
@@ -66,12 +66,13 @@ impl Action {
 }
 
 pub async fn download(repository: &Arc<Repository>, head: &Arc<Head>, missing: Vec<Missing>) -> Result<(), Error> {
-    let (git, configured) = (&repository.git, head.clone());
+    let git = &repository.git;
     if let GitUrl::Local(_) = repository.endpoint.url {
         let (repository, head) = (repository.clone(), head.clone());
         return work::blocking(move || missing.iter().try_for_each(|one| copy_local(&repository, &head, one))).await;
     }
-    let settings = config::sections(&work::blocking(move || configured.text(".lfsconfig")).await?, "lfs");
+    let (commit, shared) = (head.clone(), git.clone());
+    let settings = work::blocking(move || commit.sections(".lfsconfig", "lfs", &shared)).await?;
     let configured = settings.get("").and_then(|settings| settings.get("url"));
     let url = configured.map_or_else(|| Ok(repository.endpoint.url.clone()), |url| GitUrl::parse(url));
     let invalid = |why: &str| Error::new(ErrorKind::Content, format!("lfs.url in .lfsconfig {why}"));

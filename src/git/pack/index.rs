@@ -48,6 +48,10 @@ impl Index {
         self.0.as_chunks::<RECORD>().0.iter().filter_map(|record| Oid::from_bytes(&record[..20]).ok())
     }
 
+    pub fn has_lfs_pointers(&self) -> bool {
+        self.0.as_chunks::<RECORD>().0.iter().any(|record| record[69] != 0)
+    }
+
     pub fn find(&self, id: Oid) -> Option<Record> {
         let (records, _) = self.0.as_chunks::<RECORD>();
         let record = &records[records.binary_search_by(|record| record[..20].cmp(id.as_bytes())).ok()?];

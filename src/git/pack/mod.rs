@@ -14,7 +14,7 @@ use std::{
     io::{self, BufReader, BufWriter, Read, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use git2::Oid;
@@ -68,6 +68,7 @@ struct Pack {
 /// Oldest first. A delta's base may be in an earlier pack.
 pub struct Packs {
     packs: Vec<Pack>,
+    has_lfs_pointers: OnceLock<bool>,
     directory: PathBuf,
 }
 
@@ -97,7 +98,11 @@ impl Packs {
                 packs.push(Pack { key: fastrand::u64(..), file: fs::File::open(path.with_extension("pack"))?, index });
             }
         }
-        Ok(Self { packs, directory: directory.to_owned() })
+        Ok(Self { packs, has_lfs_pointers: OnceLock::new(), directory: directory.to_owned() })
+    }
+
+    pub fn has_lfs_pointers(&self) -> bool {
+        *self.has_lfs_pointers.get_or_init(|| self.packs.iter().any(|pack| pack.index.has_lfs_pointers()))
     }
 
     /// Checks and indexes a downloaded pack, and puts it after these.

@@ -16,9 +16,9 @@ use crate::{
 const MAX_OUTPUT: u64 = 128 << 20;
 const MAX_ERROR: u64 = 64 << 10;
 
-/// Empty only where the kustomization says `resources: []`.
+/// Empty only where the kustomization says `resources: []`, or an `optional` include has left its directory empty.
 pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetError> {
-    run.files()?;
+    let has_no_file = run.files()?.is_empty();
     let (artifact, target, directory) =
         (run.artifact.clone(), spec(run.consumer())?.clone(), path::clean(&run.consumer().spec.path)?);
     let (planned_in, program) = (directory.clone(), kustomize.to_owned());
@@ -55,7 +55,7 @@ pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetErr
         return Err(format!("kustomize failed: {}", lines.join(" ").trim_start_matches("Error: ")).into());
     }
     let objects = work::blocking(move || objects(&output)).await?;
-    if objects.is_empty() && !plan.may_be_empty {
+    if objects.is_empty() && !plan.may_be_empty && !has_no_file {
         let fix = "to remove everything, write `resources: []` in the kustomization";
         return Err(format!("the render is empty, so nothing is applied or pruned; {fix}").into());
     }
