@@ -8,7 +8,7 @@ use super::{
     terminal,
 };
 use crate::{
-    import::{Imported, import, verify::Verifier},
+    import::{Imported, Input, import, verify::Verifier},
     manifest,
     yaml::Node,
 };
@@ -28,7 +28,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut objects = Vec::new();
     for (path, bytes) in args.files.read()? {
         let nodes = manifest::nodes(&bytes).map_err(|error| bad_input(format!("{}:{error}", path.display())))?;
-        objects.extend(nodes.iter().map(with_refs_as_text));
+        objects.extend(nodes.iter().map(|node| Input {
+            object: with_refs_as_text(node),
+            place: format!("{}:{}:{}", path.display(), node.at.line, node.at.column),
+        }));
     }
     let mut imported = import(&objects, args.namespace.get());
     if imported.bundles.is_empty() && imported.failures.is_empty() {

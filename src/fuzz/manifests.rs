@@ -7,7 +7,9 @@ pub fn yaml(input: &[u8]) {
     let (first, second) = (parts.next().unwrap_or_default(), parts.next().unwrap_or(b"{}"));
     let Ok(nodes) = manifest::nodes(first) else { return };
     let objects: Vec<_> = nodes.iter().map(Node::to_json).collect();
-    import::import(&objects, "default");
+    let inputs: Vec<_> =
+        objects.iter().map(|object| import::Input { object: object.clone(), place: String::new() }).collect();
+    import::import(&inputs, "default");
     let _ = Tokens::parse(first);
     agent::fuzz::kustomization(first);
     compose::fuzz::merge(first, second);

@@ -1,6 +1,9 @@
 //! Flux's manifests to Bundles with the same files. Pure, except for `verify`.
 
+mod copy;
+mod exclude;
 mod generator;
+mod origin;
 mod repository;
 pub mod verify;
 
@@ -8,11 +11,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use self::origin::Origin;
 use crate::{
     kubernetes::cluster::text,
     manifest,
     model::{FluxId, FluxKind, Key, Object},
 };
+
+pub struct Input {
+    pub object: Value,
+    /// As `file:line:column`.
+    pub place: String,
+}
 
 #[derive(Default)]
 pub struct Imported {
@@ -30,6 +40,8 @@ pub struct Imported {
 struct Source<'a> {
     key: Key,
     object: &'a Value,
+    place: &'a str,
+    origin: Origin,
 }
 
 impl Source<'_> {
@@ -37,8 +49,37 @@ impl Source<'_> {
         &self.object["spec"]
     }
 
+    /// Even a name may come from a Secret.
     fn label(&self) -> String {
-        format!("{} {}", text(self.object, "/kind"), self.key)
+        match self.origin {
+            Origin::AsWritten | Origin::Filled => format!("{} {}", text(self.object, "/kind"), self.key),
+            Origin::Unknown | Origin::Secret => format!("the {} at {}", text(self.object, "/kind"), self.place),
+        }
+    }
+
+    /// Whether its fields may be printed. If not, says so, and what to do by `advice`.
+    fn admit(&self, advice: &str, imported: &mut Imported) -> bool {
+        let label = self.label();
+        let why = match self.origin {
+            Origin::Secret => "Flux may have put values from Secrets into it",
+            Origin::Unknown => {
+                "the Kustomization or HelmRelease that applied it is not in the input, and may have put values from Secrets into it"
+            }
+            _ if !self.object["sops"].is_null() => {
+                let advice = "import a decrypted copy, and encrypt the result";
+                imported.failures.push(format!("{label} is left out: an edit would break its SOPS checksum; {advice}"));
+                return false;
+            }
+            Origin::Filled => {
+                imported.warnings.push(format!(
+                    "{label} is printed with its variables filled in; to keep them, import its manifest from Git"
+                ));
+                return true;
+            }
+            Origin::AsWritten => return true,
+        };
+        imported.failures.push(format!("{label} is left out: {why}; {advice}"));
+        false
     }
 
     /// The source that a `{kind, name, namespace}` names.
@@ -60,33 +101,35 @@ struct Draft {
     includes: Vec<(Value, Option<FluxId>)>,
 }
 
-pub fn import(objects: &[Value], default_namespace: &str) -> Imported {
+pub fn import(inputs: &[Input], default_namespace: &str) -> Imported {
+    const ADVICE: &str = "import its manifest from Git instead";
+    let of_flux = || inputs.iter().filter(|input| text(&input.object, "/apiVersion").contains(".fluxcd.io/"));
+    let all: Vec<&Value> = of_flux().map(|input| &input.object).collect();
     let of_kind = |kind: &'static str| {
-        let found = objects
-            .iter()
-            .filter(move |object| object["kind"] == kind && text(object, "/apiVersion").contains(".fluxcd.io/"));
-        found.map(|object| {
+        of_flux().filter(move |input| input.object["kind"] == kind).map(|Input { object, place }| {
             let namespace = object["metadata"]["namespace"].as_str().unwrap_or(default_namespace);
-            Source { key: Key::new(namespace, text(object, "/metadata/name")), object }
+            let key = Key::new(namespace, text(object, "/metadata/name"));
+            Source { key, object, place, origin: origin::of(object, &all) }
         })
     };
     let mut imported = Imported::default();
     let mut drafts = Vec::new();
     for repository in of_kind("GitRepository") {
-        drafts.extend(repository::draft(&repository, &mut imported));
-        imported.flux_objects.push(cleaned(repository.object));
+        if repository.admit(ADVICE, &mut imported) {
+            drafts.extend(repository::draft(&repository, &mut imported));
+            imported.flux_objects.push(cleaned(repository.object));
+        }
     }
     for generator in of_kind("ArtifactGenerator") {
-        drafts.extend(generator::drafts(&generator, &mut imported));
+        if generator.admit(ADVICE, &mut imported) {
+            drafts.extend(generator::drafts(&generator, &mut imported));
+        }
     }
     let replaced = finish(drafts, &mut imported);
     if !replaced.is_empty() {
         imported
             .warnings
             .push("Receivers and Alerts still name the old sources; add each Bundle's ExternalArtifact to them".into());
-        imported.warnings.push(
-            "Flux drops symlinks; in a Bundle each becomes a copy of its target, and a broken one is an error".into(),
-        );
     }
     for consumer in of_kind("Kustomization").chain(of_kind("HelmRelease")) {
         repoint(&consumer, &replaced, &mut imported);
@@ -162,7 +205,28 @@ fn bundle(draft: &Draft, replaced: &BTreeSet<FluxId>, share_with: Option<&BTreeS
     {
         Ok(Some(object @ Object::Bundle(_))) => Ok(json!(object)),
         Ok(_) => Err("it gives no Bundle".into()),
+        // A manifest from Git may be valid only once Flux has filled it in.
+        Err(error) if has_variable(&bundle, &error.field) => Ok(without_empty_fields(bundle)),
         Err(error) => Err(format!("{}: {}", error.field, error.message)),
+    }
+}
+
+/// Whether there is a `${…}` in the field at a path such as `spec.includes[0].git.url`.
+fn has_variable(object: &Value, field: &str) -> bool {
+    let pointer = format!("/{}", field.replace(['.', '['], "/").replace(']', ""));
+    object.pointer(&pointer).and_then(Value::as_str).is_some_and(|text| text.contains("${"))
+}
+
+fn without_empty_fields(value: Value) -> Value {
+    let is_empty = |value: &Value| value.is_null() || *value == "" || *value == json!([]) || *value == json!({});
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, value)| !is_empty(value))
+            .map(|(key, value)| (key, without_empty_fields(value)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_empty_fields).collect(),
+        scalar => scalar,
     }
 }
 
@@ -184,6 +248,11 @@ fn repoint(consumer: &Source<'_>, replaced: &BTreeSet<FluxId>, imported: &mut Im
     if field == "chartRef" {
         imported.warnings.push(format!("{label} will upgrade once, because its chart's version carries the revision"));
     }
+    let advice =
+        format!("in its manifest, set spec.{field}.kind to ExternalArtifact and remove any apiVersion beside that");
+    if !consumer.admit(&advice, imported) {
+        return;
+    }
     let mut object = cleaned(consumer.object);
     if let Some(reference) = object["spec"][field].as_object_mut() {
         reference.remove("apiVersion");
@@ -202,14 +271,22 @@ fn cleaned(object: &Value) -> Value {
             .get_mut("annotations")
             .and_then(Value::as_object_mut)
             .and_then(|all| all.remove(manifest::LAST_APPLIED));
+        if let Some(labels) = metadata.get_mut("labels").and_then(Value::as_object_mut) {
+            labels.retain(|key, _| !names_applier(key));
+        }
+        metadata.retain(|_, value| *value != json!({}));
     }
     object
 }
 
-/// Labels such as a shard's carry over. Those that say which Kustomization applied the object do not.
+fn names_applier(label: &str) -> bool {
+    origin::APPLIERS.iter().any(|(_, prefix)| matches!(label.strip_prefix(prefix), Some("name" | "namespace")))
+}
+
+/// Labels such as a shard's carry over. Those that tell Flux how to apply the object do not.
 fn carried_labels(labels: &Value) -> Value {
     let all = labels.as_object().into_iter().flatten();
-    all.filter(|(key, _)| !key.starts_with("kustomize.toolkit.fluxcd.io/"))
+    all.filter(|(key, _)| !origin::APPLIERS.iter().any(|(_, prefix)| key.starts_with(prefix)))
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect()
 }

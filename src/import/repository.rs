@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Draft, Imported, Source, carried_labels, items, text, unique_name};
-use crate::model::{FluxId, FluxKind, path};
+use crate::model::{FluxId, FluxKind, LikeFluxKind, path};
 
 const CARRIED: [&str; 6] = ["url", "secretRef", "timeout", "proxySecretRef", "recurseSubmodules", "verify"];
 const TRANSLATED: [&str; 7] = ["interval", "suspend", "ref", "ignore", "include", "sparseCheckout", "provider"];
@@ -30,36 +30,42 @@ pub(super) fn draft(repository: &Source<'_>, imported: &mut Imported) -> Option<
         return None;
     }
 
-    let mut git: Value = fields
-        .filter(|(field, value)| CARRIED.contains(&field.as_str()) && **value != false)
-        .map(|(f, v)| (f.clone(), v.clone()))
-        .collect();
+    let mut git: Value =
+        fields.filter(|(field, _)| CARRIED.contains(&field.as_str())).map(|(f, v)| (f.clone(), v.clone())).collect();
     git["ref"] = reference(&spec["ref"]);
-    let select: Vec<String> = items(&spec["sparseCheckout"])
-        .filter_map(|dir| Some(format!("/{}", path::clean(dir.as_str()?).ok()?)))
-        .collect();
-    let ignore = text(spec, "/ignore");
-    let mut includes =
-        vec![(json!({"name": repository.key.name, "git": git, "ignore": ignore, "select": select}), None)];
+    // Flux leaves submodules out unless it is told otherwise, and always ships LFS pointers.
+    git["recurseSubmodules"] =
+        spec.get("recurseSubmodules").filter(|given| !given.is_null()).unwrap_or(&false.into()).clone();
+    git["lfs"] = false.into();
+    let select: Vec<String> = items(&spec["sparseCheckout"]).filter_map(Value::as_str).map(sparse_pattern).collect();
+    let mut includes = vec![(json!({"name": repository.key.name, "git": git, "select": select}), None)];
     for include in items(&spec["include"]) {
         let name = text(include, "/repository/name");
         let to = Some(text(include, "/toPath")).filter(|to| !to.is_empty()).unwrap_or(name);
-        let from = text(include, "/fromPath");
-        let draft = json!({"name": unique_name(name, &includes), "fromPath": from, "toPath": to, "ignore": rebased(ignore, from, to)});
+        // A path that cannot be cleaned is refused with the Bundle.
+        let [from, to] = [text(include, "/fromPath"), to].map(|path| path::clean(path).unwrap_or_else(|_| path.into()));
+        // Flux moves the included path into place, which replaces a file.
+        let on_conflict = if from.is_empty() { "Fail" } else { "Overwrite" };
+        let draft =
+            json!({"name": unique_name(name, &includes), "fromPath": from, "toPath": to, "onConflict": on_conflict});
         includes.push((draft, Some(FluxId { kind: FluxKind::GitRepository, key: repository.key.sibling(name) })));
     }
-    if includes.len() > 1 {
-        imported.warnings.push(format!(
-            "{label}: Flux runs its .sourceignore files and default ignores over included files again; a Bundle filters each source once"
-        ));
-    }
+    let like_flux = json!({"kind": LikeFluxKind::GitRepository, "ignore": text(spec, "/ignore")});
     Some(Draft {
         replaces: FluxId { kind: FluxKind::GitRepository, key: repository.key.clone() },
         labels: carried_labels(&repository.object["metadata"]["labels"]),
-        spec: json!({"interval": spec["interval"]}),
+        spec: json!({"interval": spec["interval"], "likeFlux": like_flux}),
         includes,
         label,
     })
+}
+
+/// Flux checks out each path that starts with the entry, so `apps` brings `apps-old` too.
+fn sparse_pattern(entry: &str) -> String {
+    let prefix = entry.strip_prefix("./").unwrap_or(entry);
+    let escaped =
+        prefix.chars().flat_map(|character| "*?[\\".contains(character).then_some('\\').into_iter().chain([character]));
+    format!("/{}{}", escaped.collect::<String>(), if prefix.ends_with('/') { "" } else { "*" })
 }
 
 /// Flux takes the first of these that is given, and `master` if none is.
@@ -69,44 +75,5 @@ fn reference(reference: &Value) -> Value {
         Some("commit") if is_given(&"branch") => json!({"commit": reference["commit"], "branch": reference["branch"]}),
         Some(field) => json!({field: reference[field]}),
         None => json!({"branch": "master"}),
-    }
-}
-
-/// The parent's patterns, as they apply to files that were taken from `from` and put at `to`.
-fn rebased(ignore: &str, from: &str, to: &str) -> String {
-    let (from, to) = (path::clean(from).unwrap_or_default(), path::clean(to).unwrap_or_default());
-    let rebase = |line: &str| {
-        let (mark, pattern) = line.split_at(usize::from(line.starts_with('!')));
-        if !pattern.trim_end_matches('/').contains('/') || pattern.starts_with("**/") {
-            return Some(format!("{line}\n"));
-        }
-        let mut steps = pattern.trim_start_matches('/').split('/').filter(|step| !step.is_empty());
-        for name in to.split('/').filter(|name| !name.is_empty()) {
-            match steps.next() {
-                Some(step) if !crate::compose::wildcard(step, name) => return None,
-                Some(_) => {}
-                None => break,
-            }
-        }
-        let rest = steps.collect::<Vec<_>>().join("/");
-        let slash = if pattern.ends_with('/') && !rest.is_empty() { "/" } else { "" };
-        Some(format!("{mark}/{}{slash}\n", path::join(&from, if rest.is_empty() { "*" } else { &rest })))
-    };
-    ignore
-        .lines()
-        .map(str::trim_end)
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .filter_map(rebase)
-        .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_parents_patterns_are_moved_to_where_the_included_files_come_from() {
-        let ignore = "# all but these\n/*\n!/deploy\n!/vendor/base/\n/vendor/base/tests/\n*.md\n";
-        assert_eq!(rebased(ignore, "./config", "vendor/base"), "/config/*\n!/config/*\n/config/tests/\n*.md\n");
     }
 }

@@ -11,8 +11,9 @@ use crate::{
     compose::{File, Listing},
     kubernetes::{Cluster, cluster::Route, sources},
     limits::Limits,
-    model::{self, FluxId, Kind, Object},
+    model::{self, FluxId, Kind, Object, OnConflict},
     source::Source,
+    work, yaml,
 };
 
 pub struct Verifier<'a> {
@@ -32,7 +33,8 @@ impl<'a> Verifier<'a> {
             work_dir,
         };
         for bundle in bundles {
-            let object = Object::deserialize(Kind::Bundle, bundle)?;
+            let object = Object::deserialize(Kind::Bundle, bundle)
+                .context("cannot verify a Bundle that holds variables; fill them in with flux envsubst first")?;
             for secret in object.references().into_iter().filter(|id| id.kind == Kind::Secret) {
                 let found = verifier.cluster.get(&Route::from(Kind::Secret).object(&secret.key)).await?;
                 found
@@ -77,17 +79,29 @@ impl<'a> Verifier<'a> {
         let built = built.context("the build did not run")?;
         let cause = built.bundle.status.conditions.ready().map(|ready| ready.message.clone()).unwrap_or_default();
         let ours = built.files.with_context(|| format!("Bundle {} cannot be built: {cause}", source.key))?;
-        Ok((revision, differences(&theirs, &ours)))
+        let merges = built.bundle.spec.includes.iter().any(|include| include.on_conflict == OnConflict::Merge);
+        Ok((revision, work::blocking(move || differences(&theirs, &ours, merges)).await))
     }
 }
 
-fn differences(theirs: &Listing, ours: &Listing) -> Vec<String> {
+/// Flux and Sheaf lay a merged file out differently.
+fn has_same_values(a: &File, b: &File) -> bool {
+    let values = |file: &File| {
+        let documents = yaml::parse(&file.blob.read().ok()?).ok()?;
+        Some(documents.iter().map(yaml::Node::to_json).collect::<Vec<_>>())
+    };
+    values(a).is_some_and(|found| values(b) == Some(found))
+}
+
+fn differences(theirs: &Listing, ours: &Listing, merges: bool) -> Vec<String> {
     let mut theirs: BTreeMap<&str, &File> = theirs.iter().map(|file| (&*file.path, file)).collect();
     let mut lines = Vec::new();
     for file in ours.iter() {
         let difference = match theirs.remove(&*file.path) {
             None => "only in the Bundle",
-            Some(other) if other.blob.digest != file.blob.digest => "other content",
+            Some(other) if other.blob.digest != file.blob.digest && !(merges && has_same_values(other, file)) => {
+                "other content"
+            }
             Some(other) if other.executable != file.executable => "other mode",
             Some(_) => continue,
         };
