@@ -64,11 +64,18 @@ struct Usage {
     timeout: Duration,
     /// The first poll that starts after the Bundle came to use this remote.
     first_poll: u64,
+    /// Nothing was polled for the Bundle while it was suspended.
+    follows_suspension: bool,
 }
 
 impl Remote {
     fn active_users(&self) -> impl Iterator<Item = &Usage> {
         self.users.values().filter(|usage| usage.interval.is_some())
+    }
+
+    /// Whether all that is known for this user may be as old as its suspension.
+    fn is_catching_up(&self, user: &Key) -> bool {
+        self.users.get(user).is_some_and(|usage| usage.follows_suspension && self.polls_ended < usage.first_poll)
     }
 
     fn pause(&self) -> Option<Duration> {
@@ -118,6 +125,9 @@ impl Remotes {
     /// Registers what a Bundle needs now, in place of what it needed before, and polls that.
     pub fn bind(&mut self, key: &Key, catalog: &Catalog, is_active: bool) {
         let before: Vec<Digest> = self.of_bundle(key).map(|(id, _)| id).collect();
+        let was_unpolled = self.of_bundle(key).any(|(_, remote)| {
+            remote.is_catching_up(key) || remote.users.get(key).is_some_and(|usage| usage.interval.is_none())
+        });
         self.bindings.remove(key);
         for id in &before {
             self.remotes.get_mut(id).and_then(|remote| remote.users.remove(key));
@@ -128,7 +138,7 @@ impl Remotes {
             let bound = bundle.spec.includes.iter().enumerate().filter_map(|(index, include)| {
                 let source = include.git.as_ref()?;
                 let join = |(endpoint, recipe): (_, Option<_>)| {
-                    (self.join(endpoint, key, source, recipe.clone(), interval), recipe)
+                    (self.join(endpoint, key, source, recipe.clone(), interval, is_active && was_unpolled), recipe)
                 };
                 Some((index, binder.bind(include, source).map(join)))
             });
@@ -148,6 +158,7 @@ impl Remotes {
         git: &GitSource,
         recipe: Option<Arc<Recipe>>,
         interval: Option<Duration>,
+        follows_suspension: bool,
     ) -> Digest {
         let id = endpoint.id();
         let remote = self.remotes.entry(id).or_insert_with(|| Remote {
@@ -173,6 +184,7 @@ impl Remotes {
             interval,
             timeout: Duration::ZERO,
             first_poll,
+            follows_suspension,
         });
         usage.references.push(git.reference.clone());
         usage.recipes.extend(recipe);
@@ -353,6 +365,8 @@ fn input(remote: &Remote, user: &Key, (reference, recipe): (&GitRef, Option<&Rec
     let awaits_poll = is_first_build
         && failure.is_none()
         && remote.users.get(user).is_some_and(|usage| remote.polls_ended < usage.first_poll);
+    // Nor may a resumed one serve, even for a moment, the commit that it was held back from.
+    let awaits_poll = awaits_poll || remote.is_catching_up(user);
     match remote.known.get(reference, recipe).filter(|_| !awaits_poll) {
         None => Err(failure.unwrap_or_else(|| Problem::pending(format!("fetching {}", remote.url)))),
         Some(Err(problem)) => Err(problem.about(&remote.url)),

@@ -92,6 +92,21 @@ fn a_rollback_passes_over_what_was_built_under_a_pin() {
 }
 
 #[test]
+fn a_resumed_bundle_goes_to_the_newest_commit_and_not_through_the_one_that_it_was_held_back_from() {
+    let rig = Letters::start(&[]);
+    rig.push("B");
+    rig.roll_back();
+    rig.server.cli("suspend bundle/b").ok();
+    rig.push("C");
+    let cursor = rig.server.cursor();
+    rig.server.cli("rollback bundle/b --undo").ok();
+    rig.server.cli("resume bundle/b").ok();
+    assert_eq!(rig.served(), 'C');
+    let events = headlines(&rig.server.events_since(&cursor));
+    assert_eq!(events.iter().filter(|line| line.starts_with("bundle.revised")).count(), 1, "{events:?}");
+}
+
+#[test]
 fn builds_under_a_pin_do_not_crowd_out_what_a_rollback_needs() {
     let rig = Letters::start(&["--retention-count", "3", "--retention-age", "200ms"]);
     rig.push("BC");
