@@ -107,6 +107,8 @@ fn differences(theirs: &Listing, ours: &Listing, merges: bool) -> Vec<String> {
         };
         lines.push(format!("{:?}: {difference}", file.path));
     }
+    // Flux ships the link from each submodule to a Git directory that it leaves out.
+    theirs.retain(|path, _| !path.ends_with("/.git"));
     lines.extend(theirs.into_keys().map(|path| format!("{path:?}: only in Flux's artifact")));
     lines
 }

@@ -22,7 +22,9 @@ fn source_controller_gives_the_files_that_imported_bundles_are_held_to() {
         let name = text(&object["metadata"]["name"]);
         cluster.apply(std::slice::from_ref(object));
         let url = text(&cluster.reason("gitrepository", &name, "Succeeded")["status"]["artifact"]["url"]);
-        assert_eq!(untar(&http::get(&url).body).into_keys().collect::<Vec<_>>(), *expected, "{name}");
+        // A submodule's link to its Git directory is not content.
+        let paths = untar(&http::get(&url).body).into_keys().filter(|path| path != "lib/.git");
+        assert_eq!(paths.collect::<Vec<_>>(), *expected, "{name}");
     }
     let live = cluster.kubectl("get gitrepositories -o yaml").ok();
     let ran = run_with_input(cluster.command(sheaf().get_program()).args(["import", "--verify", "-f", "-"]), live);
