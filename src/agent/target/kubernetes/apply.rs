@@ -34,8 +34,6 @@ pub struct Applied {
     pub entries: BTreeSet<InventoryEntry>,
     /// The UIDs that the live objects name as their owners.
     pub owners: BTreeSet<String>,
-    /// The objects that this run took from another Consumer, with its `namespace/name`.
-    pub former_owners: BTreeMap<InventoryEntry, String>,
     /// What this run created or configured.
     pub changed: Vec<InventoryEntry>,
     watched: Vec<Watched>,
@@ -195,7 +193,7 @@ impl Rounds<'_> {
             let writes = same_kind.iter().map(|(_, placed, change)| self.objects.write(placed, change));
             let results = concurrently(writes.collect()).await;
             let mut first_error = None;
-            for ((position, Placed { entry, .. }, change), result) in same_kind.iter().zip(results) {
+            for ((position, Placed { entry, .. }, _), result) in same_kind.iter().zip(results) {
                 if !result.as_ref().is_err_and(|error| matches!(error.code, Some(400..500))) {
                     unmade.remove(entry);
                 }
@@ -203,8 +201,6 @@ impl Rounds<'_> {
                     Ok(Written::Done(live, action)) => {
                         action.inspect(|action| self.run.print(format!("{entry} {action}\n")));
                         self.applied.changed.extend(action.map(|_| entry.clone()));
-                        let former = change.owner().filter(|owner| *owner != self.objects.consumer.to_string());
-                        self.applied.former_owners.extend(former.map(|owner| (entry.clone(), owner.to_owned())));
                         self.record_applied(entry.clone(), &live);
                     }
                     Ok(Written::CheckAgain) => drop(self.unchecked.insert(*position)),

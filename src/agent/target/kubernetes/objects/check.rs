@@ -2,9 +2,7 @@
 
 use serde_json::Value;
 
-use super::{
-    MARKERS, OWNER, Objects, Placed, is_crd, is_left_alone, is_marked, is_terminating, managers, set_managers,
-};
+use super::{MARKERS, Objects, Placed, is_crd, is_left_alone, is_marked, is_terminating, managers, set_managers};
 use crate::kubernetes::cluster::{Error, Refusal};
 
 pub enum Finding {
@@ -21,16 +19,6 @@ pub enum Change {
     Update(Value),
     /// The object to delete first.
     Replace(Value),
-}
-
-impl Change {
-    /// The Consumer that applied the object last.
-    pub fn owner(&self) -> Option<&str> {
-        match self {
-            Self::Create => None,
-            Self::Update(live) | Self::Replace(live) => live["metadata"]["annotations"][OWNER].as_str(),
-        }
-    }
 }
 
 /// Why an object cannot be applied now.
