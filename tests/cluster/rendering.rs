@@ -174,3 +174,11 @@ fn an_empty_list_of_resources_prunes_everything_and_an_emptied_file_nothing() {
     rig.cluster.until("configmap", "m", Value::is_null);
     rig.settled("a");
 }
+
+#[test]
+fn retries_are_counted_though_kustomizes_error_holds_an_address() {
+    let rig = Rig::new(&[("a/kustomization.yaml", "configMapGenerator: [{name: absent, behavior: merge}]")], &[]);
+    rig.consume("a", json!({}), json!({"retryInterval": "200ms"}));
+    let failing = rig.server.until("consumer", "a", |consumer| consumer["status"]["failures"].as_u64() >= Some(3));
+    assert_contains(ready_message(&failing), "merging from generator &{0x <nil>}");
+}

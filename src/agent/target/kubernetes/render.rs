@@ -45,14 +45,7 @@ pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetErr
         return Err("the render is larger than 128 MiB; split it among Consumers".into());
     }
     if !child.wait().await?.success() {
-        // The copy's name is new each time, and must not make the same failure look like a new input.
-        let own_name = scratch.0.file_name().unwrap_or_default().to_string_lossy();
-        let errors =
-            String::from_utf8_lossy(&errors).replace(&*scratch.0.to_string_lossy(), "").replace(&*own_name, "");
-        // Nor must the addresses in the stack trace of a crash.
-        let lines = errors.lines().take_while(|line| !line.starts_with("goroutine "));
-        let lines: Vec<&str> = lines.filter(|line| !line.starts_with("# Warning")).collect();
-        return Err(format!("kustomize failed: {}", lines.join(" ").trim_start_matches("Error: ")).into());
+        return Err(format!("kustomize failed: {}", steady(&String::from_utf8_lossy(&errors), &scratch.0)).into());
     }
     let objects = work::blocking(move || objects(&output)).await?;
     if objects.is_empty() && !plan.may_be_empty && !has_no_file {
@@ -60,6 +53,23 @@ pub async fn render(run: &Run, kustomize: &Path) -> Result<Vec<Value>, TargetErr
         return Err(format!("the render is empty, so nothing is applied or pruned; {fix}").into());
     }
     Ok(objects)
+}
+
+/// kustomize's errors on one line, without what differs from run to run: the same failure must not look like a new input.
+fn steady(errors: &str, copy: &Path) -> String {
+    let own_name = copy.file_name().unwrap_or_default().to_string_lossy();
+    let errors = errors.replace(&*copy.to_string_lossy(), "").replace(&*own_name, "");
+    let lines = errors.lines().take_while(|line| !line.starts_with("goroutine "));
+    let line = lines.filter(|line| !line.starts_with("# Warning")).collect::<Vec<_>>().join(" ");
+    let pieces = line.trim_start_matches("Error: ").split_inclusive(|c: char| !c.is_ascii_alphanumeric());
+    pieces.map(without_address).collect()
+}
+
+/// Go prints a pointer as `0xc00037c270`.
+fn without_address(piece: &str) -> String {
+    let word = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+    let digits = word.strip_prefix("0x").filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+    if digits.is_some_and(|digits| digits.len() >= 7) { piece.replace(word, "0x") } else { piece.to_owned() }
 }
 
 fn objects(output: &[u8]) -> Result<Vec<Value>, String> {
