@@ -99,10 +99,8 @@ impl Target for Kubernetes {
 
     async fn apply(&self, run: &Run) -> Result<(), TargetError> {
         let (rendered, objects) = (self.rendered(run).await?, self.objects(run.consumer()).await?);
-        let mut values = substitute::Values::new(run.values(), &run.lease.claim.secret_keys);
-        let manifests = values.substitute_all(rendered, objects.discovery).await;
-        run.hide(values.derived_secrets.iter());
-        let manifests = secrets::hide_in_manifests(run, manifests?).await;
+        let manifests = substitute::all(run, rendered, objects.discovery).await?;
+        let manifests = secrets::hide_in_manifests(run, manifests).await;
         let applied = apply::all(run, &objects, manifests).await?;
 
         if let (true, [first, others @ ..]) = (policy::is_routine(&run.lease.status()), &*applied.changed) {

@@ -9,13 +9,14 @@ mod schemas;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Map, Value};
 
-use super::{discovery::Discovery, objects::is_marked};
+use super::{Run, discovery::Discovery, objects::is_marked};
 use crate::{
     kubernetes::cluster::text,
+    work,
     yaml::{self, Dialect, Node},
 };
 use expand::{Expansion, Failure};
@@ -24,6 +25,32 @@ use schemas::Schemas;
 
 /// What all substitutions of one run may copy and compare together, in bytes.
 const MAX_WORK: usize = 256 << 20;
+
+/// The objects with the run's values in them, and what was made of its Secrets masked.
+///
+/// Asks the cluster for a kind's schema only if a value in such an object could be something other than text.
+pub async fn all(run: &Run, objects: &[Value], discovery: &Discovery) -> Result<Vec<Value>, String> {
+    let objects: Arc<[Value]> = objects.into();
+    let (substituted, mut schemas) = once(run, objects.clone(), Schemas::default()).await?;
+    if !schemas.lacks_any() {
+        return Ok(substituted);
+    }
+    let loaded = schemas.load_missing(&substituted, discovery).await;
+    loaded.map_err(|error| format!("cannot read the schemas that say which fields are text: {error}"))?;
+    Ok(once(run, objects, schemas).await?.0)
+}
+
+async fn once(run: &Run, objects: Arc<[Value]>, schemas: Schemas) -> Result<(Vec<Value>, Schemas), String> {
+    let lease = run.lease.clone();
+    let (substituted, secrets, schemas) = work::blocking(move || {
+        let mut values = Values { schemas, ..Values::new(&lease.claim.values, &lease.claim.secret_keys) };
+        let substituted = objects.iter().map(|object| values.substitute(object)).collect::<Result<Vec<_>, _>>();
+        (substituted, values.derived_secrets, values.schemas)
+    })
+    .await;
+    run.hide(secrets.iter());
+    Ok((substituted?, schemas))
+}
 
 pub struct Values<'a> {
     all: &'a BTreeMap<String, String>,
@@ -37,18 +64,6 @@ pub struct Values<'a> {
 impl<'a> Values<'a> {
     pub fn new(all: &'a BTreeMap<String, String>, secret_keys: &'a [String]) -> Self {
         Self { all, secret_keys, derived_secrets: Vec::new(), schemas: Schemas::default(), work: 0 }
-    }
-
-    /// Asks the cluster for a kind's schema only if a value in such an object could be something other than text.
-    pub async fn substitute_all(&mut self, objects: &[Value], discovery: &Discovery) -> Result<Vec<Value>, String> {
-        let substituted = objects.iter().map(|object| self.substitute(object)).collect::<Result<Vec<_>, _>>()?;
-        if !self.schemas.lacks_any() {
-            return Ok(substituted);
-        }
-        let loaded = self.schemas.load_missing(&substituted, discovery).await;
-        loaded.map_err(|error| format!("cannot read the schemas that say which fields are text: {error}"))?;
-        self.work = 0;
-        objects.iter().map(|object| self.substitute(object)).collect()
     }
 
     /// As in Flux, nothing is substituted if there are no values, and a variable without one is an error.
