@@ -6,7 +6,7 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 
 use super::Error;
-use crate::{net::credentials, work};
+use crate::{work, yaml::encoding};
 
 pub struct Token {
     file: Option<PathBuf>,
@@ -40,7 +40,7 @@ impl Token {
 
 fn read(file: &Path) -> Result<HeaderValue, String> {
     let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    Ok(header(&credentials::text(&bytes)?)?)
+    Ok(header(&encoding::decode(&bytes)?)?)
 }
 
 fn header(token: &str) -> Result<HeaderValue, &'static str> {

@@ -9,7 +9,7 @@ use url::Url;
 use crate::{
     hash::Digest,
     model::{SecretBytes, git_url::GitUrl},
-    net::credentials,
+    yaml::encoding,
 };
 
 pub type SecretData = BTreeMap<String, SecretBytes>;
@@ -29,6 +29,8 @@ const CREDENTIALS: [&str; 12] = [
     "githubAppInstallationOwner",
     "githubAppBaseURL",
 ];
+/// Those that an editor may have saved. A password is taken byte for byte.
+const FILES: [&str; 7] = ["ca.crt", "caFile", "identity", "known_hosts", "tls.crt", "tls.key", "githubAppPrivateKey"];
 
 /// All that a connection needs besides the URL. It has no `Debug`, so that it cannot be logged.
 ///
@@ -77,10 +79,9 @@ impl Access {
     pub fn add_secret(&mut self, data: &SecretData, url: &GitUrl) -> Result<(), &'static str> {
         let keys = AUTHORITIES.into_iter().chain(CREDENTIALS);
         self.values = keys.filter_map(|key| Some((key, trimmed(data, key)?.to_vec()))).collect();
-        if let (GitUrl::Ssh(_), Some(hosts)) = (url, self.values.get_mut("known_hosts")) {
-            let refusal = "has a known_hosts that is not text; save it as UTF-8";
-            *hosts =
-                credentials::text(&data["known_hosts"].0).map_err(|_| refusal)?.trim_end_matches(['\r', '\n']).into();
+        for (key, value) in self.values.iter_mut().filter(|(key, _)| FILES.contains(key)) {
+            let refusal = "has a certificate, a key or a known_hosts that is not text; save it as UTF-8";
+            *value = encoding::decode(&data[*key].0).map_err(|_| refusal)?.trim_end_matches('\n').into();
         }
         let has = |key| self.get(key).is_some();
         let is_app = self.values.keys().any(|key| key.starts_with("githubApp"));

@@ -7,7 +7,6 @@ use reqwest::{
     Client, Method, RequestBuilder, Response, StatusCode,
     header::{self, HeaderValue},
 };
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::Url;
@@ -20,7 +19,8 @@ use super::{
 use crate::{
     hash::Digest,
     model::git_url::{Address, GitUrl},
-    net, work,
+    net::{self, credentials},
+    work,
 };
 
 pub const MAX_REDIRECTS: usize = 5;
@@ -136,15 +136,12 @@ impl Web {
 }
 
 fn client(access: &Access) -> Result<Client, String> {
-    let certificates = |key: &str, pem: &[u8]| {
-        let parsed = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
-        parsed.filter(|all| !all.is_empty()).ok_or(format!("the Secret's {key} holds no PEM certificate; correct it"))
-    };
-    let authorities = access.authorities().map(|pem| certificates("ca.crt", pem)).transpose()?;
+    let unusable = |key: &'static str| move |why| format!("cannot use the Secret's {key}: {why}");
+    let authorities = access.authorities().map(credentials::certificates).transpose().map_err(unusable("ca.crt"))?;
     let identity = match access.get("tls.crt").zip(access.get("tls.key")) {
         Some((chain, key)) => Some((
-            certificates("tls.crt", chain)?,
-            PrivateKeyDer::from_pem_slice(key).map_err(|_| "the Secret's tls.key holds no PEM key; correct it")?,
+            credentials::certificates(chain).map_err(unusable("tls.crt"))?,
+            credentials::private_key(key).map_err(unusable("tls.key"))?,
         )),
         None => None,
     };

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Problem, Shared};
-use crate::{limits::format_size, model::git_url::GitUrl, net::credentials, work};
+use crate::{limits::format_size, model::git_url::GitUrl, work, yaml::encoding};
 
 const MAX_BODY: u64 = 8 << 20;
 
@@ -49,7 +49,7 @@ pub struct HookReceipt {
 
 /// Blocks.
 pub fn read_secret(file: &Path) -> io::Result<Vec<u8>> {
-    let secret = credentials::text(&std::fs::read(file)?).map_err(io::Error::other)?.trim().as_bytes().to_vec();
+    let secret = encoding::decode(&std::fs::read(file)?).map_err(io::Error::other)?.trim().as_bytes().to_vec();
     if secret.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(secret) }
 }
 

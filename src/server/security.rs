@@ -6,7 +6,7 @@ use super::{reload, tls::Tls};
 use crate::{
     access::{Access, Reviewer, Tokens},
     kubernetes::Cluster,
-    net::credentials,
+    yaml::encoding,
 };
 
 #[derive(clap::Args)]
@@ -72,7 +72,7 @@ impl Security {
     pub(super) async fn load(self, cluster: Option<Cluster>) -> anyhow::Result<Loaded> {
         let tokens = match self.token_file {
             Some(file) => Some(
-                reload::follow("--token-file", [file], |[bytes]| Tokens::parse(credentials::text(bytes)?.as_bytes()))
+                reload::follow("--token-file", [file], |[bytes]| Tokens::parse(encoding::decode(bytes)?.as_bytes()))
                     .await?,
             ),
             None => None,

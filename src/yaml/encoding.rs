@@ -9,6 +9,12 @@ pub struct NotText {
     pub line: usize,
 }
 
+impl From<NotText> for String {
+    fn from(error: NotText) -> Self {
+        error.to_string()
+    }
+}
+
 /// The text of a file, with `\n` for every line end and without byte order marks.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
     let (mut text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);

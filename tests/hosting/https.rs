@@ -78,6 +78,8 @@ fn each_secret_has_its_own_authority_and_client_certificate() {
     let misnamed = json!({"url": text(&self_signed["url"]).replace("127.0.0.1", "localhost")});
     expect(&server, "self-signed-name", misnamed, ca.clone(), "FetchFailed");
     expect(&server, "client", mutual.clone(), client.clone(), "Succeeded");
+    let marked = ["ca.crt", "tls.crt", "tls.key"].map(|key| (key, format!("\u{feff}{}", text(&client[key]))));
+    expect(&server, "marked", mutual.clone(), Value::from_iter(marked), "Succeeded");
     expect(&server, "no-client", mutual.clone(), ca, "FetchFailed");
 
     let target = text(&mutual["url"]);

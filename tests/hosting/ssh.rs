@@ -80,6 +80,7 @@ fn any_one_of_three_host_keys_is_enough_and_a_wrong_one_is_refused() {
     );
     assert!(!sshd.process.log().contains("publickey"));
 
+    sshd.expect(&server, "marked", json!({"identity": format!("\u{feff}{}", sshd.desk.read("id"))}), "Succeeded");
     for kind in TYPES {
         check(kind, sshd.known(&format!("host-{kind}")), "Succeeded");
     }
