@@ -38,7 +38,12 @@ impl Attempt {
 
     /// For a forgotten attempt: the wait that keeps the target from going back to an older input.
     pub fn hold_back(&self, claim: &Claim, status: &ConsumerStatus) -> Option<Wait> {
-        let is_older = status.stamped_at < Some(self.at) || (claim.may_be_stale && status.attempted_at.is_some());
+        // An edit of the spec or the values gives an old artifact a new stamp.
+        let is_other = claim.artifact.as_ref().is_some_and(|artifact| artifact.revision != self.revision);
+        let has_old_artifact = is_other && (claim.served_at < Some(self.at) || claim.may_be_stale);
+        // A status that is blank is that of a new Consumer, or of a root that was silent for a while.
+        let has_run = status.last_attempted_revision.is_some();
+        let is_older = status.stamped_at < Some(self.at) || (has_run && has_old_artifact);
         let bundle = claim.consumer.spec.bundle_ref.resolve(&claim.consumer.metadata);
         let message = format!(
             "the target was given {} after this database was backed up; it waits for that or a newer input from \

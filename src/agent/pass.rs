@@ -217,6 +217,9 @@ impl Pass<'_> {
     /// Holds the status against what is on disk.
     async fn check_directory(&self) {
         let (lease, status) = (&self.lease, self.lease.status());
+        if self.context.targets.take_freed_path(&self.key()) {
+            lease.edit(|status| status.run_owed = true);
+        }
         let (consumer, Some(applied)) = (&lease.claim.consumer, &status.applied_input) else { return };
         match self.context.targets.on_disk(consumer).await {
             Some(OnDisk::Input(found)) if found == *applied => {}

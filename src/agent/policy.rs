@@ -62,6 +62,9 @@ pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
     if status.observed_input.as_ref().is_some_and(|observed| *observed != input) {
         start_afresh(status);
     }
+    if !status.kept.is_empty() && status.observed_stamp.as_deref() != Some(stamp) {
+        status.next_attempt = None;
+    }
     (status.observed_stamp, status.observed_input) = (Some(stamp.to_owned()), Some(input));
 }
 
@@ -101,9 +104,10 @@ fn due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> Option<N
         (Some(failure), _) => (consumer.spec.retry_interval.after(failure.at), AttemptReason::Retry),
         (None, _) if !is_routine(status) => (now, AttemptReason::Interval),
         (None, last_run) => {
-            let (last_run, spec) = (last_run.unwrap_or(now), &consumer.spec);
-            let routine = jittered(consumer, last_run);
-            (next_prune(spec, status, last_run).map_or(routine, |at| at.min(routine)), AttemptReason::Interval)
+            let routine = jittered(consumer, last_run.unwrap_or(now));
+            let planned = status.next_attempt.filter(|next| next.reason == AttemptReason::Interval);
+            let next_prune = if status.kept.is_empty() { routine } else { planned.map_or(now, |next| next.at) };
+            (routine.min(next_prune), AttemptReason::Interval)
         }
     };
     Some(NextAttempt { at, reason })
@@ -113,18 +117,22 @@ pub fn is_due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> b
     due(consumer, status, now).is_some_and(|next| next.at <= now)
 }
 
-/// Takes in the objects that could not be pruned.
-pub fn keep(status: &mut ConsumerStatus, kept: impl Iterator<Item = KeptObject>, now: Timestamp) {
-    status.kept = kept.take(MAX_KEPT_LISTED).collect();
-    status.kept_since = status.kept.first().map(|_| status.kept_since.unwrap_or(now));
+/// Whether the run that is due is only another try at pruning what is kept.
+pub fn is_only_pruning(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> bool {
+    is_routine(status)
+        && !status.kept.is_empty()
+        && status.last_run_at.is_none_or(|last| jittered(consumer, last) > now)
 }
 
-/// When to try again to prune what is kept. The pause doubles up to `retryInterval`, and a new input starts it afresh.
-pub fn next_prune(spec: &ConsumerSpec, status: &ConsumerStatus, last_try: Timestamp) -> Option<Timestamp> {
+/// Takes in the objects that could not be pruned, and plans the next try. The pause doubles up to `retryInterval`,
+/// and a new input starts it afresh.
+pub fn keep(spec: &ConsumerSpec, status: &mut ConsumerStatus, kept: impl Iterator<Item = KeptObject>, now: Timestamp) {
     const SHORTEST: Duration = Duration::from_secs(1);
-    let since = status.kept_since?.max(status.stamped_at.unwrap_or_default());
-    let age = std::time::Duration::try_from(last_try.duration_since(since));
-    Some(age.map_or(since, |age| Duration::from(age).max(SHORTEST).min(spec.retry_interval).after(last_try)))
+    status.kept = kept.take(MAX_KEPT_LISTED).collect();
+    status.kept_since = status.kept.first().map(|_| status.kept_since.unwrap_or(now));
+    let age = now.duration_since(status.kept_since.max(status.stamped_at).unwrap_or(now));
+    let pause = Duration::from(age.unsigned_abs()).max(SHORTEST).min(spec.retry_interval);
+    status.next_attempt = Some(NextAttempt { at: pause.after(now), reason: AttemptReason::Interval });
 }
 
 /// The interval, give or take 5%. The same for the same last run, so that it survives a restart.

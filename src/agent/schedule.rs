@@ -53,7 +53,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let root = Some(TargetRoot { id, host, path: target_root.display().to_string() });
 
-    let (displace, mut displaced) = mpsc::channel(1024);
+    let (wake, mut woken_by_targets) = mpsc::channel(1024);
     let (tell, mut news) = mpsc::channel(1024);
     let mut followers = JoinSet::new();
     let scopes = agent.namespaces.map_or(vec![None], |names| names.into_iter().map(Some).collect());
@@ -64,7 +64,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
         claim: ClaimRequest { agent: agent.name, holder, lease_duration: agent.lease_duration.into(), root },
         attempts,
         artifacts: ArtifactCache::new(agent.client.clone(), &data_dir, agent.limits),
-        targets: Targets::new(agent.commands, target_root, agent.client.clone(), agent.kubernetes, displace),
+        targets: Targets::new(agent.commands, target_root, agent.client.clone(), agent.kubernetes, wake),
         client: agent.client,
         work_dir: data_dir.join("work"),
         requeue_dependency: agent.requeue_dependency.into(),
@@ -97,7 +97,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
                     queue.schedule(key, Instant::now());
                 }
             }
-            Some(key) = displaced.recv() => {
+            Some(key) = woken_by_targets.recv() => {
                 if consumers.contains_key(&key) {
                     queue.schedule(key, Instant::now());
                 }

@@ -8,7 +8,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{External, Settings, run::Loop};
 use crate::{
-    model::{FluxId, Key, RemoteStatus},
+    gate::{Lagging, Wave},
+    model::{FluxId, Key, RemoteStatus, footprint::Outlook},
     store::{Artifacts, Error, Store},
 };
 
@@ -24,6 +25,8 @@ pub(super) enum Question {
     Pushed(BTreeSet<String>),
     /// Tell how these Bundles, by namespace and name, are polled.
     Describe(Vec<(String, String)>),
+    /// Tell which Bundles may not have a wave's commit yet, and poll for it.
+    Lagging(Wave),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -31,6 +34,8 @@ pub(super) enum Question {
 pub(super) struct Answer {
     pub mirrors: usize,
     pub remotes: Vec<Vec<RemoteStatus>>,
+    /// By namespace and name.
+    pub lagging: Option<Vec<(String, String, Outlook)>>,
 }
 
 pub(super) enum Command {
@@ -116,6 +121,11 @@ impl Bundler {
     pub async fn remotes(&self, bundles: Vec<Key>) -> Vec<Vec<RemoteStatus>> {
         let question = Question::Describe(bundles.into_iter().map(|key| (key.namespace, key.name)).collect());
         self.ask(question, PATIENCE).await.unwrap_or_default().remotes
+    }
+
+    pub async fn lagging(&self, wave: Wave) -> Lagging {
+        let lagging = self.ask(Question::Lagging(wave), PATIENCE).await.ok()?.lagging?;
+        Some(lagging.into_iter().map(|(namespace, name, outlook)| (Key::new(namespace, name), outlook)).collect())
     }
 
     /// Tells what a Flux source now gives, or that no Bundle names it any more.

@@ -17,10 +17,11 @@ use super::{
 };
 use crate::{
     catalog::Catalog,
+    gate,
     git::{Endpoint, Git, Repository},
     hash::Digest,
     metrics::METRICS,
-    model::{self, Bundle, GitRef, GitSource, Key, Provenance, RemoteStatus},
+    model::{self, Bundle, GitRef, GitSource, Key, Provenance, RemoteStatus, footprint::Outlook},
     queue::Queue,
     source::Source,
 };
@@ -51,6 +52,8 @@ struct Remote {
     failures: u32,
     polls_started: u64,
     polls_ended: u64,
+    /// When the latest poll began, and when the latest one that has ended did.
+    poll_starts: [Option<Timestamp>; 2],
     last_poll: Option<Timestamp>,
     last_fetch: Option<Timestamp>,
     last_healed: Option<Instant>,
@@ -173,6 +176,7 @@ impl Remotes {
             failures: 0,
             polls_started: 0,
             polls_ended: 0,
+            poll_starts: [None; 2],
             last_poll: None,
             last_fetch: None,
             last_healed: None,
@@ -229,6 +233,32 @@ impl Remotes {
         meant.len()
     }
 
+    /// The Bundles whose mirror of one of the wave's repositories may lack its commit. Polls those mirrors once.
+    pub fn lagging(&mut self, wave: &gate::Wave, is_unpublished: impl Fn(&Key) -> bool) -> Vec<(Key, Outlook)> {
+        let own = wave.bundles.iter().flat_map(|(namespace, name)| self.bindings.get(&Key::new(namespace, name)));
+        let own: BTreeSet<Digest> = own.flatten().flat_map(|(_, binding)| binding).map(|(id, _)| *id).collect();
+        let mut lagging = Vec::new();
+        for (id, remote) in &self.remotes {
+            let is_of_wave = wave.sources.contains(remote.name.as_ref().unwrap_or(&remote.url));
+            if !is_of_wave || (own.contains(id) && wave.has_fetched) {
+                continue;
+            }
+            let [has_begun, has_ended] = remote.poll_starts.map(|start| start > Some(wave.since));
+            if !has_begun && remote.active_users().next().is_some() {
+                self.queue.schedule(*id, Instant::now());
+            }
+            // A deletion does not wait for a repository that its own Bundle cannot reach either.
+            let has_failed = remote.known.failure.is_some() && !own.contains(id);
+            for (user, _) in remote.users.iter().filter(|(_, usage)| usage.interval.is_some()) {
+                let is_coming = !has_ended || is_unpublished(user);
+                let outlook =
+                    if has_ended && has_failed { Some(Outlook::Later) } else { is_coming.then_some(Outlook::Soon) };
+                lagging.extend(outlook.map(|outlook| (user.clone(), outlook)));
+            }
+        }
+        lagging
+    }
+
     pub fn has_served(&self, (id, poll): &Ticket) -> bool {
         self.remotes.get(id).is_none_or(|remote| remote.polls_ended >= *poll)
     }
@@ -275,6 +305,7 @@ impl Remotes {
     fn start(&mut self, id: Digest) {
         let Some(remote) = self.remotes.get_mut(&id) else { return self.queue.done(&id) };
         remote.polls_started += 1;
+        remote.poll_starts[0] = Some(model::now());
         remote.waiting = std::mem::take(&mut remote.asking);
         let references: BTreeSet<GitRef> = remote.active_users().flat_map(|usage| usage.references.clone()).collect();
         let timeout = remote.active_users().map(|usage| usage.timeout).max();
@@ -312,6 +343,7 @@ impl Remotes {
         let is_news = askers.is_empty() || !known.is_same(&remote.known);
         remote.known = known;
         remote.polls_ended += 1;
+        remote.poll_starts[1] = remote.poll_starts[0];
         remote.last_poll = Some(model::now());
         remote.last_fetch = remote.last_poll.filter(|_| remote.known.failure.is_none()).or(remote.last_fetch);
         if let Some(pause) = remote.pause() {

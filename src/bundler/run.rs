@@ -63,6 +63,8 @@ pub struct Loop {
     /// The specs that `remotes` reflects.
     catalog: Catalog,
     dirty: BTreeSet<Key>,
+    /// Those that were dirty when the wave under way began.
+    publishing: BTreeSet<Key>,
     requests: Vec<Request>,
     /// Suspended Bundles that poll after all, to rebuild a lost file.
     restoring: BTreeSet<Key>,
@@ -85,6 +87,7 @@ impl Loop {
             settings,
             catalog: Catalog::default(),
             dirty: BTreeSet::new(),
+            publishing: BTreeSet::new(),
             requests: Vec::new(),
             restoring: BTreeSet::new(),
             overrun: BTreeSet::new(),
@@ -189,6 +192,11 @@ impl Loop {
             }
             Question::Reconcile { namespace, name, .. } => self.reconcile(Key::new(namespace, name), None),
             Question::Pushed(spellings) => answer.mirrors = self.remotes.pushed(&spellings),
+            Question::Lagging(wave) => {
+                let is_unpublished = |key: &Key| self.dirty.contains(key) || self.publishing.contains(key);
+                let lagging = self.remotes.lagging(&wave, is_unpublished).into_iter();
+                answer.lagging = Some(lagging.map(|(key, outlook)| (key.namespace, key.name, outlook)).collect());
+            }
             Question::Describe(bundles) => {
                 let bundles =
                     bundles.into_iter().map(|(namespace, name)| self.catalog.bundle(&Key::new(namespace, name)));
@@ -213,8 +221,8 @@ impl Loop {
         let is_answerable =
             |request: &mut Request| request.tickets.iter().all(|ticket| self.remotes.has_served(ticket));
         let requests: Vec<Request> = self.requests.extract_if(.., is_answerable).collect();
-        let dirty =
-            std::mem::take(&mut self.dirty).into_iter().chain(requests.iter().map(|request| request.key.clone()));
+        self.publishing = std::mem::take(&mut self.dirty);
+        let dirty = self.publishing.iter().cloned().chain(requests.iter().map(|request| request.key.clone()));
         let mut wave = Wave::new(self.catalog.clone(), dirty, &self.remotes, &self.externals);
         wave.withheld.extend(self.overrun.iter().map(|key| (key.clone(), wave::overran())));
         wave.withheld.append(&mut self.late_failures);
@@ -295,6 +303,7 @@ impl Loop {
         if result.is_err() {
             self.dirty.extend(finished.outcomes.keys().cloned());
         }
+        self.publishing.clear();
         self.dirty.extend(finished.unstarted);
         self.overrun.append(&mut finished.overrun);
         self.await_late_build(finished.overrunning);

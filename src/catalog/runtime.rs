@@ -1,6 +1,9 @@
 //! The state of a Consumer's runs.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -19,6 +22,9 @@ pub struct Runtime {
     pub sites: BTreeMap<String, Site>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub footprint: Option<Arc<Footprint>>,
+    /// The repositories and Flux sources that it has rendered since it last had nothing to prune.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub sources: BTreeSet<String>,
 }
 
 /// The id of a site's root, or `None` for the shared seat.

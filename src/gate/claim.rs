@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Verdicts, inputs, silence, sites};
+use super::{Verdicts, inputs, pruning, silence, sites};
 use crate::{
     catalog::{Catalog, Contact, Lease, Runtime, Seat, SeatId},
     model::{
@@ -23,6 +23,8 @@ pub enum Refusal {
     OtherAgent(String),
     #[error("the Consumer belongs to this agent; claim it")]
     SameAgent,
+    #[error("the Consumer's new agent has not taken it up yet")]
+    NotTakenUp,
     #[error("another agent holds the lease until {0}")]
     Held(Timestamp),
     #[error("{} agents keep this directory already; give the others another name and Consumer", sites::MAX_SITES)]
@@ -94,6 +96,7 @@ pub fn claim(
         at: now,
         consumer: Consumer { status, ..Consumer::clone(&consumer) },
         artifact: inputs.as_ref().map(|inputs| inputs.artifact.clone()),
+        served_at: inputs.as_ref().and_then(|inputs| inputs.served_at),
         may_be_stale: inputs.as_ref().is_some_and(|inputs| inputs.is_outdated || inputs.has_failed_fetch),
         lacks_footprint: consumer.spec.target.kubernetes.is_some()
             && runtime.footprint.as_ref().map(|footprint| &footprint.stamp) != stamp.as_ref(),
@@ -115,6 +118,12 @@ pub fn write_status(catalog: &mut Catalog, key: &Key, write: StatusWrite, now: T
     let id: SeatId = runtime.seats().find(|(_, seat)| holds_it(seat)).ok_or(Refusal::LeaseLost)?.0.cloned();
     if let Some(footprint) = write.footprint {
         runtime.footprint = Some(Arc::new(footprint.over(runtime.footprint.as_deref())));
+        let has_pruned =
+            |status: &ConsumerStatus| status.is_unchanged() && status.kept.is_empty() && !status.attempting;
+        if write.status.as_ref().is_some_and(has_pruned) {
+            runtime.sources.clear();
+        }
+        runtime.sources.extend(pruning::sources(catalog, &consumer));
     }
     let seat = runtime.seat_mut(&id);
     let lease = seat.lease.take();
@@ -145,6 +154,9 @@ pub fn leave(catalog: &mut Catalog, key: &Key, request: LeaveRequest) -> Result<
     let consumer = catalog.consumer(key).ok_or(Refusal::NotFound)?.clone();
     if consumer.spec.agent == request.agent {
         return Err(Refusal::SameAgent);
+    }
+    if !sites::may_leave(&consumer) {
+        return Err(Refusal::NotTakenUp);
     }
     if let Some(cleaned) = request.cleaned_root {
         let mut runtime: Runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();

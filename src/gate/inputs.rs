@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{
     catalog::Catalog,
     hash::Digest,
-    model::{Artifact, ConditionType, Consumer, ConsumerSpec, Id, Kind, Object, Reason, Wait},
+    model::{Artifact, ConditionType, Consumer, ConsumerSpec, Id, Kind, Object, Reason, Timestamp, Wait},
 };
 
 pub struct Inputs<'a> {
@@ -16,6 +16,8 @@ pub struct Inputs<'a> {
     pub stamp: String,
     /// The Bundle has something newer that is not built.
     pub is_outdated: bool,
+    /// When the Bundle began to serve the artifact.
+    pub served_at: Option<Timestamp>,
     /// A remote of the Bundle does not answer.
     pub has_failed_fetch: bool,
     /// The wait for a change, while it is being built.
@@ -55,6 +57,7 @@ pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a
         stamp: Digest::of_parts([&settings, &artifact.revision, &artifact.digest]).short(),
         settings,
         is_outdated,
+        served_at: catalog.history(&id.key).iter().filter_map(|record| Some(record.log.last()?.served.at)).max(),
         has_failed_fetch: bundle.status.conditions.is_true(&ConditionType::FETCH_FAILED),
         building: is_building.then(|| Wait {
             ordering: true,

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 pub use claim::{Refusal, claim, leave, with_runtime, write_status};
 use order::Verdicts;
-pub use pruning::judge_pruning;
+pub use pruning::{Lagging, Wave, judge_pruning};
 pub use silence::Silences;
 
 use crate::{

@@ -2,55 +2,52 @@
 
 #[cfg(test)]
 mod tests;
+mod wave;
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cell::LazyCell, collections::BTreeMap};
 
 use super::Refusal;
 use crate::{
     catalog::Catalog,
-    graph,
     model::{
-        ConditionType, Consumer, InventoryEntry, Key, Reason,
+        ConditionStatus, Consumer, InventoryEntry, Key, Kind, Reason,
         footprint::{Candidate, Footprint, ObjectNames, Outlook, PruneRequest, Verdict},
-        git_url::GitUrl,
     },
 };
+use wave::bundle_of;
+pub use wave::{Lagging, Wave, sources};
 
-const API_GROUP: &str = "sheaf.dev";
-
-/// One verdict for each candidate.
-pub fn judge_pruning(catalog: &Catalog, key: &Key, request: &PruneRequest) -> Result<Vec<Verdict>, Refusal> {
+/// One verdict for each candidate. `lagging` must be older than the catalog.
+pub fn judge_pruning(
+    catalog: &Catalog,
+    key: &Key,
+    request: &PruneRequest,
+    lagging: &Lagging,
+) -> Result<Vec<Verdict>, Refusal> {
     let asker = catalog.consumer(key).ok_or(Refusal::NotFound)?;
     // Its own next render may have the object again, and the others' footprints may be of that wave.
     if request.stamp.is_some() && (request.stamp != asker.status.stamp || asker.is_deleting()) {
         return Ok(vec![keep(Outlook::Soon, "a newer input has arrived".into()); request.candidates.len()]);
     }
-    let own_sources = sources(catalog, &bundle_of(asker));
-    let mut related = BTreeMap::new();
-    let peers =
-        catalog.consumers().filter(|consumer| consumer.spec.target.kubernetes.is_some()).filter_map(|consumer| {
-            let footprint = catalog.runtimes.get(&consumer.metadata.key()).and_then(|it| it.footprint.as_deref());
-            let is_in_cluster = match (&request.cluster, footprint.and_then(|footprint| footprint.cluster.as_ref())) {
-                (Some(own), Some(other)) if own != other => return None,
-                (Some(_), Some(_)) => true,
-                _ => consumer.spec.agent == asker.spec.agent,
-            };
-            let shares_source = *related
-                .entry(bundle_of(consumer))
-                .or_insert_with_key(|bundle| !sources(catalog, bundle).is_disjoint(&own_sources));
-            let may_read =
-                catalog.bundle(&bundle_of(consumer)).is_some_and(|it| it.is_shared_with(&consumer.metadata.namespace));
-            Some(Peer { consumer, asker, footprint, is_in_cluster, is_in_wave: shares_source && may_read })
-        });
-    let peers: Vec<Peer> = peers.collect();
+    let (wave, mut bundles) = (Wave::of(catalog, asker), BTreeMap::new());
+    let peers = catalog.consumers().filter(|it| it.spec.target.kubernetes.is_some()).filter_map(|consumer| {
+        let footprint = catalog.runtimes.get(&consumer.metadata.key()).and_then(|it| it.footprint.as_deref());
+        let is_in_cluster = match (&request.cluster, footprint.and_then(|footprint| footprint.cluster.as_ref())) {
+            (Some(own), Some(other)) if own != other => return None,
+            (Some(_), Some(_)) => true,
+            _ => consumer.spec.agent == asker.spec.agent,
+        };
+        let judge_bundle = || (wave.reaches(catalog, consumer), wave.delay(catalog, consumer, lagging));
+        let (is_reached, delay) = *bundles.entry(bundle_of(consumer)).or_insert_with(judge_bundle);
+        let is_in_wave = is_reached && may_read_sources(catalog, consumer, asker);
+        Some(Peer { consumer, asker, footprint, is_in_cluster, is_in_wave, delay, is_leaving: false })
+    });
+    let mut peers: Vec<Peer> = peers.collect();
+    mark_leaving(&mut peers);
 
     let mut verdicts = vec![Verdict::Delete; request.candidates.len()];
     for peer in &peers {
-        let (inventory, doubt) =
-            (LazyCell::new(|| peer.consumer.status.inventory.iter().collect()), peer.doubt(catalog));
+        let (inventory, doubt) = (LazyCell::new(|| peer.consumer.status.inventory.iter().collect()), peer.doubt());
         for (candidate, verdict) in request.candidates.iter().zip(&mut verdicts) {
             let claims = [peer.claim_on(candidate, || &*inventory), doubt.clone()];
             if let Some(stronger) =
@@ -78,22 +75,54 @@ fn weight(verdict: &Verdict) -> u8 {
     }
 }
 
-fn bundle_of(consumer: &Consumer) -> Key {
-    consumer.spec.bundle_ref.resolve(&consumer.metadata)
+/// Anyone can write a repository's URL in a Bundle. Another namespace must show that it can build from it.
+fn may_read_sources(catalog: &Catalog, consumer: &Consumer, asker: &Consumer) -> bool {
+    let namespace = &consumer.metadata.namespace;
+    catalog.bundle(&bundle_of(consumer)).is_some_and(|bundle| {
+        let has_failed = bundle.status.conditions.ready().is_some_and(|ready| ready.status == ConditionStatus::False);
+        let is_proven = bundle.status.artifact.is_some() || !has_failed || *namespace == asker.metadata.namespace;
+        is_proven && bundle.is_shared_with(namespace)
+    })
 }
 
-/// The repositories and Flux sources under a Bundle. One commit can change all Bundles that share one.
-fn sources(catalog: &Catalog, bundle: &Key) -> BTreeSet<String> {
-    let under = graph::reachable([bundle.clone()], |key| catalog.included_by(key));
-    let bundles = under.iter().filter_map(|key| catalog.bundle(key));
-    let includes = bundles.flat_map(|bundle| bundle.spec.includes.iter().map(move |include| (bundle, include)));
-    let leaves = includes.filter(|(_, include)| include.bundle.is_none());
-    leaves
-        .map(|(bundle, include)| {
-            let repository = include.git.as_ref().and_then(|git| GitUrl::parse(&git.url).ok()?.repository());
-            repository.unwrap_or_else(|| include.source(&bundle.metadata))
-        })
-        .collect()
+/// The Consumer as an object in its cluster.
+fn entry_of(consumer: &Consumer) -> InventoryEntry {
+    let (Key { namespace, name }, api_version) = (consumer.metadata.key(), Kind::Consumer.api_version().into());
+    InventoryEntry { api_version, kind: Kind::Consumer.to_string(), namespace, name }
+}
+
+/// Finds the Consumers that other Consumers are about to prune. Their directories often go in the same commit.
+fn mark_leaving(peers: &mut [Peer<'_>]) {
+    let is_child =
+        |entry: &&InventoryEntry| entry.kind == "Consumer" && entry.api_version == Kind::Consumer.api_version();
+    let mut parents: BTreeMap<Key, Vec<usize>> = BTreeMap::new();
+    for (index, peer) in peers.iter().enumerate() {
+        for child in peer.consumer.status.inventory.iter().filter(is_child) {
+            parents.entry(Key::new(&child.namespace, &child.name)).or_default().push(index);
+        }
+    }
+    let renders_consumers = |peer: &Peer<'_>| peer.footprint.is_some_and(|it| it.children.is_some());
+    let renderers: Vec<usize> = (0..peers.len()).filter(|index| renders_consumers(&peers[*index])).collect();
+    loop {
+        let leaves = |child: &Peer<'_>| {
+            let (entry, is_going) =
+                (entry_of(child.consumer), |peer: &Peer<'_>| peer.is_leaving || peer.consumer.is_deleting());
+            let drops_it = |parent: &Peer<'_>| {
+                let parent_goes = is_going(parent) && !parent.consumer.orphans();
+                parent.prunes() && (parent_goes || (parent.is_current() && !parent.renders(&entry)))
+            };
+            parents.get(&child.consumer.metadata.key()).is_some_and(|parents| {
+                parents.iter().all(|index| drops_it(&peers[*index]))
+                    && renderers.iter().all(|index| is_going(&peers[*index]) || !peers[*index].renders(&entry))
+            })
+        };
+        let found: Vec<usize> =
+            (0..peers.len()).filter(|index| !peers[*index].is_leaving && leaves(&peers[*index])).collect();
+        if found.is_empty() {
+            return;
+        }
+        found.into_iter().for_each(|index| peers[index].is_leaving = true);
+    }
 }
 
 /// A Consumer that may be in the asker's cluster. The asker is one too.
@@ -105,6 +134,10 @@ struct Peer<'a> {
     is_in_cluster: bool,
     /// The commit that took an object from the asker could have given it to this one.
     is_in_wave: bool,
+    /// Why its Bundle may not serve that commit yet.
+    delay: Option<(Outlook, &'static str)>,
+    /// It is not being deleted yet, but is about to be.
+    is_leaving: bool,
 }
 
 impl Peer<'_> {
@@ -134,35 +167,41 @@ impl Peer<'_> {
         if is_stuck { Outlook::Later } else { Outlook::Soon }
     }
 
+    fn renders(&self, entry: &InventoryEntry) -> bool {
+        self.footprint.and_then(|footprint| footprint.objects.as_ref()).is_some_and(|objects| objects.has(entry))
+    }
+
+    fn prunes(&self) -> bool {
+        self.consumer.spec.target.kubernetes.as_ref().is_some_and(|target| target.prune)
+            && !((self.is_leaving || self.consumer.is_deleting()) && self.consumer.orphans())
+    }
+
     /// Why it cannot be told what this Consumer wants of the wave.
-    fn doubt(&self, catalog: &Catalog) -> Option<Verdict> {
+    fn doubt(&self) -> Option<Verdict> {
         let status = &self.consumer.status;
         let is_invalid = status.observed_generation == self.consumer.metadata.generation
             && status.conditions.ready().is_some_and(|ready| ready.reason == Reason::INVALID_SPEC);
-        if !self.is_in_wave || self.is_asker() || self.consumer.is_deleting() || is_invalid {
+        if !self.is_in_wave || self.is_asker() || self.consumer.is_deleting() || self.is_leaving || is_invalid {
             return None;
         }
-        let bundle = catalog.bundle(&bundle_of(self.consumer))?;
-        let (conditions, is_held) = (&bundle.status.conditions, bundle.spec.suspend || !bundle.spec.pin.is_empty());
-        let is_unobserved = bundle.status.observed_generation != bundle.metadata.generation;
-        let is_unbuilt = is_unobserved
-            || bundle.status.artifact.is_none()
-            || (conditions.is_true(&ConditionType::ARTIFACT_OUTDATED) && !is_held);
-        let is_rendered = self.footprint.is_some_and(|footprint| Some(&footprint.stamp) == status.stamp.as_ref());
-        let soon_if = |is_soon| if is_soon { Outlook::Soon } else { Outlook::Later };
-        let objects = self.footprint.and_then(|footprint| footprint.objects.as_ref());
-        let (outlook, why) = if is_unbuilt {
-            (soon_if(is_unobserved || conditions.is_true(&ConditionType::RECONCILING)), "its Bundle is not built")
-        } else if !is_rendered {
-            (soon_if(status.stamp.is_some() && status.silence().is_none()), "it has not rendered its present input")
-        } else if !self.is_current() {
-            (Outlook::Later, "its render fails")
-        } else if objects.is_some_and(|objects| objects.has_group(API_GROUP))
-            && !status.is_unchanged_at(status.stamp.as_ref())
-        {
-            (self.outlook(), "it has not applied the Consumers and Bundles that it renders")
-        } else {
-            return None;
+        let rendered = self.footprint.filter(|footprint| Some(&footprint.stamp) == status.stamp.as_ref());
+        // One that wants the asker back cannot apply it before it is gone.
+        let waits_for_asker = self.asker.is_deleting() && self.renders(&entry_of(self.asker));
+        let has_new_children = |footprint: &Footprint| {
+            footprint.children.as_ref().is_some_and(|children| Some(children) != footprint.applied_children.as_ref())
+                && !status.is_unchanged_at(status.stamp.as_ref())
+        };
+        let (outlook, why) = match (self.delay, rendered) {
+            (Some(delay), _) => delay,
+            (_, None) if status.stamp.is_some() && status.silence().is_none() => {
+                (Outlook::Soon, "it has not rendered its present input")
+            }
+            (_, None) => (Outlook::Later, "it has not rendered its present input"),
+            (_, Some(footprint)) if footprint.has_failed => (Outlook::Later, "its render fails"),
+            (_, Some(footprint)) if has_new_children(footprint) && !waits_for_asker => {
+                (self.outlook(), "it has not applied the Consumers and Bundles that it renders")
+            }
+            _ => return None,
         };
         Some(keep(outlook, format!("it may have moved to {}, but {why}", self.name())))
     }
@@ -177,17 +216,17 @@ impl Peer<'_> {
                 return Some(self.receives(inventory().has(entry)));
             }
             let is_owner = footprint.and_then(|it| it.owners.as_ref()).is_some_and(|it| it.contains(&candidate.uid));
-            if (is_owner && !self.is_asker()) || (is_trusted && rendered.lives_in(candidate)) {
-                return Some(keep(Outlook::InUse, format!("{} renders objects that would go with it", self.name())));
+            if is_owner || (is_trusted && rendered.lives_in(candidate)) {
+                let outlook = if self.is_leaving { Outlook::Later } else { Outlook::InUse };
+                return Some(keep(outlook, format!("{} renders objects that would go with it", self.name())));
             }
         }
         let is_container = entry.is_namespace() || candidate.defines.is_some();
-        let prunes = consumer.spec.target.kubernetes.as_ref().is_some_and(|target| target.prune)
-            && !(consumer.is_deleting() && consumer.orphans());
         // One that waits for the asker to be deleted would wait for ever.
         let goes_after =
             consumer.status.waiting_for.as_ref().is_some_and(|wait| wait.reason == Reason::DEPENDENTS_REMAIN);
-        let is_emptying = is_container && is_trusted && self.is_in_cluster && !self.is_asker() && prunes && !goes_after;
+        let is_emptying =
+            is_container && is_trusted && self.is_in_cluster && !self.is_asker() && self.prunes() && !goes_after;
         (is_emptying && inventory().lives_in(candidate))
             .then(|| keep(self.outlook(), format!("{} has yet to prune objects that would go with it", self.name())))
     }

@@ -103,7 +103,8 @@ fn due_seats<'a>(
             || ((has_work || is_one_of_many) && has_news());
         is_due && !seat.is_cleaned && (is_one_of_many || (!is_resting && status.silence().is_none()))
     });
-    let former = runtime.sites.iter().filter(|(_, site)| !sites::is_active(consumer, site));
+    let former =
+        runtime.sites.iter().filter(|(_, site)| !sites::is_active(consumer, site) && sites::may_leave(consumer));
     seats.extend(former.map(|(id, site)| (Some(id), &site.seat, &*site.status)));
     seats
 }

@@ -20,6 +20,11 @@ pub fn is_active(consumer: &Consumer, site: &Site) -> bool {
     site.agent == consumer.spec.agent && consumer.spec.target.directory.is_some()
 }
 
+/// Former agents keep their copies until the present one has reported, in case its name is mistyped.
+pub fn may_leave(consumer: &Consumer) -> bool {
+    consumer.is_deleting() || consumer.status.observed_generation == consumer.metadata.generation
+}
+
 fn active<'a>(consumer: &Consumer, runtime: &'a Runtime) -> Vec<(&'a String, &'a Site)> {
     runtime.sites.iter().filter(|(_, site)| is_active(consumer, site)).collect()
 }

@@ -61,6 +61,8 @@ pub(crate) struct Claim {
     pub secret_keys: Vec<String>,
     /// What it must wait for, if anything.
     pub wait: Option<Wait>,
+    /// When the Bundle began to serve the artifact.
+    pub served_at: Option<Timestamp>,
     /// The artifact may be behind its sources, since one does not answer or a change is not built.
     pub may_be_stale: bool,
     /// The server does not know what this `kubernetes` target renders at this stamp.

@@ -34,10 +34,6 @@ impl ObjectNames {
         (candidate.object.is_namespace() && self.0.contains_key(&candidate.object.name))
             || candidate.defines.as_ref().is_some_and(|kind| self.0.values().any(|kinds| kinds.contains_key(kind)))
     }
-
-    pub fn has_group(&self, group: &str) -> bool {
-        self.0.values().flat_map(BTreeMap::keys).any(|kind| kind.split_once('.').is_some_and(|(_, of)| of == group))
-    }
 }
 
 impl<'a> FromIterator<&'a InventoryEntry> for ObjectNames {
@@ -65,6 +61,10 @@ pub struct Footprint {
     pub objects: Option<ObjectNames>,
     /// The UIDs of their owners in the cluster. Absent: as before.
     pub owners: Option<BTreeSet<String>>,
+    /// A hash of the Consumers and Bundles among the objects. Absent: there are none.
+    pub children: Option<String>,
+    /// That hash when they were last applied. Absent: as before.
+    pub applied_children: Option<String>,
 }
 
 impl Footprint {
@@ -73,6 +73,7 @@ impl Footprint {
         Self {
             objects: self.objects.or_else(|| before?.objects.clone()),
             owners: self.owners.or_else(|| before?.owners.clone()),
+            applied_children: self.applied_children.or_else(|| before?.applied_children.clone()),
             ..self
         }
     }

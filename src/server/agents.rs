@@ -28,7 +28,7 @@ const MAX_ROOT_SIZE: usize = 4608;
 fn refused(id: &Id, refusal: Refusal) -> Problem {
     match refusal {
         Refusal::NotFound => Problem::not_found(id),
-        Refusal::Held(_) => Problem::new(StatusCode::LOCKED, refusal),
+        Refusal::Held(_) | Refusal::NotTakenUp => Problem::new(StatusCode::LOCKED, refusal),
         Refusal::Outdated { .. } => Problem::new(StatusCode::PRECONDITION_FAILED, refusal),
         Refusal::TooManySites => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, refusal),
         Refusal::OtherAgent(_) | Refusal::SameAgent | Refusal::LeaseLost | Refusal::NotDeleting => {
@@ -88,10 +88,13 @@ pub async fn judge_pruning(
     body: Body,
 ) -> Result<Json<Vec<Verdict>>, Problem> {
     let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<PruneRequest>(&app, body).await?);
+    let before = app.snapshot().await?;
+    let consumer = before.catalog.consumer(&id.key).ok_or_else(|| Problem::not_found(&id))?;
+    caller.require(Action::RunAs { agent: &consumer.spec.agent, namespace: &id.key.namespace }).await?;
+    let lagging = app.bundler.lagging(gate::Wave::of(&before.catalog, consumer)).await;
     let snapshot = app.snapshot().await?;
-    let agent = agent_of(&snapshot.catalog, &id).ok_or_else(|| Problem::not_found(&id))?;
-    caller.require(Action::RunAs { agent: &agent, namespace: &id.key.namespace }).await?;
-    let judge = move || gate::judge_pruning(&snapshot.catalog, &id.key, &request).map_err(|why| refused(&id, why));
+    let judge =
+        move || gate::judge_pruning(&snapshot.catalog, &id.key, &request, &lagging).map_err(|why| refused(&id, why));
     work::blocking(judge).await.map(Json)
 }
 

@@ -46,6 +46,7 @@ fn rig(files: &[(&str, &str)], args: &[&str]) -> Rig {
 fn an_object_that_moves_keeps_its_uid_whatever_keeps_its_receiver_back() {
     let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
     let mut moved: Vec<String> = (0..5).map(|n| config_map(&format!("m{n}"), "")).collect();
+    moved[4] = marked(moved[4].clone(), "ssa", "IfNotPresent");
     moved.push(object("PersistentVolumeClaim", "data", claim).to_string());
     let moved = format!("---\n{}", moved.join("\n---\n"));
     let rig = rig(&[("a/moved.yaml", &moved), ("a/goes.yaml", &config_map("goes", ""))], &["--concurrency", "1"]);
@@ -104,7 +105,7 @@ fn an_object_that_moves_keeps_its_uid_whatever_keeps_its_receiver_back() {
     rig.repo.remove("a/moved.yaml");
     rig.push(&[]);
     keeps_nothing(&rig, "a");
-    assert_eq!(uid(&rig, "configmap", "m0"), "");
+    assert_eq!(["m0", "m4"].map(|name| uid(&rig, "configmap", name)), ["", ""]);
 }
 
 #[test]
@@ -144,10 +145,13 @@ fn a_namespace_or_a_crd_stays_while_it_holds_what_is_wanted_or_is_someone_elses(
     });
     assert_eq!((containers(), uid(&rig, "configmap", "shop/own")), (before, String::new()));
 
+    // Another try at pruning applies nothing, so it runs no Job again.
+    rig.cluster.patch("configmap", "a", json!({"data": {"value": "by hand"}}));
     rig.cluster.kubectl("delete widget by-hand").ok();
     rig.cluster.kubectl("delete secret by-hand -n shop").ok();
     keeps_nothing(&rig, "a");
     assert_eq!(containers(), ["", ""]);
+    assert_eq!(rig.cluster.get("configmap", "a")["data"]["value"], "by hand");
 
     // A Consumer that is deleted takes a Namespace that is all its own, and leaves one that is not.
     let own = in_namespace(&config_map("own", ""), "private");
@@ -193,4 +197,95 @@ fn an_object_moves_to_a_consumer_that_the_same_commit_makes_and_drift_is_reporte
         let events = rig.cluster.kubectl("get events --field-selector reason=Repaired").ok();
         if events.contains("ConfigMap default/a") { Ok(()) } else { Err(events) }
     });
+}
+
+#[test]
+fn an_object_waits_for_a_receiver_whose_bundle_has_not_seen_the_commit() {
+    let rig = rig(&[("a/moved.yaml", &config_map("moved", "1"))], &[]);
+    // Other credentials make another mirror, which nothing here polls.
+    let git = json!({"git": {"secretRef": {"name": "git"}}});
+    let secret = object("Secret", "git", json!({"stringData": {"username": "u", "password": "a password"}}));
+    rig.cluster.apply(&[secret, bundle("other", json!([rig.repo.include("all", git)]))]);
+    rig.cluster.patch("consumer", "b", json!({"spec": {"bundleRef": {"name": "other"}}}));
+    rig.server.until("consumer", "b", |b| b["spec"]["bundleRef"]["name"] == "other" && is_true(b, "Ready"));
+    let before = uid(&rig, "configmap", "moved");
+    let arrives = |to: &str| {
+        let owner = |map: &Value| map["metadata"]["annotations"]["sheaf.dev/consumer"].clone();
+        let map = rig.cluster.until("configmap", "moved", |map| map.is_null() || owner(map) == format!("default/{to}"));
+        assert_eq!(map["metadata"]["uid"], before);
+        ["a", "b"].into_iter().for_each(|name| keeps_nothing(&rig, name));
+    };
+    let shift = |from: &str, to: &str| {
+        rig.repo.git(&["mv", &format!("{from}/moved.yaml"), to]);
+        rig.repo.commit(&[]);
+    };
+    shift("a", "b");
+    rig.server.reconcile("b");
+    arrives("b");
+
+    rig.server.cli("suspend bundle/b").ok();
+    shift("b", "a");
+    rig.server.reconcile("other");
+    keeps(&rig, "b", "its Bundle is suspended");
+    rig.server.cli("resume bundle/b").ok();
+    arrives("a");
+
+    // The giver is deleted with its Bundle, before anything has polled.
+    shift("a", "b");
+    rig.cluster.kubectl("delete bundle/b consumer/a").ok();
+    assert_eq!(uid(&rig, "configmap", "moved"), before);
+    assert_contains(rig.server.process.log(), "pruned consumer=default/a object=ConfigMap default/a");
+}
+
+#[test]
+fn consumers_that_consumers_render_hold_up_no_pruning_and_leave_nothing_behind() {
+    let child = |name: &str| {
+        let spec =
+            json!({"path": name, "retryInterval": "500ms", "target": {"kubernetes": {"serviceAccountName": "admin"}}});
+        consumer(name, "b", spec).to_string()
+    };
+    let rig = rig(
+        &[
+            ("a/namespace.yaml", &namespace("apps")),
+            ("a/apps.yaml", &child("apps")),
+            ("apps/app.yaml", &child("app")),
+            ("apps/one.yaml", &child("one")),
+            ("b/two.yaml", &child("two")),
+            ("app/map.yaml", &in_namespace(&config_map("app", ""), "apps")),
+            ("one/map.yaml", &config_map("one", "")),
+            ("two/map.yaml", &config_map("two", "")),
+        ],
+        &[],
+    );
+    ["app", "one", "two"].into_iter().for_each(|name| rig.settled(name));
+    // Each of these two fails to render from now on, and so could be the receiver of the other.
+    rig.repo.git(&["rm", "-rq", "apps/one.yaml", "one", "b/two.yaml", "two"]);
+    rig.push(&[]);
+    eventually_eq(|| ["one", "two"].map(|name| uid(&rig, "configmap", name)), ["", ""]);
+
+    // A parent that waits for its health has applied its children all the same.
+    rig.cluster.patch("consumer", "b", json!({"spec": {"target": {"kubernetes": {"wait": true}}}}));
+    let guarded = with(
+        serde_json::from_str(&config_map("back", "")).unwrap(),
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    );
+    rig.repo.remove("a/anchor.yaml");
+    rig.push(&[("b/web.yaml", DEPLOYMENT), ("b/back.yaml", &child("back")), ("back/map.yaml", &guarded.to_string())]);
+    eventually_eq(|| uid(&rig, "configmap", "a"), "");
+    rig.settled("back");
+
+    // A child that is wanted back while it is being deleted goes first.
+    let first = uid(&rig, "consumer", "back");
+    rig.repo.remove("b/back.yaml");
+    rig.push(&[]);
+    rig.cluster.until("consumer", "back", |back| {
+        back["metadata"]["uid"] != first || back["metadata"]["deletionTimestamp"].is_string()
+    });
+    rig.push(&[("b/back.yaml", &child("back"))]);
+    rig.cluster.until("configmap", "back", |map| map["metadata"]["deletionTimestamp"].is_string());
+    rig.cluster.patch("configmap", "back", json!({"metadata": {"finalizers": null}}));
+    eventually_eq(|| uid(&rig, "configmap", "back").is_empty(), false);
+
+    rig.cluster.kubectl("delete consumer a").ok();
+    assert_eq!(uid(&rig, "namespace", "apps"), "");
 }

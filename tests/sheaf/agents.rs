@@ -111,6 +111,9 @@ fn the_former_agent_of_a_consumer_cleans_up_by_its_deletion_policy() {
         rig.server.put(directory(name, name, json!({"agent": "old"})));
         rig.settled(name);
     }
+    rig.server.patch("consumer", "at-once", json!({"agent": "mistyped"}));
+    eventually_eq(|| condition(&rig.server.get("consumer", "at-once"), "Ready")["reason"].clone(), "AgentSilent");
+    assert_eq!(content(&rig, "old", "at-once"), "1");
     rig.server.patch("consumer", "orphan", json!({"agent": "new", "deletionPolicy": "Orphan"}));
     rig.settled("orphan");
     rig.server.patch("consumer", "at-once", json!({"agent": "new"}));

@@ -101,3 +101,15 @@ fn values_are_refused_and_a_repair_is_logged_with_an_event() {
     fs::remove_file(rig.path("targets/x")).unwrap();
     repaired("was gone");
 }
+
+#[test]
+fn a_renamed_consumer_takes_its_path_as_soon_as_the_old_one_is_deleted() {
+    let rig = Rig::new(&[("f", "1")]);
+    rig.server.put(directory("old", "web", json!({})));
+    rig.settled("old");
+    rig.server.put(directory("new", "web", json!({"retryInterval": "24h"})));
+    rig.reason("new", "ApplyFailed");
+    rig.server.cli("delete consumer/old").ok();
+    rig.settled("new");
+    assert_eq!(count(&rig, "web"), 1);
+}

@@ -199,6 +199,11 @@ fn a_restore_takes_no_target_back_and_leaves_none_falsely_ready() {
             agent = start_agent(&server);
         }
         server.restart();
+        if restarts_agent {
+            // As `serve -f` does with a manifest that was edited after the backup.
+            server.patch("consumer", "live", json!({"timeout": "1m"}));
+            server.until("consumer", "live", |_| true);
+        }
         eventually(|| {
             assert_eq!(names.map(runs), ["12", "12"]);
             let reasons = names.map(|name| condition(&server.get("consumer", name), "Ready")["reason"].clone());

@@ -8,7 +8,7 @@ use crate::{
         policy::{self, Outcome},
     },
     client::Error,
-    model::{AfterWrite, Consumer},
+    model::{self, AfterWrite, Consumer},
 };
 
 impl Pass<'_> {
@@ -34,12 +34,16 @@ impl Pass<'_> {
         } else if self.lease.has_unsent_footprint() {
             self.lease.write_lease(AfterWrite::Renew).await?;
         }
+        let (targets, only_prunes) =
+            (&self.context.targets, policy::is_only_pruning(run.consumer(), &self.lease.status(), model::now()));
+        let work = async { if only_prunes { targets.prune(&run).await } else { targets.apply(&run).await } };
         let applied = tokio::select! {
-            applied = self.guarded(self.context.targets.apply(&run)) => applied,
+            applied = self.guarded(work) => applied,
             () = self.superseded(&run) => return Ok(End::Report(Outcome::Superseded)),
             never = self.raise_deadline(running) => match never {},
         };
         Ok(match applied {
+            Ok(()) if only_prunes => End::Report(Outcome::NotDue { revision }),
             Ok(()) => {
                 let log = !policy::is_routine(&self.lease.status());
                 log.then(|| tracing::info!(consumer = %self.key(), revision, "applied"));

@@ -45,9 +45,11 @@ pub(super) async fn leave(context: &Context, key: &Key) -> Next {
     let request = LeaveRequest { agent: context.claim.agent.clone(), cleaned_root: None };
     let leave = match context.client.leave(key, &request).await {
         Ok(leave) => leave,
+        // The new agent's first report is an event.
+        Err(error) if error.status() == Some(423) => return Next::OnNews,
         Err(error) => return after_error(context, key, &error).await,
     };
-    if let Err(error) = context.targets.leave(&request.agent, leave).await {
+    if let Err(error) = context.targets.leave(key, &request.agent, leave).await {
         tracing::warn!(consumer = %key, %error, "cannot remove the directory that it had with this agent");
         return Next::After(30 * PAUSE_AFTER_ERROR);
     }

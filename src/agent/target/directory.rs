@@ -6,6 +6,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use async_trait::async_trait;
@@ -16,6 +17,7 @@ use super::{
     Run, Target, TargetError,
     links::{Link, Links, Obstacle, Owner, Tree, Yielding},
     root::Root,
+    waiters::Waiters,
 };
 use crate::{
     agent::run::write_files,
@@ -26,11 +28,14 @@ use crate::{
     work,
 };
 
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+
 pub struct Directory {
     links: Arc<Links>,
     client: Client,
-    /// Is told of each Consumer whose link another has taken.
-    displaced: mpsc::Sender<Key>,
+    /// Is told of each Consumer whose link another has taken, or whose path has become free.
+    wake: mpsc::Sender<Key>,
+    pub waiters: Waiters,
 }
 
 /// What is at a Consumer's path.
@@ -53,8 +58,8 @@ enum Standing {
 }
 
 impl Directory {
-    pub fn new(root: PathBuf, client: Client, displaced: mpsc::Sender<Key>) -> Self {
-        Self { links: Arc::new(Links { root: Root { path: root } }), client, displaced }
+    pub fn new(root: PathBuf, client: Client, wake: mpsc::Sender<Key>) -> Self {
+        Self { links: Arc::new(Links { root: Root { path: root } }), client, wake, waiters: Waiters::default() }
     }
 
     /// Nothing for a Consumer with another kind of target.
@@ -82,16 +87,42 @@ impl Directory {
     pub async fn release(&self, consumer: &Consumer) -> io::Result<()> {
         let (links, uid, orphans) = (self.links.clone(), consumer.metadata.uid.clone(), consumer.orphans());
         let is_deleted = consumer.is_deleting() && consumer.spec.target.directory.is_some();
-        work::blocking(move || links.withdraw(&uid, orphans, |owner| is_deleted || !owner.is_orphan)).await
+        if consumer.is_deleting() {
+            self.waiters.forget(&consumer.metadata.key());
+        }
+        if self.wake_waiters(&uid, None).await && is_deleted && !orphans {
+            // So that the path of a Consumer that is renamed is never empty.
+            let is_taken = async {
+                while self.on_disk(consumer).await != Some(OnDisk::Missing) {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            };
+            let _ = tokio::time::timeout(HANDOVER_PATIENCE.min(consumer.spec.timeout.get() / 2), is_taken).await;
+        }
+        work::blocking(move || links.withdraw(&uid, orphans, |owner| is_deleted || !owner.is_orphan)).await?;
+        self.wake_waiters(&consumer.metadata.uid, None).await;
+        Ok(())
+    }
+
+    /// Wakes those that failed on a link of this owner, other than the one it `keeps`. Returns whether there were any.
+    async fn wake_waiters(&self, uid: &str, keeps: Option<&str>) -> bool {
+        let freed = self.waiters.free(uid, keeps);
+        for key in &freed {
+            let _ = self.wake.send(key.clone()).await;
+        }
+        !freed.is_empty()
     }
 
     /// The same for one that `agent` no longer runs. An agent that shares the root takes it over as it is.
     pub async fn leave(&self, agent: &str, leave: Leave) -> io::Result<()> {
         let (links, agent) = (self.links.clone(), Some(agent.to_owned()));
+        let uid = leave.uid.clone();
         let is_ours = move |links: &Links, owner: &Owner| {
             owner.agent == agent && !owner.is_orphan && !links.root.is_used_by(&leave.agent)
         };
-        work::blocking(move || links.withdraw(&leave.uid, leave.orphans, |owner| is_ours(&links, owner))).await
+        work::blocking(move || links.withdraw(&leave.uid, leave.orphans, |owner| is_ours(&links, owner))).await?;
+        self.wake_waiters(&uid, None).await;
+        Ok(())
     }
 }
 
@@ -100,6 +131,7 @@ fn standing(owner: &Owner, consumer: &Consumer) -> Standing {
     match Owner::of(consumer) {
         _ if consumer.metadata.uid != owner.uid => Standing::Orphan,
         _ if consumer.spec.suspend => Standing::Wanted,
+        _ if consumer.is_deleting() && is_deleted_by_policy => Standing::Vacated,
         Some(now) if now.path == owner.path => Standing::Wanted,
         Some(now) if now.agent == owner.agent => Standing::Vacated,
         _ if is_deleted_by_policy => Standing::Vacated,
@@ -187,15 +219,16 @@ impl Target for Directory {
         // The thread that writes outlives this future, which is dropped at the timeout.
         let files = Arc::new(Files { listing: run.files()?, input, abandoned: CancellationToken::new() });
         let _abandon = files.abandoned.clone().drop_guard();
-        let mut yielding: Vec<Yielding> = Vec::new();
+        let (key, mut yielding) = (run.consumer().metadata.key(), Vec::<Yielding>::new());
+        self.waiters.forget(&key);
         loop {
             let (links, taker, files, others) = (self.links.clone(), owner.clone(), files.clone(), yielding.clone());
-            let displaced = self.displaced.clone();
+            let wake = self.wake.clone();
             let published = work::blocking(move || {
                 let published = links.publish(&taker, &others, &*files)?;
                 // One that has come back for its link meanwhile must find that it is gone.
                 for Owner { namespace, name, .. } in others.iter().map(|other| &other.link.owner) {
-                    let _ = displaced.blocking_send(Key::new(namespace, name));
+                    let _ = wake.blocking_send(Key::new(namespace, name));
                 }
                 Ok(published)
             });
@@ -204,9 +237,12 @@ impl Target for Directory {
                     if has_written && had_this_input {
                         run.lease.note_repair(format!("files in {:?} had been changed", owner.path));
                     }
+                    self.waiters.forget(&key);
+                    self.wake_waiters(&owner.uid, Some(&owner.path)).await;
                     return Ok(());
                 }
                 Err(Obstacle::Link(link)) => {
+                    self.waiters.wait(key.clone(), link.owner.clone());
                     let standing = self.standing(&link.owner).await?;
                     yielding.retain(|other| other.link.owner.path != link.owner.path);
                     yielding.push(give_way(*link, &standing, &owner)?);

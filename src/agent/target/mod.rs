@@ -5,6 +5,7 @@ mod directory;
 mod kubernetes;
 mod links;
 mod root;
+mod waiters;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use kubernetes::fuzz;
@@ -66,9 +67,9 @@ impl Targets {
         target_root: PathBuf,
         client: Client,
         kubernetes: KubernetesOptions,
-        displaced: mpsc::Sender<Key>,
+        wake: mpsc::Sender<Key>,
     ) -> Self {
-        let directory = Directory::new(target_root, client.clone(), displaced);
+        let directory = Directory::new(target_root, client.clone(), wake);
         Self { commands, directory, kubernetes: Kubernetes::new(kubernetes, client) }
     }
 
@@ -89,13 +90,18 @@ impl Targets {
         self.directory.on_disk(consumer).await
     }
 
+    /// Whether what kept the Consumer from its directory's path has given way since this was last asked.
+    pub fn take_freed_path(&self, consumer: &Key) -> bool {
+        self.directory.waiters.take_freed(consumer)
+    }
+
     pub async fn content(&self, run: &Run) -> Result<String, TargetError> {
         self.chosen(run.consumer())?.content(run).await
     }
 
     pub async fn report_failed_render(&self, lease: &Lease) {
         if lease.claim.consumer.spec.target.kubernetes.is_some() {
-            self.kubernetes.report_footprint(lease, None).await;
+            self.kubernetes.report_failed_render(lease).await;
         }
     }
 
@@ -104,6 +110,11 @@ impl Targets {
             run.lease.edit(|status| (status.kept, status.kept_since) = (Vec::new(), None));
         }
         self.chosen(run.consumer())?.apply(run).await
+    }
+
+    /// Tries again to prune what an earlier run has kept.
+    pub async fn prune(&self, run: &Run) -> Result<(), TargetError> {
+        self.kubernetes.prune_again(run).await
     }
 
     /// Cleans up after a Consumer that is being deleted, or says what that must wait for.
@@ -126,7 +137,8 @@ impl Targets {
     }
 
     /// Lets go of the directory of a Consumer that `agent` no longer runs.
-    pub async fn leave(&self, agent: &str, leave: Leave) -> io::Result<()> {
+    pub async fn leave(&self, consumer: &Key, agent: &str, leave: Leave) -> io::Result<()> {
+        self.directory.waiters.forget(consumer);
         self.directory.leave(agent, leave).await
     }
 }

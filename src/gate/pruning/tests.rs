@@ -71,7 +71,7 @@ fn verdicts(other: &Other, stamp: &str) -> Vec<Verdict> {
     let candidates = [entry("ConfigMap", "shop", "map"), entry("Namespace", "", "shop")];
     let candidates = candidates.map(|object| Candidate { object, uid: "uid".into(), defines: None }).into();
     let request = PruneRequest { stamp: Some(stamp.into()), cluster: Some("here".into()), candidates };
-    judge_pruning(&catalog, &Key::new("default", "asker"), &request).unwrap()
+    judge_pruning(&catalog, &Key::new("default", "asker"), &request, &Some(BTreeMap::new())).unwrap()
 }
 
 fn gist(verdict: &Verdict) -> String {

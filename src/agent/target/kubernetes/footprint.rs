@@ -1,20 +1,22 @@
 //! Tells the server what a Consumer wants in the cluster, so that no other Consumer prunes it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Kubernetes, Run,
+    Kubernetes, Run, TargetError,
+    apply::Applied,
     objects::{Objects, is_marked, manifest},
     substitute::Values,
 };
 use crate::{
     agent::lease::Lease,
+    hash::Digest,
     kubernetes::cluster::{Route, text},
     model::{
-        InventoryEntry, Key, Kind,
+        AfterWrite, InventoryEntry, Key, Kind,
         footprint::{Footprint, ObjectNames},
     },
 };
@@ -47,20 +49,49 @@ impl Kubernetes {
         timeout(PATIENCE, self.cluster_id.get_or_try_init(read)).await.ok()?.ok().cloned()
     }
 
-    /// `objects` is `None` if the render has failed.
-    pub async fn report_footprint(&self, lease: &Lease, objects: Option<ObjectNames>) {
-        let has_failed = objects.is_none();
-        lease.report_footprint(Footprint { objects, has_failed, ..self.footprint(lease).await });
+    pub async fn report_failed_render(&self, lease: &Lease) {
+        lease.report_footprint(Footprint { has_failed: true, ..self.footprint(lease).await });
     }
 
-    pub(super) async fn report_owners(&self, lease: &Lease, owners: &BTreeSet<String>) {
-        lease.report_footprint(Footprint { owners: Some(owners.clone()), ..self.footprint(lease).await });
+    pub(super) async fn report_render(&self, run: &Run, rendered: &[Value]) {
+        let (objects, children) = (names(run, rendered), children(run, rendered));
+        let has_failed = objects.is_none();
+        run.lease.report_footprint(Footprint { objects, has_failed, children, ..self.footprint(&run.lease).await });
+    }
+
+    /// Other Consumers may be waiting to hear of it, so it is sent before this run prunes or waits.
+    pub(super) async fn report_applied(
+        &self,
+        run: &Run,
+        rendered: &[Value],
+        applied: &Applied,
+    ) -> Result<(), TargetError> {
+        let (lease, children, owners) = (&run.lease, children(run, rendered), Some(applied.owners.clone()));
+        let is_urgent =
+            children.is_some() || !applied.owners.is_empty() || lease.status().inventory.len() > applied.entries.len();
+        lease.report_footprint(Footprint {
+            owners,
+            applied_children: children.clone(),
+            children,
+            ..self.footprint(lease).await
+        });
+        if is_urgent {
+            lease.write_lease(AfterWrite::Renew).await?;
+        }
+        Ok(())
     }
 
     async fn footprint(&self, lease: &Lease) -> Footprint {
         let stamp = lease.claim.stamp.clone().unwrap_or_default();
         Footprint { stamp, cluster: self.cluster_id().await, ..Footprint::default() }
     }
+}
+
+/// Stands for the Consumers and Bundles in the render, with the values that are substituted in them.
+fn children(run: &Run, rendered: &[Value]) -> Option<String> {
+    let own_kinds = rendered.iter().filter(|object| object["apiVersion"] == Kind::Consumer.api_version());
+    let manifests: Vec<String> = own_kinds.map(Value::to_string).collect();
+    (!manifests.is_empty()).then(|| Digest::of_parts(manifests.iter().chain(&run.lease.claim.settings)).short())
 }
 
 /// Gives the server a moment to learn of the Consumers and Bundles that were applied. Objects may be moving to them.

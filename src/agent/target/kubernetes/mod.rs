@@ -93,7 +93,7 @@ impl Target for Kubernetes {
     /// Before substitution: the values are in the input already, and no hash may reveal a Secret's.
     async fn content(&self, run: &Run) -> Result<String, TargetError> {
         let rendered = self.rendered(run).await?;
-        self.report_footprint(&run.lease, footprint::names(run, rendered)).await;
+        self.report_render(run, rendered).await;
         Ok(Digest::of_parts(rendered.iter().map(Value::to_string)).hex())
     }
 
@@ -107,9 +107,9 @@ impl Target for Kubernetes {
             let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
             run.lease.note_repair(format!("{first}{more} differed from the render"));
         }
-        self.report_owners(&run.lease, &applied.owners).await;
         footprint::await_new_consumers(run, &objects, &applied.changed).await;
-        self.prune_stale(run, &objects, &applied).await?;
+        self.report_applied(run, rendered, &applied).await?;
+        self.prune_stale(run, &objects, &applied.entries).await?;
         if spec(run.consumer())?.wait { apply::await_health(run, &objects, &applied).await } else { Ok(()) }
     }
 }

@@ -27,8 +27,6 @@ pub struct Pruner<'a> {
     /// The stamp that was rendered, or `None` if the Consumer is being deleted.
     pub stamp: Option<String>,
     pub cluster: Option<String>,
-    /// The UIDs that own an object that this Consumer still renders.
-    pub owners: &'a BTreeSet<String>,
 }
 
 pub struct Kept {
@@ -123,6 +121,7 @@ impl Pruner<'_> {
                 }
                 Verdict::Delete => match self.objects.cluster.delete(&object.path, object.uid(), version).await {
                     Ok(()) => {
+                        tracing::info!(consumer = %self.objects.consumer, object = %entry, "pruned");
                         has_lost_rights |= object.permission.is_some();
                         round.deleted.push(entry.clone());
                     }
@@ -185,15 +184,8 @@ impl Pruner<'_> {
             return Ok(Vec::new());
         }
         let request = PruneRequest { stamp: self.stamp.clone(), cluster: self.cluster.clone(), candidates };
-        let mut verdicts = (self.client.judge_pruning(&self.objects.consumer, &request).await)
-            .map_err(|error| Error::other(format!("cannot ask the server what may be pruned: {error}")))?;
-        for (candidate, verdict) in request.candidates.iter().zip(&mut verdicts) {
-            if *verdict == Verdict::Delete && self.owners.contains(&candidate.uid) {
-                let message = "this Consumer renders objects that would go with it".into();
-                *verdict = Verdict::Keep { outlook: Outlook::InUse, message };
-            }
-        }
-        Ok(verdicts)
+        (self.client.judge_pruning(&self.objects.consumer, &request).await)
+            .map_err(|error| Error::other(format!("cannot ask the server what may be pruned: {error}")))
     }
 
     /// The server's verdicts, except that a Namespace or a CRD stays while something else lives in it.

@@ -5,8 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Kubernetes, Run, TargetError,
-    apply::Applied,
+    Kubernetes, Run, TargetError, footprint,
     objects::{Objects, is_terminating},
     prune::{Kept, Pruner, Round},
     spec,
@@ -26,7 +25,7 @@ fn record<'a>(lease: &Lease, rendered: impl IntoIterator<Item = &'a InventoryEnt
     let listed = kept.iter().map(|kept| KeptObject { object: kept.entry.clone(), message: kept.message.clone() });
     lease.edit(|status| {
         status.inventory = inventory.into_iter().collect();
-        policy::keep(status, listed, model::now());
+        policy::keep(&lease.claim.consumer.spec, status, listed, model::now());
     });
 }
 
@@ -40,33 +39,37 @@ fn log(lease: &Lease, round: &Round) {
 }
 
 impl Kubernetes {
-    /// Prunes what the inventory has and the render lacks.
+    /// Prunes without applying, which could run a Job again.
+    pub async fn prune_again(&self, run: &Run) -> Result<(), TargetError> {
+        let names =
+            footprint::names(run, self.rendered(run).await?).ok_or("the render's names cannot be substituted")?;
+        let applied = run.lease.status().inventory.into_iter().filter(|entry| names.has(entry)).collect();
+        self.prune_stale(run, &self.objects(run.consumer()).await?, &applied).await
+    }
+
+    /// Prunes what the inventory has beside `applied`.
     pub(super) async fn prune_stale(
         &self,
         run: &Run,
         objects: &Objects<'_>,
-        applied: &Applied,
+        applied: &BTreeSet<InventoryEntry>,
     ) -> Result<(), TargetError> {
-        let (lease, rendered) =
-            (&run.lease, applied.entries.iter().map(InventoryEntry::identity).collect::<BTreeSet<_>>());
+        let (lease, rendered) = (&run.lease, applied.iter().map(InventoryEntry::identity).collect::<BTreeSet<_>>());
         let mut stale = lease.status().inventory;
         stale.retain(|entry| !rendered.contains(&entry.identity()));
         if stale.is_empty() || !spec(run.consumer())?.prune {
             objects.give_up(&stale).await?;
-            record(lease, &applied.entries, &[]);
+            record(lease, applied, &[]);
             return Ok(());
         }
         let (stamp, cluster) = (lease.claim.stamp.clone(), self.cluster_id().await);
-        let pruner = Pruner { objects, client: &self.client, stamp, cluster, owners: &applied.owners };
+        let pruner = Pruner { objects, client: &self.client, stamp, cluster };
         let deadline = Instant::now() + PATIENCE.min(run.consumer().spec.timeout.get() / 4);
         let mut pause = Duration::from_millis(25);
         loop {
             let round = pruner.round(&stale).await?;
-            for entry in &round.deleted {
-                tracing::info!(consumer = %objects.consumer, object = %entry, "pruned");
-                run.print(format!("{entry} deleted\n"));
-            }
-            record(lease, &applied.entries, &round.kept);
+            round.deleted.iter().for_each(|entry| run.print(format!("{entry} deleted\n")));
+            record(lease, applied, &round.kept);
             if let Some(error) = round.error {
                 // The last line of output goes into the message, and must be about the failure.
                 run.print(format!("{error}\n"));
@@ -95,8 +98,8 @@ impl Kubernetes {
         if orphans {
             return Ok(objects.give_up(&inventory).await.map(|()| None)?);
         }
-        let (cluster, owners) = (self.cluster_id().await, &BTreeSet::new());
-        let pruner = Pruner { objects: &objects, client: &self.client, stamp: None, cluster, owners };
+        let cluster = self.cluster_id().await;
+        let pruner = Pruner { objects: &objects, client: &self.client, stamp: None, cluster };
         let round = pruner.round(&inventory).await?;
         if let Some(error) = round.error {
             // Its namespace is being deleted, and waiting would hold that up for ever.
@@ -123,7 +126,7 @@ impl Kubernetes {
             return Ok(objects.give_up(&status.inventory).await.map(|()| None)?);
         }
         let now = model::now();
-        let pause = policy::next_prune(&consumer.spec, &status, now).unwrap_or(now).duration_since(now);
+        let pause = status.next_attempt.map_or(now, |next| next.at).duration_since(now);
         Ok(Some(Wait {
             reason: Reason::OBJECTS_KEPT,
             message: format!("{} is kept: {}", first.entry, first.message),
