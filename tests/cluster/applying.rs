@@ -23,6 +23,8 @@ fn objects_get_past_placeholders_new_versions_immutable_fields_and_deletions() {
         ("version", an_object_moves_to_a_version_with_a_new_default),
         ("force", only_a_marked_object_is_replaced_and_only_by_a_valid_one),
         ("terminating", what_is_being_deleted_is_made_anew),
+        ("port", a_node_port_moves_between_services),
+        ("aggregated", an_aggregated_role_keeps_its_rules),
     ]);
 }
 
@@ -50,6 +52,8 @@ fn a_fault_in_one_object_applies_nothing(case: &Case) {
         (workload("Deployment", "web", json!({"imag": "x"})), "imag: field not declared"),
         (workload("Deployment", "new/web", json!({"ports": 80})), "Deployment new/web"),
         (workload("Deployment", "web", json!({"name": "Not_Valid"})), "Not_Valid"),
+        (workload("Deployment", "web", json!({"resources": {"limits": {"memory": "1GB"}}})), "quantities must"),
+        (object("Secret", "plain", json!({"data": {"a": "not base64"}})), "illegal base64"),
         (workload("Deployment", "nowhere/web", json!({})), "\"nowhere\" not found"),
         (with(web.clone(), json!({"kind": "Deploymnet"})), "no such kind in apps/v1"),
         (with(web, json!({"apiVersion": "apps/v2"})), "no such kind in apps/v2"),
@@ -157,6 +161,29 @@ fn a_placeholder_for_a_ca_is_left_out(case: &Case) {
     let clash = with(crd("Screw", &[("v1", json!({}))]), json!({"spec": {"names": {"singular": "nut"}}}));
     let failure = case.deploy(&[&with_placeholder("Nut"), &clash, &custom("Screw", "v1", "s", json!({}))]);
     assert_contains(failure.unwrap_err(), "screws.example.com has failed: \"nut\" is already in use");
+}
+
+fn a_node_port_moves_between_services(case: &Case) {
+    let service = |name, port| {
+        object("Service", name, json!({"spec": {"type": "NodePort", "ports": [{"port": 80, "nodePort": port}]}}))
+    };
+    case.deploy(&[&service("giver", 30080)]).unwrap();
+    case.deploy(&[&service("giver", 30081), &service("taker", 30080)]).unwrap();
+    assert_eq!(case.cluster.get("service", "taker")["spec"]["ports"][0]["nodePort"], 30080);
+    let clash = case.deploy(&[&service("giver", 30081), &service("taker", 30081)]);
+    assert_contains(clash.unwrap_err(), "already allocated");
+}
+
+fn an_aggregated_role_keeps_its_rules(case: &Case) {
+    let role = |fields| global("rbac.authorization.k8s.io/v1", "ClusterRole", "aggregated", fields);
+    let selectors = json!({"clusterRoleSelectors": [{"matchLabels": {"part": "yes"}}]});
+    case.deploy(&[&role(json!({"aggregationRule": selectors, "rules": []}))]).unwrap();
+    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
+    let mut filled = case.cluster.command("kubectl");
+    filled.args(["patch", "clusterrole", "aggregated", "--type=merge", "--field-manager=aggregation-controller", "-p"]);
+    process::run(filled.arg(json!({"rules": rules}).to_string())).ok();
+    case.rerun().unwrap();
+    assert_eq!(case.cluster.get("clusterrole", "aggregated")["rules"], rules);
 }
 
 fn an_object_moves_to_a_version_with_a_new_default(case: &Case) {

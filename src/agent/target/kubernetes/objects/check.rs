@@ -30,6 +30,8 @@ pub enum Cause {
     Invalid,
     /// The account lacks a right, a quota is used up, or an object that it names is missing.
     Forbidden,
+    /// Another object of its kind has what it asks for, such as a node port or an Ingress's host.
+    Taken,
     /// By a webhook or a policy.
     Denied,
     NoNamespace,
@@ -51,9 +53,13 @@ impl Cause {
     }
 
     fn of_dry_run(refusal: &Refusal) -> Self {
+        let says = |texts: [&str; 2]| texts.iter().any(|text| refusal.error.message.contains(text));
         match refusal.error.code {
-            // A field that the schema lacks is reported as an internal error, with nothing but text to tell it by.
-            Some(500) if refusal.error.message.starts_with("failed to create typed patch object") => Self::Invalid,
+            // An unknown field, or a value such as `memory: 1GB`, is an internal error with only text to tell it by.
+            Some(500) if says(["failed to create typed patch object", "unable to convert unstructured object"]) => {
+                Self::Invalid
+            }
+            Some(400..500) if says(["is already allocated", "is already defined in ingress"]) => Self::Taken,
             Some(400) if refusal.reason == "BadRequest" => Self::Invalid,
             Some(422) if refusal.names_field => Self::Invalid,
             Some(404) if refusal.kind == "namespaces" => Self::NoNamespace,

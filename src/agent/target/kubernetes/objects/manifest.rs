@@ -39,6 +39,10 @@ pub fn prepare(mut manifest: Value, consumer: &Key) -> Result<Value, String> {
 
     match (entry.group(), entry.kind.as_str()) {
         ("", "Secret") => encode_string_data(&mut manifest),
+        // The cluster fills these in. Each run would empty them for a moment, and take that for a repair.
+        ("rbac.authorization.k8s.io", "ClusterRole") if manifest["aggregationRule"].is_object() => {
+            manifest.as_object_mut().map(|role| role.remove("rules"));
+        }
         ("apiextensions.k8s.io", _) => drop_placeholder(manifest.pointer_mut("/spec/conversion/webhook/clientConfig")),
         ("apiregistration.k8s.io", _) => drop_placeholder(manifest.get_mut("spec")),
         ("admissionregistration.k8s.io", _) => {
