@@ -195,7 +195,13 @@ impl Builder {
             return Ok(Outcome::default());
         }
 
-        let content = Content { revision, empty_directories: compose::empty_directories(&parts, &files)? };
+        // A revision stands only for the files, and a hold is on the whole archive.
+        let held = job.history.iter().find(|old| old.revision == revision && (spec.suspend || spec.pin == revision));
+        let empty_directories = match held {
+            Some(held) => held.empty_directories.clone(),
+            None => compose::empty_directories(&parts, &files)?,
+        };
+        let content = Content { revision, empty_directories };
         let written = self.archive(job, key, &content, &files, memo)?;
         let contributions =
             inputs.iter().zip(&taken).map(|(input, taken)| Contribution { input, placed: &taken.placed });

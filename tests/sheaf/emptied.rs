@@ -44,7 +44,10 @@ fn its_directory_stays_and_a_consumer_of_it_becomes_empty() {
     rig.server.put(consumer("typo", "b", json!({"path": "more/extr", "target": {"directory": {"path": "typo"}}})));
     rig.server.until("consumer", "typo", |typo| ready_message(typo).contains("has no directory"));
 
-    let moved = rig.server.build(bundle("b", includes("elsewhere")));
+    rig.server.cli(&format!("rollback bundle/b --to {}", revision(&emptied))).ok();
+    assert_eq!(entries(&rig.server.build(bundle("b", includes("elsewhere")))), entries(&emptied));
+    rig.server.cli("rollback bundle/b --undo").ok();
+    let moved = rig.server.reconcile("b");
     assert_eq!((revision(&moved), entries(&moved)), (revision(&emptied), vec!["a".into(), "elsewhere/".into()]));
     rig.server.build(bundle("b", includes("more/extra")));
     rig.push(&[("extra/y", "2")]);

@@ -231,38 +231,29 @@ fn step(rig: &mut Letters, model: &mut Model, random: &mut fastrand::Rng, names:
     }
 }
 
-/// `SEEDS` says how many runs there are, and `SEED` which is the first.
 #[test]
 fn random_commits_holds_and_manifests_agree_with_a_model() {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
-    for seed in (number("SEED", 1)..).take(number("SEEDS", 2) as usize) {
-        let (mut rig, mut random) = (Letters::start(&[]), fastrand::Rng::with_seed(seed));
-        save(&rig.server, &[rig.manifest.clone()]);
-        rig.server.restart_with(&["-f", "manifests.json"]);
-        let (mut model, mut names, mut steps) =
-            (Model { newest: 'A', ..Model::default() }, BTreeMap::new(), Vec::new());
-        for _ in 0..70 {
-            model.settle();
-            let (served, history) = (rig.served(), rig.history());
-            let context = format!("seed {seed}, after {steps:#?}: {model:?}");
-            names.extend(history.iter().map(|entry| (letter(entry), text(&entry["revision"]))));
-            let spec = &rig.server.get("bundle", "b")["spec"];
-            let pin = model.pin.map(|(letter, _)| names[&letter].clone()).unwrap_or_default();
-            assert_eq!((text(&spec["pin"]), spec["suspend"] == true), (pin, model.suspended.is_some()), "{context}");
-            assert_eq!(Some(&served), model.log.last(), "{context}");
+    let ((mut random, count), mut rig) = (random::run(7, 140), Letters::start(&[]));
+    save(&rig.server, &[rig.manifest.clone()]);
+    rig.server.restart_with(&["-f", "manifests.json"]);
+    let (mut model, mut names, mut steps) = (Model { newest: 'A', ..Model::default() }, BTreeMap::new(), Vec::new());
+    for _ in 0..count {
+        model.settle();
+        let (served, history) = (rig.served(), rig.history());
+        let context = format!("after {steps:#?}: {model:?}");
+        names.extend(history.iter().map(|entry| (letter(entry), text(&entry["revision"]))));
+        let spec = &rig.server.get("bundle", "b")["spec"];
+        let pin = model.pin.map(|(letter, _)| names[&letter].clone()).unwrap_or_default();
+        assert_eq!((text(&spec["pin"]), spec["suspend"] == true), (pin, model.suspended.is_some()), "{context}");
+        assert_eq!(Some(&served), model.log.last(), "{context}");
 
-            let (log, never): (Vec<&Value>, Vec<&Value>) = history.iter().rev().partition(|it| !it["served"].is_null());
-            assert_eq!(log.iter().copied().map(letter).collect::<Vec<_>>(), model.log, "{context}");
-            let unserved = &model.built - &model.log.iter().copied().collect();
-            assert_eq!(never.into_iter().map(letter).collect::<BTreeSet<_>>(), unserved, "{context}");
-            let entry = random.usize(..model.log.len());
-            let before = model.log[..entry].last().map(|letter| format!("-{letter}")).unwrap_or_default();
-            assert_eq!(
-                rig.diff(&format!("--entry {}", entry + 1)),
-                format!("{before}+{}", model.log[entry]),
-                "{context}"
-            );
-            steps.push(step(&mut rig, &mut model, &mut random, &names));
-        }
+        let (log, never): (Vec<&Value>, Vec<&Value>) = history.iter().rev().partition(|it| !it["served"].is_null());
+        assert_eq!(log.iter().copied().map(letter).collect::<Vec<_>>(), model.log, "{context}");
+        let unserved = &model.built - &model.log.iter().copied().collect();
+        assert_eq!(never.into_iter().map(letter).collect::<BTreeSet<_>>(), unserved, "{context}");
+        let entry = random.usize(..model.log.len());
+        let before = model.log[..entry].last().map(|letter| format!("-{letter}")).unwrap_or_default();
+        assert_eq!(rig.diff(&format!("--entry {}", entry + 1)), format!("{before}+{}", model.log[entry]), "{context}");
+        steps.push(step(&mut rig, &mut model, &mut random, &names));
     }
 }

@@ -129,6 +129,19 @@ fn a_program_that_reads_edits_and_puts_lifts_only_the_holds_that_it_saw() {
 }
 
 #[test]
+fn applying_what_get_printed_leaves_the_holds_the_operators() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let (manifest, good) = two_revisions(&server, &git.repo("r", &[("f", "good")]));
+    for command in ["rollback bundle/b", "suspend bundle/b"] {
+        server.cli(command).ok();
+    }
+    let edited = spec_with(&server.get("bundle", "b"), json!({"interval": "12h"}));
+    assert_contains(apply(&server, &[edited], &[]), "bundle/b configured; held");
+    apply(&server, &[manifest], &[]);
+    assert_eq!(holds(&server, "bundle", "b"), (good, true));
+}
+
+#[test]
 fn a_hold_that_makes_no_sense_is_refused_and_changes_nothing() {
     let (git, server) = (GitServer::start(), Server::start(&[]));
     let (_, good) = two_revisions(&server, &git.repo("r", &[("f", "good")]));
