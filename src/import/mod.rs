@@ -63,7 +63,7 @@ impl Source<'_> {
         let why = match self.origin {
             Origin::Secret => "Flux may have put values from Secrets into it",
             Origin::Unknown => {
-                "the Kustomization or HelmRelease that applied it is not in the input, and may have put values from Secrets into it"
+                "the Kustomization or HelmRelease that applied it, or a ConfigMap which that reads, is not in the input, and may have put values from Secrets into it"
             }
             _ if !self.object["sops"].is_null() => {
                 let advice = "import a decrypted copy, and encrypt the result";
@@ -104,7 +104,8 @@ struct Draft {
 pub fn import(inputs: &[Input], default_namespace: &str) -> Imported {
     const ADVICE: &str = "import its manifest from Git instead";
     let of_flux = || inputs.iter().filter(|input| text(&input.object, "/apiVersion").contains(".fluxcd.io/"));
-    let all: Vec<&Value> = of_flux().map(|input| &input.object).collect();
+    let config_maps = inputs.iter().filter(|input| input.object["kind"] == "ConfigMap");
+    let all: Vec<&Value> = of_flux().chain(config_maps).map(|input| &input.object).collect();
     let of_kind = |kind: &'static str| {
         of_flux().filter(move |input| input.object["kind"] == kind).map(|Input { object, place }| {
             let namespace = object["metadata"]["namespace"].as_str().unwrap_or(default_namespace);

@@ -20,42 +20,50 @@ pub enum Origin {
     AsWritten,
     /// It may hold values in place of variables, none of them from a Secret.
     Filled,
-    /// What applied it, or applied that, is not in the input.
+    /// What applied it, a ConfigMap which that reads, or what applied those, is not in the input.
     Unknown,
     Secret,
 }
 
-/// `all` has Flux's objects in the input.
+/// `all` has Flux's objects and the ConfigMaps in the input.
 pub fn of(object: &Value, all: &[&Value]) -> Origin {
     let (mut origin, mut pending, mut seen) = (Origin::AsWritten, vec![object], BTreeSet::new());
     while let Some(applied) = pending.pop() {
-        for (kind, prefix) in APPLIERS {
-            let label = |name: &str| applied["metadata"]["labels"][format!("{prefix}{name}")].as_str();
-            let (Some(name), namespace) = (label("name"), label("namespace").unwrap_or_default()) else { continue };
-            let is_applier = |other: &&Value| {
+        // What was put into an applier or into its ConfigMaps goes on through its variables, patches and values.
+        let mut follow = |kind: &'static str, namespace: &str, name: &str| {
+            let is_meant = |other: &&Value| {
                 other["kind"] == kind
                     && other["metadata"]["name"] == name
                     && other["metadata"]["namespace"] == namespace
             };
-            let appliers: Vec<&Value> = all.iter().copied().filter(is_applier).collect();
-            let added = appliers.iter().map(|applier| added_by(applier, applied)).max().unwrap_or(Origin::Unknown);
-            origin = origin.max(added);
-            // What was put into an applier goes on through its own variables, patches and values.
-            if seen.insert((kind, namespace, name)) {
-                pending.extend(appliers);
+            let found: Vec<&Value> = all.iter().copied().filter(is_meant).collect();
+            if seen.insert((kind, namespace.to_owned(), name.to_owned())) {
+                pending.extend(&found);
             }
+            found
+        };
+        for (kind, prefix) in APPLIERS {
+            let label = |name: &str| applied["metadata"]["labels"][format!("{prefix}{name}")].as_str();
+            let (Some(name), namespace) = (label("name"), label("namespace").unwrap_or_default()) else { continue };
+            let added = follow(kind, namespace, name).into_iter().map(|applier| {
+                added_by(applier, applied, |config_map| !follow("ConfigMap", namespace, config_map).is_empty())
+            });
+            origin = origin.max(added.max().unwrap_or(Origin::Unknown));
         }
     }
     origin
 }
 
-fn added_by(applier: &Value, applied: &Value) -> Origin {
+/// `follow` takes the name of each ConfigMap that the applier reads, and tells whether the input has it.
+fn added_by(applier: &Value, applied: &Value, mut follow: impl FnMut(&str) -> bool) -> Origin {
     let spec = &applier["spec"];
     let is_exempt = ["labels", "annotations"].iter().any(|field| applied["metadata"][field][SUBSTITUTE] == "disabled");
     let variables = if is_exempt { &Value::Null } else { &spec["postBuild"] };
-    let mut sources = items(&variables["substituteFrom"]).chain(items(&spec["valuesFrom"]));
-    if !spec["decryption"].is_null() || sources.any(|source| text(source, "/kind") != "ConfigMap") {
+    let sources = || items(&variables["substituteFrom"]).chain(items(&spec["valuesFrom"]));
+    if !spec["decryption"].is_null() || sources().any(|source| text(source, "/kind") != "ConfigMap") {
         Origin::Secret
+    } else if !sources().all(|source| follow(text(source, "/name"))) {
+        Origin::Unknown
     } else if !variables.is_null() || applier["kind"] == "HelmRelease" {
         Origin::Filled
     } else {

@@ -195,7 +195,16 @@ fn what_flux_may_have_filled_in_from_a_secret_is_never_printed() {
     };
     let from = |kind: &str| json!([{"kind": kind, "name": "values"}]);
     let parent = |kind: &str, spec: Value| vec![flux_object(kind, "parent", spec)];
+    let reader = parent("Kustomization", json!({"postBuild": {"substituteFrom": from("ConfigMap")}}));
+    let values =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "values", "namespace": "default"}});
+    let decrypted = vec![
+        applied_by("kustomize", "settings", with(values.clone(), json!({"data": {"password": VALUE}}))),
+        flux_object("Kustomization", "settings", json!({"decryption": {"provider": "sops"}})),
+    ];
     for (group, parent) in [
+        ("kustomize", [reader.clone(), decrypted].concat()),
+        ("kustomize", reader.clone()),
         ("kustomize", parent("Kustomization", json!({"postBuild": {"substituteFrom": from("Secret")}}))),
         ("kustomize", parent("Kustomization", json!({"decryption": {"provider": "sops"}}))),
         ("helm", parent("HelmRelease", json!({"valuesFrom": from("Secret")}))),
@@ -207,8 +216,7 @@ fn what_flux_may_have_filled_in_from_a_secret_is_never_printed() {
         assert_eq!(ran.fails(1).matches("is left out").count(), 4);
     }
 
-    let harmless = parent("Kustomization", json!({"postBuild": {"substituteFrom": from("ConfigMap")}}));
-    let ran = import(&[harmless[0].clone(), applied_by("kustomize", "parent", source)]);
+    let ran = import(&[reader[0].clone(), values, applied_by("kustomize", "parent", source)]);
     assert_contains(&ran.err, "GitRepository default/r is printed with its variables filled in");
     assert_contains(ran.ok(), "kind: Bundle");
 }
