@@ -65,7 +65,13 @@ impl Pattern {
         Self { text: text.to_owned(), ..Self::new(&format!("{mark}/{}{slash}", names.join("/"))) }
     }
 
-    /// The same, with `**` as in an ArtifactGenerator's `exclude`.
+    /// The same for `select`, where the root alone stands for all that it holds.
+    pub fn of_selection(text: &str) -> Self {
+        let is_root = text.trim_end_matches(' ').split('/').all(|step| matches!(step, "" | "."));
+        if is_root { Self { text: text.to_owned(), ..Self::new("/*") } } else { Self::of_include(text) }
+    }
+
+    /// A pattern in an include, with `**` as in an ArtifactGenerator's `exclude`.
     pub fn of_exclusion(text: &str) -> Self {
         let pattern = Self::of_include(text);
         match pattern.shape {

@@ -7,7 +7,7 @@ pub struct Selection(Vec<(Pattern, bool)>);
 
 impl Selection {
     pub fn new(patterns: &[String]) -> Self {
-        Self(patterns.iter().map(|text| (Pattern::of_include(text), false)).collect())
+        Self(patterns.iter().map(|text| (Pattern::of_selection(text), false)).collect())
     }
 
     /// A list with nothing but exceptions starts from everything.

@@ -36,6 +36,13 @@ impl Keyring {
     /// Adds each armored block in `text`. The error completes a sentence about the text.
     pub fn add(&mut self, text: &str) -> Result<(), &'static str> {
         const DAMAGED: &str = "has a key block that cannot be read; export it again with gpg --armor --export";
+        if !text.contains(BEGIN) {
+            return Err(
+                "has no OpenPGP public key block; export one with gpg --armor --export, or give an SSH key a name that ends in .sshpub",
+            );
+        }
+        // GnuPG passes over the spaces that a paste leaves around lines.
+        let text: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
         for block in text.split(BEGIN).skip(1) {
             let (armored, mut bytes) = (format!("{BEGIN}{block}"), Vec::new());
             Dearmor::new(armored.as_bytes()).read_to_end(&mut bytes).map_err(|_| DAMAGED)?;

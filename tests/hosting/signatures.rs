@@ -183,6 +183,19 @@ fn an_expired_signature_is_refused() {
 }
 
 #[test]
+fn a_pasted_key_is_read_and_an_entry_with_no_key_is_named() {
+    let (signer, git, server) = (Signer::new(false), GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("f", "0")]);
+    signer.commit(&repo, "trusted", "1");
+    let key = signer.desk.sh("gpg -a --export trusted");
+    assert_contains(verdict(&server, &repo, json!({"key": key.replace('\n', " \r\n  ")})), "serving");
+    for failed_export in [String::new(), signer.desk.sh("cat .gnupg/openpgp-revocs.d/* | base64")] {
+        let said = verdict(&server, &repo, json!({"key": key, "revocation": failed_export}));
+        assert_contains(said, r#""revocation" in verify.secretRef has no OpenPGP public key block"#);
+    }
+}
+
+#[test]
 fn the_newest_word_on_a_key_counts_beside_any_older_export() {
     let (signer, git, server) = (Signer::new(false), GitServer::start(), Server::start(&[]));
     let repo = git.repo("r", &[("f", "0")]);

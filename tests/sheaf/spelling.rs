@@ -32,3 +32,13 @@ fn a_stored_spelling_that_is_now_refused_goes_on_working_until_it_is_written_aga
     let refusal = server.send("PUT", &route_of(&stored), &stored.to_string()).json();
     assert_contains(text(&refusal["detail"]), r#""a/../plain" has ".."; write "plain""#);
 }
+
+#[test]
+fn selecting_the_root_takes_every_file() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("a", "1"), ("b/c", "2")]);
+    for root in [".", "./", "/"] {
+        let include = repo.include("i", json!({"select": [root], "optional": true, "toPath": "to"}));
+        assert_eq!(paths(&server.build(bundle("b", json!([include])))), ["to/a", "to/b/c"], "{root}");
+    }
+}
