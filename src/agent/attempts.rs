@@ -8,60 +8,85 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     disk,
     hash::Digest,
-    model::{Claim, ConsumerStatus, Key, Reason, Timestamp, Wait},
+    model::{Claim, Consumer, ConsumerStatus, InventoryEntry, Key, Reason, Timestamp, Wait},
     work,
 };
 
+/// How many Consumers are remembered after they have gone.
+const MAX_GONE: usize = 1000;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Attempt {
     /// By the server's clock.
-    pub at: Timestamp,
-    pub input: String,
-    pub revision: String,
+    at: Timestamp,
+    input: String,
+    /// As `namespace/name`.
+    bundle: String,
+    revision: String,
+    /// The Consumer has been deleted since, or has left this agent.
+    is_gone: bool,
+}
+
+fn bundle_of(consumer: &Consumer) -> String {
+    consumer.spec.bundle_ref.resolve(&consumer.metadata).to_string()
 }
 
 impl Attempt {
-    /// The last one that the status tells of, if that succeeded.
-    pub fn applied(status: &ConsumerStatus) -> Option<Self> {
-        let (input, revision) = (status.applied_input.clone()?, status.last_applied_revision.clone()?);
-        Some(Self { at: status.attempted_at?, input, revision })
+    pub fn new(consumer: &Consumer, at: Timestamp, input: String, revision: String) -> Self {
+        Self { at, input, bundle: bundle_of(consumer), revision, is_gone: false }
     }
 
+    /// The last one that the status tells of, if that succeeded.
+    pub fn applied(consumer: &Consumer) -> Option<Self> {
+        let status = Some(&consumer.status).filter(|it| it.observed_generation == consumer.metadata.generation)?;
+        Some(Self::new(
+            consumer,
+            status.attempted_at?,
+            status.applied_input.clone()?,
+            status.last_applied_revision.clone()?,
+        ))
+    }
+
+    /// Whether the status is from before this attempt, or before the clean-up that followed it.
     pub fn is_forgotten_by(&self, status: &ConsumerStatus) -> bool {
-        status.attempted_at < Some(self.at)
+        status.attempted_at < Some(self.at) || (self.is_gone && status.attempted_at == Some(self.at))
     }
 
     /// For a forgotten attempt: the wait that keeps the target from going back to an older input.
     pub fn hold_back(&self, claim: &Claim, status: &ConsumerStatus) -> Option<Wait> {
-        // An edit of the spec or the values gives an old artifact a new stamp.
-        let is_other = claim.artifact.as_ref().is_some_and(|artifact| artifact.revision != self.revision);
-        let has_old_artifact = is_other && (claim.served_at < Some(self.at) || claim.may_be_stale);
-        // A status that is blank is that of a new Consumer, or of a root that was silent for a while.
-        let has_run = status.last_attempted_revision.is_some();
-        let is_older = status.stamped_at < Some(self.at) || (has_run && has_old_artifact);
-        let bundle = claim.consumer.spec.bundle_ref.resolve(&claim.consumer.metadata);
-        let message = format!(
-            "the target was given {} after this database was backed up; it waits for that or a newer input from \
-             Bundle {bundle}, or for sheaf reconcile to take it back",
-            self.revision
-        );
-        let object = format!("bundle/{bundle}");
-        (is_older && status.observed_input.as_ref() != Some(&self.input)).then_some(Wait {
+        let bundle = bundle_of(&claim.consumer);
+        // An edit of the spec or the values gives an old artifact a new stamp, so the stamp's age is not enough.
+        let is_other = bundle == self.bundle && claim.artifact.as_ref().is_some_and(|it| it.revision != self.revision);
+        // A status that has never run is that of a new Consumer, or of a root that was silent for a while.
+        let may_be_stale = claim.may_be_stale && status.last_attempted_revision.is_some();
+        let message = if is_other && (claim.served_at < Some(self.at) || may_be_stale) {
+            format!(
+                "the target was given {} after this database was backed up; it waits for Bundle {bundle} to catch up, or for sheaf reconcile to take it back",
+                self.revision
+            )
+        } else if status.stamped_at < Some(self.at) {
+            "the target was given another spec or other values after this database was backed up; apply those again, or run sheaf reconcile to take it back".into()
+        } else {
+            return None;
+        };
+        let wait = Wait {
             reason: Reason::TARGET_AHEAD,
             message,
-            object,
+            object: format!("bundle/{bundle}"),
             requeue_after: None,
             ordering: false,
-        })
+        };
+        (status.observed_input.as_ref() != Some(&self.input)).then_some(wait)
     }
 }
 
-/// One file for each Consumer that has run.
+/// One file for each Consumer that has run, and another for its inventory.
 pub struct Attempts {
     directory: PathBuf,
     known: Mutex<BTreeMap<Key, Attempt>>,
@@ -72,16 +97,17 @@ impl Attempts {
     pub fn load(data_dir: &Path) -> Self {
         let directory = data_dir.join("attempts");
         let read = |name: String| {
-            let (namespace, name, attempt): (String, String, Attempt) =
-                serde_json::from_slice(&fs::read(directory.join(name)).ok()?).ok()?;
+            let (namespace, name, attempt): (String, String, Attempt) = read_json(&directory.join(name))?;
             Some((Key::new(namespace, name), attempt))
         };
-        let known = Mutex::new(disk::names(&directory).into_iter().filter_map(read).collect());
+        let names = disk::names(&directory).into_iter().filter(|name| !name.contains('.'));
+        let known = Mutex::new(names.filter_map(read).collect());
         Self { directory, known }
     }
 
+    /// Those that are not known to be gone.
     pub fn consumers(&self) -> Vec<Key> {
-        self.known.lock().keys().cloned().collect()
+        self.known.lock().iter().filter(|(_, attempt)| !attempt.is_gone).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn last(&self, key: &Key) -> Option<Attempt> {
@@ -92,17 +118,37 @@ impl Attempts {
         self.directory.join(Digest::of(key.to_string()).hex())
     }
 
+    fn inventory_path(&self, key: &Key) -> PathBuf {
+        self.path(key).with_extension("inventory")
+    }
+
     /// Ignores one that is not the latest.
     pub async fn remember(&self, key: &Key, attempt: Attempt) {
-        if self.last(key).is_some_and(|last| last.at >= attempt.at) {
-            return;
+        if self.last(key).is_none_or(|last| last.at < attempt.at) {
+            self.store(key, attempt).await;
         }
-        let json = serde_json::json!([key.namespace, key.name, attempt]).to_string();
+    }
+
+    async fn store(&self, key: &Key, attempt: Attempt) {
+        let json = serde_json::json!([key.namespace, key.name, attempt]);
         self.known.lock().insert(key.clone(), attempt);
-        let (directory, path) = (self.directory.clone(), self.path(key));
+        self.write(key, self.path(key), json).await;
+    }
+
+    pub async fn remember_inventory(&self, key: &Key, inventory: &[InventoryEntry]) {
+        self.write(key, self.inventory_path(key), serde_json::json!(inventory)).await;
+    }
+
+    pub async fn inventory(&self, key: &Key) -> Vec<InventoryEntry> {
+        let path = self.inventory_path(key);
+        work::blocking(move || read_json(&path).unwrap_or_default()).await
+    }
+
+    async fn write(&self, key: &Key, path: PathBuf, json: serde_json::Value) {
+        let directory = self.directory.clone();
         let written = work::blocking(move || {
             let mut file = disk::temporary_file(&directory)?;
-            file.write_all(json.as_bytes())?;
+            file.write_all(json.to_string().as_bytes())?;
             file.persist(path).map_err(io::Error::from)
         });
         if let Err(error) = written.await {
@@ -110,10 +156,32 @@ impl Attempts {
         }
     }
 
-    pub async fn forget(&self, key: &Key) {
-        if self.known.lock().remove(key).is_some() {
-            let path = self.path(key);
-            let _ = work::blocking(move || disk::remove(&path)).await;
+    /// A restore can bring the Consumer back, so its attempt is still remembered.
+    pub async fn mark_gone(&self, key: &Key) {
+        let Some(attempt) = self.last(key).filter(|attempt| !attempt.is_gone) else { return };
+        self.store(key, Attempt { is_gone: true, ..attempt }).await;
+        remove(self.inventory_path(key)).await;
+        if let Some(oldest) = self.oldest_of_too_many_gone() {
+            self.forget(&oldest).await;
         }
     }
+
+    fn oldest_of_too_many_gone(&self) -> Option<Key> {
+        let known = self.known.lock();
+        let gone = || known.iter().filter(|(_, attempt)| attempt.is_gone);
+        gone().min_by_key(|(_, attempt)| attempt.at).filter(|_| gone().count() > MAX_GONE).map(|(key, _)| key.clone())
+    }
+
+    pub async fn forget(&self, key: &Key) {
+        self.known.lock().remove(key);
+        remove(self.path(key)).await;
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+async fn remove(path: PathBuf) {
+    let _ = work::blocking(move || disk::remove(&path)).await;
 }

@@ -124,7 +124,7 @@ fn time_until(time: model::Timestamp) -> Duration {
 async fn after_error(context: &Context, key: &Key, error: &Error) -> Next {
     match error.status() {
         Some(404) => {
-            context.attempts.forget(key).await;
+            context.attempts.mark_gone(key).await;
             return Next::Never;
         }
         // Someone else has the lease.
@@ -160,6 +160,12 @@ impl Pass<'_> {
         let forgotten = self.forgotten_attempt().await;
         self.check_directory().await;
         let (mut wait, mut prepared) = (claim.wait.clone(), None);
+        // What it prunes now was dropped by an input that it has applied in order.
+        if consumer.is_ready_at(claim.stamp.as_ref())
+            && policy::is_only_pruning(consumer, &lease.status(), model::now())
+        {
+            wait = wait.filter(|wait| !wait.ordering);
+        }
         let is_due = || !consumer.spec.suspend && policy::is_due(consumer, &lease.status(), model::now());
         if let (Some(artifact), Some(stamp), Some(settings)) = (&claim.artifact, &claim.stamp, &claim.settings) {
             self.context.artifacts.mark_used(consumer.metadata.key(), artifact);
@@ -202,8 +208,9 @@ impl Pass<'_> {
         let (attempts, key, consumer) = (&self.context.attempts, self.key(), &self.lease.claim.consumer);
         let forgotten = attempts.last(&key).filter(|attempt| attempt.is_forgotten_by(&consumer.status));
         if forgotten.is_some() {
-            self.lease.edit(|status| (status.applied_input, status.last_applied_revision) = (None, None));
-        } else if let Some(applied) = Attempt::applied(&consumer.status) {
+            let inventory = attempts.inventory(&key).await;
+            self.lease.edit(|status| policy::distrust(status, inventory));
+        } else if let Some(applied) = Attempt::applied(consumer) {
             // It may be that of another agent of this name.
             attempts.remember(&key, applied).await;
         }
@@ -218,7 +225,7 @@ impl Pass<'_> {
     async fn check_directory(&self) {
         let (lease, status) = (&self.lease, self.lease.status());
         if self.context.targets.take_freed_path(&self.key()) {
-            lease.edit(|status| status.run_owed = true);
+            lease.edit(policy::run_afresh);
         }
         let (consumer, Some(applied)) = (&lease.claim.consumer, &status.applied_input) else { return };
         match self.context.targets.on_disk(consumer).await {

@@ -6,7 +6,7 @@ use crate::{
     hash::Digest,
     model::{
         AttemptReason, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration, Failure,
-        KeptObject, NextAttempt, Observation, Reason, Wait,
+        InventoryEntry, KeptObject, NextAttempt, Observation, Reason, Wait,
     },
 };
 
@@ -50,9 +50,8 @@ pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
         start_afresh(&mut status);
     }
     if consumer.has_new_request() {
-        start_afresh(&mut status);
+        run_afresh(&mut status);
         status.last_handled_reconcile_at = consumer.metadata.requested_at().cloned();
-        status.run_owed = true;
     }
     status
 }
@@ -72,6 +71,20 @@ pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
 pub fn attempt_time(status: &ConsumerStatus, claimed_at: Timestamp) -> Timestamp {
     let tick = Duration::from(std::time::Duration::from_millis(1));
     status.attempted_at.map_or(claimed_at, |before| claimed_at.max(tick.after(before)))
+}
+
+/// For a status that is older than the target, which the agent knows to hold `inventory` too.
+pub fn distrust(status: &mut ConsumerStatus, inventory: Vec<InventoryEntry>) {
+    (status.applied_input, status.last_applied_revision) = (None, None);
+    status.inventory.extend(inventory);
+    status.inventory.sort();
+    status.inventory.dedup();
+}
+
+/// Makes a run due at once, with all of its retries.
+pub fn run_afresh(status: &mut ConsumerStatus) {
+    start_afresh(status);
+    status.run_owed = true;
 }
 
 fn start_afresh(status: &mut ConsumerStatus) {

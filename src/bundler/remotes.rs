@@ -239,7 +239,8 @@ impl Remotes {
         let own: BTreeSet<Digest> = own.flatten().flat_map(|(_, binding)| binding).map(|(id, _)| *id).collect();
         let mut lagging = Vec::new();
         for (id, remote) in &self.remotes {
-            let is_of_wave = wave.sources.contains(remote.name.as_ref().unwrap_or(&remote.url));
+            let is_of_wave =
+                wave.sources.iter().any(|source| source.name == *remote.name.as_ref().unwrap_or(&remote.url));
             if !is_of_wave || (own.contains(id) && wave.has_fetched) {
                 continue;
             }

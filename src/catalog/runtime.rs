@@ -8,7 +8,10 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ConsumerStatus, Duration, NextAttempt, TargetRoot, footprint::Footprint};
+use crate::model::{
+    ConsumerStatus, Duration, NextAttempt, TargetRoot,
+    footprint::{Footprint, Source},
+};
 
 /// What changes with each run of a Consumer, and so is kept apart from its status and its events.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,9 +25,9 @@ pub struct Runtime {
     pub sites: BTreeMap<String, Site>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub footprint: Option<Arc<Footprint>>,
-    /// The repositories and Flux sources that it has rendered since it last had nothing to prune.
+    /// What it has rendered from since it last had nothing to prune.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub sources: BTreeSet<String>,
+    pub sources: BTreeSet<Source>,
 }
 
 /// The id of a site's root, or `None` for the shared seat.

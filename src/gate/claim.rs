@@ -23,8 +23,6 @@ pub enum Refusal {
     OtherAgent(String),
     #[error("the Consumer belongs to this agent; claim it")]
     SameAgent,
-    #[error("the Consumer's new agent has not taken it up yet")]
-    NotTakenUp,
     #[error("another agent holds the lease until {0}")]
     Held(Timestamp),
     #[error("{} agents keep this directory already; give the others another name and Consumer", sites::MAX_SITES)]
@@ -155,13 +153,15 @@ pub fn leave(catalog: &mut Catalog, key: &Key, request: LeaveRequest) -> Result<
     if consumer.spec.agent == request.agent {
         return Err(Refusal::SameAgent);
     }
-    if !sites::may_leave(&consumer) {
-        return Err(Refusal::NotTakenUp);
-    }
     if let Some(cleaned) = request.cleaned_root {
         let mut runtime: Runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();
         runtime.sites.retain(|id, site| *id != cleaned || site.agent != request.agent);
         sites::store(catalog, &consumer, runtime);
     }
-    Ok(Leave { uid: consumer.metadata.uid.clone(), agent: consumer.spec.agent.clone(), orphans: consumer.orphans() })
+    Ok(Leave {
+        uid: consumer.metadata.uid.clone(),
+        agent: consumer.spec.agent.clone(),
+        orphans: consumer.orphans(),
+        is_due: sites::may_leave(&consumer),
+    })
 }

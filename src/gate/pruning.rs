@@ -10,11 +10,11 @@ use super::Refusal;
 use crate::{
     catalog::Catalog,
     model::{
-        ConditionStatus, Consumer, InventoryEntry, Key, Kind, Reason,
+        Bundle, ConditionStatus, Consumer, InventoryEntry, Key, Kind, Reason,
         footprint::{Candidate, Footprint, ObjectNames, Outlook, PruneRequest, Verdict},
     },
 };
-use wave::bundle_of;
+use wave::{Delay, bundle_of, overlap};
 pub use wave::{Lagging, Wave, sources};
 
 /// One verdict for each candidate. `lagging` must be older than the catalog.
@@ -31,15 +31,28 @@ pub fn judge_pruning(
     }
     let (wave, mut bundles) = (Wave::of(catalog, asker), BTreeMap::new());
     let peers = catalog.consumers().filter(|it| it.spec.target.kubernetes.is_some()).filter_map(|consumer| {
-        let footprint = catalog.runtimes.get(&consumer.metadata.key()).and_then(|it| it.footprint.as_deref());
+        let runtime = catalog.runtimes.get(&consumer.metadata.key());
+        let footprint = runtime.and_then(|runtime| runtime.footprint.as_deref());
         let is_in_cluster = match (&request.cluster, footprint.and_then(|footprint| footprint.cluster.as_ref())) {
             (Some(own), Some(other)) if own != other => return None,
             (Some(_), Some(_)) => true,
             _ => consumer.spec.agent == asker.spec.agent,
         };
-        let judge_bundle = || (wave.reaches(catalog, consumer), wave.delay(catalog, consumer, lagging));
-        let (is_reached, delay) = *bundles.entry(bundle_of(consumer)).or_insert_with(judge_bundle);
-        let is_in_wave = is_reached && may_read_sources(catalog, consumer, asker);
+        let judge_bundle = || {
+            let is_reached = overlap(&sources(catalog, consumer), &wave.sources);
+            (is_reached, is_reached.then(|| wave.delay(catalog, asker, consumer, lagging)).flatten())
+        };
+        let namespace = &consumer.metadata.namespace;
+        let (is_in_wave, delay) = match catalog.bundle(&bundle_of(consumer)).filter(|it| it.is_shared_with(namespace)) {
+            Some(bundle) => {
+                let (is_reached, delay) = *bundles.entry(bundle_of(consumer)).or_insert_with(judge_bundle);
+                (is_reached && (*namespace == asker.metadata.namespace || may_have_access(bundle)), delay)
+            }
+            None => (
+                runtime.is_some_and(|it| overlap(&it.sources, &wave.sources)),
+                Some((Outlook::Later, "its Bundle is missing")),
+            ),
+        };
         Some(Peer { consumer, asker, footprint, is_in_cluster, is_in_wave, delay, is_leaving: false })
     });
     let mut peers: Vec<Peer> = peers.collect();
@@ -76,13 +89,9 @@ fn weight(verdict: &Verdict) -> u8 {
 }
 
 /// Anyone can write a repository's URL in a Bundle. Another namespace must show that it can build from it.
-fn may_read_sources(catalog: &Catalog, consumer: &Consumer, asker: &Consumer) -> bool {
-    let namespace = &consumer.metadata.namespace;
-    catalog.bundle(&bundle_of(consumer)).is_some_and(|bundle| {
-        let has_failed = bundle.status.conditions.ready().is_some_and(|ready| ready.status == ConditionStatus::False);
-        let is_proven = bundle.status.artifact.is_some() || !has_failed || *namespace == asker.metadata.namespace;
-        is_proven && bundle.is_shared_with(namespace)
-    })
+fn may_have_access(bundle: &Bundle) -> bool {
+    let has_failed = bundle.status.conditions.ready().is_some_and(|ready| ready.status == ConditionStatus::False);
+    bundle.status.artifact.is_some() || !has_failed
 }
 
 /// The Consumer as an object in its cluster.
@@ -135,7 +144,7 @@ struct Peer<'a> {
     /// The commit that took an object from the asker could have given it to this one.
     is_in_wave: bool,
     /// Why its Bundle may not serve that commit yet.
-    delay: Option<(Outlook, &'static str)>,
+    delay: Option<Delay>,
     /// It is not being deleted yet, but is about to be.
     is_leaving: bool,
 }

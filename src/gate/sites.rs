@@ -20,9 +20,9 @@ pub fn is_active(consumer: &Consumer, site: &Site) -> bool {
     site.agent == consumer.spec.agent && consumer.spec.target.directory.is_some()
 }
 
-/// Former agents keep their copies until the present one has reported, in case its name is mistyped.
+/// Former agents keep their copies until the present one has made its own.
 pub fn may_leave(consumer: &Consumer) -> bool {
-    consumer.is_deleting() || consumer.status.observed_generation == consumer.metadata.generation
+    consumer.is_deleting() || consumer.is_ready_at(consumer.status.stamp.as_ref())
 }
 
 fn active<'a>(consumer: &Consumer, runtime: &'a Runtime) -> Vec<(&'a String, &'a Site)> {

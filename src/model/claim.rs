@@ -105,6 +105,7 @@ pub(crate) struct LeaveRequest {
 
 /// What becomes of the directory that a Consumer had with its former agent.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Leave {
     /// The Consumer's UID.
     pub uid: String,
@@ -112,4 +113,6 @@ pub(crate) struct Leave {
     pub agent: String,
     /// The directory stays.
     pub orphans: bool,
+    /// The new agent has succeeded, or the Consumer is being deleted.
+    pub is_due: bool,
 }

@@ -5,7 +5,35 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::InventoryEntry;
+use super::{Bundle, GitRef, Include, InventoryEntry, git_url::GitUrl};
+
+/// Where commits come from: a ref of a repository, or a Flux source.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Source {
+    /// The same for all spellings of a repository.
+    pub name: String,
+    reference: GitRef,
+}
+
+impl Source {
+    /// Nothing for an include of another Bundle.
+    pub fn of(include: &Include, bundle: &Bundle) -> Option<Self> {
+        let repository = include.git.as_ref().and_then(|git| GitUrl::parse(&git.url).ok()?.repository());
+        let reference = include.git.as_ref().map(|git| git.reference.clone()).unwrap_or_default();
+        let branch = reference.name.as_deref().and_then(|name| name.strip_prefix("refs/heads/"));
+        let reference = branch.map_or(reference.clone(), |it| GitRef { branch: Some(it.into()), ..GitRef::default() });
+        let name = repository.unwrap_or_else(|| include.source(&bundle.metadata));
+        include.bundle.is_none().then_some(Self { name, reference })
+    }
+
+    /// Whether one commit can move both. Any branch may be the default one.
+    pub fn may_be(&self, other: &Self) -> bool {
+        let is_default_of =
+            |a: &GitRef, b: &GitRef| *a == GitRef::default() && b.branch.is_some() && b.commit.is_none();
+        let (own, others) = (&self.reference, &other.reference);
+        self.name == other.name && (own == others || is_default_of(own, others) || is_default_of(others, own))
+    }
+}
 
 /// The names of objects, by namespace and then by `Kind.group`.
 ///

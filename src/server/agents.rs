@@ -28,7 +28,7 @@ const MAX_ROOT_SIZE: usize = 4608;
 fn refused(id: &Id, refusal: Refusal) -> Problem {
     match refusal {
         Refusal::NotFound => Problem::not_found(id),
-        Refusal::Held(_) | Refusal::NotTakenUp => Problem::new(StatusCode::LOCKED, refusal),
+        Refusal::Held(_) => Problem::new(StatusCode::LOCKED, refusal),
         Refusal::Outdated { .. } => Problem::new(StatusCode::PRECONDITION_FAILED, refusal),
         Refusal::TooManySites => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, refusal),
         Refusal::OtherAgent(_) | Refusal::SameAgent | Refusal::LeaseLost | Refusal::NotDeleting => {

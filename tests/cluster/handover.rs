@@ -289,3 +289,43 @@ fn consumers_that_consumers_render_hold_up_no_pruning_and_leave_nothing_behind()
     rig.cluster.kubectl("delete consumer a").ok();
     assert_eq!(uid(&rig, "namespace", "apps"), "");
 }
+
+#[test]
+fn what_was_applied_after_a_backup_is_still_pruned_and_keeping_waits_for_no_dependency() {
+    let (git, cluster) = (git::GitServer::start(), Cluster::start());
+    cluster.grant("admin", true);
+    let mut server = server::Server::start_with(|command| {
+        command.env("KUBECONFIG", cluster.kubeconfig("sheaf")).arg("--agent");
+    });
+    let repo = git
+        .repo("r", &[("map.yaml", &in_namespace(&config_map("map", ""), "shop")), ("shop.yaml", &namespace("shop"))]);
+    server.build(bundle("b", json!([repo.include("all", json!({}))])));
+    let spec = json!({"retryInterval": "200ms", "target": {"kubernetes": {"serviceAccountName": "admin"}}});
+    server.put(consumer("c", "b", spec));
+    server.reason("consumer", "c", "Succeeded");
+    let copy_database = |server: &mut server::Server, script: &str| {
+        assert!(server.process.terminate().success());
+        process::run(process::isolated("sh").current_dir(server.data("")).args(["-c", script])).ok();
+        server.restart();
+    };
+    copy_database(&mut server, "mkdir backup; cp sheaf.db* backup");
+    repo.commit(&[("later.yaml", &config_map("later", "1"))]);
+    let newest = revision(&server.reconcile("b"));
+    server.until("consumer", "c", |c| c["status"]["lastAppliedRevision"] == newest);
+    repo.git(&["rm", "-q", "later.yaml", "shop.yaml"]);
+    repo.commit(&[]);
+    copy_database(&mut server, "rm sheaf.db*; cp backup/* .");
+    cluster.until("configmap", "later", Value::is_null);
+
+    server.put(consumer("first", "b", json!({"target": {"directory": {"path": "first"}}})));
+    server.patch("consumer", "c", json!({"dependsOn": [{"name": "first"}]}));
+    server.until("consumer", "c", |c| is_true(c, "Ready") && is_true(c, "PruneHeld"));
+    server.patch("consumer", "first", json!({"path": "missing"}));
+    server.reason("consumer", "first", "ApplyFailed");
+    let next_try = || text(&server.get("consumer", "c")["status"]["nextAttempt"]["at"]);
+    for _ in 0..2 {
+        let before = next_try();
+        eventually_eq(|| next_try() != before, true);
+    }
+    assert!(is_true(&server.get("consumer", "c"), "Ready"));
+}

@@ -67,7 +67,7 @@ fn an_agent_gets_the_values_of_its_own_consumers_only() {
     let mut events = follow_as(&server, "edge");
     for (name, agent) in [("theirs", "core"), ("mine", "edge")] {
         server.put(object("Secret", name, json!({"stringData": {"password": format!("of {agent}")}})));
-        server.put(placed(name, agent, json!({"valuesFrom": [{"kind": "Secret", "name": name}]})));
+        server.put(consumer(name, "b", json!({"agent": agent, "valuesFrom": [{"kind": "Secret", "name": name}], "target": {"command": {"name": "c"}}})));
     }
     let claim = |name: &str, agent: &str| {
         let body = json!({"agent": agent, "holder": "h", "leaseDuration": "1m"}).to_string();

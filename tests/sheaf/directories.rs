@@ -107,8 +107,8 @@ fn a_renamed_consumer_takes_its_path_as_soon_as_the_old_one_is_deleted() {
     let rig = Rig::new(&[("f", "1")]);
     rig.server.put(directory("old", "web", json!({})));
     rig.settled("old");
-    rig.server.put(directory("new", "web", json!({"retryInterval": "24h"})));
-    rig.reason("new", "ApplyFailed");
+    rig.server.put(directory("new", "web", json!({"retries": 0})));
+    rig.reason("new", "RetriesExceeded");
     rig.server.cli("delete consumer/old").ok();
     rig.settled("new");
     assert_eq!(count(&rig, "web"), 1);

@@ -219,6 +219,37 @@ fn a_restore_takes_no_target_back_and_leaves_none_falsely_ready() {
 }
 
 #[test]
+fn a_restore_mends_a_consumer_that_was_deleted_since_and_holds_one_that_was_made_since() {
+    let (git, (database, mut server)) = (GitServer::start(), start(&["--agent", "--command", "sh=sh"]));
+    let (repo, home) = (git.repo("r", &[("f", "1")]), server.dir.path().to_owned());
+    let runs = |name: &str| fs::read_to_string(home.join(name)).unwrap_or_default();
+    let journaling = |name: &str, bundle: &str| {
+        let command = json!({"name": "sh", "args": ["-c", format!("cat f >> {}", home.join(name).display())]});
+        consumer(name, bundle, json!({"target": {"command": command}}))
+    };
+    server.build(bundle("b", json!([repo.include("i", json!({}))])));
+    server.put(journaling("deleted", "b"));
+    server.reason("consumer", "deleted", "Succeeded");
+    assert!(server.process.terminate().success());
+    let backup = database.backup(&server);
+
+    server.restart();
+    server.cli("delete consumer/deleted").ok();
+    repo.commit(&[("f", "2")]);
+    server.reconcile("b");
+    server.put(journaling("made", "b"));
+    server.reason("consumer", "made", "Succeeded");
+    assert!(server.process.terminate().success());
+    fs::rename(&repo.dir, repo.dir.with_extension("away")).unwrap();
+    database.restore(&server.data(""), &backup);
+    server.restart();
+    eventually_eq(|| runs("deleted"), "11");
+    server.put(journaling("made", "b"));
+    server.reason("consumer", "made", "TargetAhead");
+    assert_eq!(runs("made"), "2");
+}
+
+#[test]
 fn any_text_and_any_deletion_survive_a_restart() {
     let (_database, mut server) = start(&[]);
     let odd = "'); DROP TABLE objects; -- \0 \\u0000 \\ \" $1 \u{1f33e} \r\n";

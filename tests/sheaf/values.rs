@@ -57,6 +57,6 @@ fn a_proxys_password_or_known_hosts_that_is_not_text_is_refused_by_name() {
         server.put(object("Secret", name, json!({"stringData": text, "data": {key: STANDARD.encode(b"caf\xe9")}})));
         server.put(bundle(name, json!([{"name": "i", "git": {"url": format!("{url}/r"), field: {"name": name}}}])));
         let failed = server.until("bundle", name, |bundle| condition(bundle, "Ready")["status"] == "False");
-        assert_contains(ready_message(&failed), &format!("has a {key} that is not"));
+        assert_contains(ready_message(&failed), &format!("a {key} that is not"));
     }
 }

@@ -29,7 +29,7 @@ impl Pass<'_> {
             self.lease.edit(|status| status.attempted_at = Some(at));
             self.lease.record(running.clone());
             self.lease.write_status(AfterWrite::Renew).await?;
-            let attempt = Attempt { at, input: status.observed_input.unwrap_or_default(), revision: revision.clone() };
+            let attempt = Attempt::new(run.consumer(), at, status.observed_input.unwrap_or_default(), revision.clone());
             self.context.attempts.remember(&self.key(), attempt).await;
         } else if self.lease.has_unsent_footprint() {
             self.lease.write_lease(AfterWrite::Renew).await?;
@@ -42,6 +42,10 @@ impl Pass<'_> {
             () = self.superseded(&run) => return Ok(End::Report(Outcome::Superseded)),
             never = self.raise_deadline(running) => match never {},
         };
+        let inventory = self.lease.status().inventory;
+        if inventory != run.consumer().status.inventory {
+            self.context.attempts.remember_inventory(&self.key(), &inventory).await;
+        }
         Ok(match applied {
             Ok(()) if only_prunes => End::Report(Outcome::NotDue { revision }),
             Ok(()) => {

@@ -44,9 +44,9 @@ impl Pass<'_> {
 pub(super) async fn leave(context: &Context, key: &Key) -> Next {
     let request = LeaveRequest { agent: context.claim.agent.clone(), cleaned_root: None };
     let leave = match context.client.leave(key, &request).await {
-        Ok(leave) => leave,
-        // The new agent's first report is an event.
-        Err(error) if error.status() == Some(423) => return Next::OnNews,
+        Ok(leave) if leave.is_due => leave,
+        // The new agent's success is an event.
+        Ok(_) => return Next::OnNews,
         Err(error) => return after_error(context, key, &error).await,
     };
     if let Err(error) = context.targets.leave(key, &request.agent, leave).await {
@@ -57,6 +57,6 @@ pub(super) async fn leave(context: &Context, key: &Key) -> Next {
     if let Err(error) = context.client.leave(key, &LeaveRequest { cleaned_root, ..request }).await {
         return after_error(context, key, &error).await;
     }
-    context.attempts.forget(key).await;
+    context.attempts.mark_gone(key).await;
     Next::Never
 }

@@ -24,7 +24,7 @@ use crate::{
     client::{self, Client},
     compose::{File, Listing},
     hash::Digest,
-    model::{Consumer, DeletionPolicy, Key, Leave, path, validate},
+    model::{Consumer, DeletionPolicy, Key, Leave, LeaveRequest, path, validate},
     work,
 };
 
@@ -72,14 +72,36 @@ impl Directory {
         Some(work::blocking(look).await)
     }
 
-    async fn standing(&self, owner: &Owner) -> Result<Standing, client::Error> {
-        match self.client.get::<Consumer>(&Key::new(&owner.namespace, &owner.name)).await {
-            _ if owner.is_orphan => Ok(Standing::Orphan),
-            Ok(consumer) => Ok(standing(owner, &consumer)),
-            Err(error) if error.status() == Some(404) => Ok(Standing::Orphan),
-            // It is another agent's.
-            Err(error) if error.status() == Some(403) => Ok(Standing::Wanted),
-            Err(error) => Err(error),
+    /// As the agent of `taker` can tell.
+    async fn standing(&self, owner: &Owner, taker: &Owner) -> Result<Standing, client::Error> {
+        let key = Key::new(&owner.namespace, &owner.name);
+        // An agent's token shows it no other agent's Consumer.
+        let consumer = match self.client.get::<Consumer>(&key).await {
+            _ if owner.is_orphan => return Ok(Standing::Orphan),
+            Err(error) if error.status() == Some(404) => return Ok(Standing::Orphan),
+            Err(error) if error.status() == Some(403) => None,
+            found => Some(found?),
+        };
+        let kept_here = taker.agent.clone().filter(|_| owner.agent == taker.agent);
+        match (consumer, kept_here) {
+            (Some(consumer), Some(agent)) if consumer.spec.agent == agent => Ok(standing(owner, &consumer)),
+            (consumer, None) => Ok(consumer.map_or(Standing::Wanted, |consumer| standing(owner, &consumer))),
+            (_, Some(agent)) => match self.client.leave(&key, &LeaveRequest { agent, cleaned_root: None }).await {
+                Ok(leave) if leave.uid != owner.uid => Ok(Standing::Orphan),
+                Ok(Leave { agent, orphans, .. }) => {
+                    let links = self.links.clone();
+                    let is_taken_over = work::blocking(move || links.root.is_used_by(&agent)).await;
+                    Ok(if is_taken_over {
+                        Standing::Wanted
+                    } else if orphans {
+                        Standing::Orphan
+                    } else {
+                        Standing::Vacated
+                    })
+                }
+                Err(error) if error.status() == Some(403) => Ok(Standing::Wanted),
+                Err(error) => Err(error),
+            },
         }
     }
 
@@ -243,7 +265,7 @@ impl Target for Directory {
                 }
                 Err(Obstacle::Link(link)) => {
                     self.waiters.wait(key.clone(), link.owner.clone());
-                    let standing = self.standing(&link.owner).await?;
+                    let standing = self.standing(&link.owner, &owner).await?;
                     yielding.retain(|other| other.link.owner.path != link.owner.path);
                     yielding.push(give_way(*link, &standing, &owner)?);
                 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     catalog::Runtime,
-    model::{Kind, Object},
+    model::{Id, Kind, Object},
 };
 
 fn entry(kind: &str, namespace: &str, name: &str) -> InventoryEntry {
@@ -65,9 +65,14 @@ fn add(catalog: &mut Catalog, name: &str, other: &Other) {
 
 /// On the ConfigMap `shop/map`, and on its Namespace.
 fn verdicts(other: &Other, stamp: &str) -> Vec<Verdict> {
+    verdicts_after(other, stamp, |_| {})
+}
+
+fn verdicts_after(other: &Other, stamp: &str, edit: impl FnOnce(&mut Catalog)) -> Vec<Verdict> {
     let mut catalog = Catalog::default();
     add(&mut catalog, "asker", &Other { url: "https://git.example.com/fleet", ..NEIGHBOUR });
     add(&mut catalog, "other", other);
+    edit(&mut catalog);
     let candidates = [entry("ConfigMap", "shop", "map"), entry("Namespace", "", "shop")];
     let candidates = candidates.map(|object| Candidate { object, uid: "uid".into(), defines: None }).into();
     let request = PruneRequest { stamp: Some(stamp.into()), cluster: Some("here".into()), candidates };
@@ -114,4 +119,49 @@ fn an_outdated_render_deletes_nothing_and_another_namespace_is_not_named() {
     assert_eq!(verdicts(&NEIGHBOUR, "before").iter().map(gist).collect::<Vec<_>>(), ["Soon", "Soon"]);
     let hidden = format!("{:?}", verdicts(&Other { url: NEIGHBOUR.url, rendered: None, ..STRANGER }, "now"));
     assert!(hidden.contains("a Consumer of another namespace") && !hidden.contains("tenant"), "{hidden}");
+}
+
+/// Replaces fields of a Bundle's spec.
+fn respecify(catalog: &mut Catalog, name: &str, fields: &Value) {
+    let mut bundle = json!(catalog.bundle(&Key::new("default", name)));
+    bundle["spec"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    catalog.put(Object::deserialize(Kind::Bundle, bundle).unwrap());
+}
+
+#[test]
+fn a_held_bundle_keeps_objects_only_if_the_commit_could_have_been_for_it() {
+    let git = |url: &str, reference: Value| json!({"name": "git", "git": {"url": url, "ref": reference}});
+    let (fleet, base) = (NEIGHBOUR.url, json!({"name": "base", "bundle": {"name": "other"}}));
+    for (asker, other, expected) in [
+        (json!({}), json!({"suspend": true}), "Later"),
+        (json!({}), json!({"pin": "r"}), "Later"),
+        (json!({"pin": "r"}), json!({}), "Delete"),
+        (json!({}), json!({"pin": "r", "includes": [git(fleet, json!({"name": "refs/heads/main"}))]}), "Later"),
+        (json!({}), json!({"pin": "r", "includes": [git(fleet, json!({"tag": "v1"}))]}), "Delete"),
+        (
+            json!({"includes": [git(fleet, json!({"branch": "main"}))]}),
+            json!({"pin": "r", "includes": [git(fleet, json!({"branch": "preview"}))]}),
+            "Delete",
+        ),
+        (json!({"includes": [git(fleet, json!({})), base]}), json!({"pin": "r"}), "Later"),
+        (json!({"includes": [git(STRANGER.url, json!({})), base]}), json!({"pin": "r"}), "Delete"),
+    ] {
+        let edit = |catalog: &mut Catalog| {
+            respecify(catalog, "asker", &asker);
+            respecify(catalog, "other", &other);
+        };
+        assert_eq!(gist(&verdicts_after(&NEIGHBOUR, "now", edit)[0]), expected, "{asker} {other}");
+    }
+}
+
+#[test]
+fn a_consumer_whose_bundle_is_missing_stays_in_the_wave_that_it_was_in() {
+    for (other, expected) in [(NEIGHBOUR, "Later"), (Other { url: STRANGER.url, ..NEIGHBOUR }, "Delete")] {
+        let edit = |catalog: &mut Catalog| {
+            let key = Key::new("default", "other");
+            catalog.runtimes[&key].sources = sources(catalog, catalog.consumer(&key).unwrap());
+            catalog.remove(&Id::new(Kind::Bundle, key));
+        };
+        assert_eq!(gist(&verdicts_after(&other, "now", edit)[0]), expected);
+    }
 }

@@ -7,15 +7,18 @@ use serde::{Deserialize, Serialize};
 use crate::{
     catalog::Catalog,
     graph,
-    model::{Bundle, ConditionType, Consumer, Key, Timestamp, footprint::Outlook, git_url::GitUrl},
+    model::{
+        Bundle, ConditionType, Consumer, Key, Reason, Timestamp,
+        footprint::{Outlook, Source},
+    },
 };
 
 /// Asks the bundler which Bundles may not have seen a commit yet. One repository can have several mirrors,
 /// by its spellings and its credentials, and each is polled in its own time.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Wave {
-    /// The repositories and Flux sources that the Consumer reads, or read when it applied what it now prunes.
-    pub sources: BTreeSet<String>,
+    /// What the Consumer reads, or read when it applied what it now prunes.
+    pub sources: BTreeSet<Source>,
     /// Its Bundle and those under that, as namespace and name.
     pub bundles: BTreeSet<(String, String)>,
     /// The commit was pushed before this.
@@ -27,24 +30,32 @@ pub struct Wave {
 /// The answer. `None` if no bundler gave one.
 pub type Lagging = Option<BTreeMap<Key, Outlook>>;
 
+/// Why a Bundle may not serve the wave's commit.
+pub(super) type Delay = (Outlook, &'static str);
+
 pub(super) fn bundle_of(consumer: &Consumer) -> Key {
     consumer.spec.bundle_ref.resolve(&consumer.metadata)
 }
 
-fn under<'a>(catalog: &'a Catalog, bundle: &Key) -> impl Iterator<Item = &'a Bundle> + use<'a> {
-    let keys = graph::reachable([bundle.clone()], |key| catalog.included_by(key));
-    keys.into_iter().filter_map(|key| catalog.bundle(&key).map(|bundle| &**bundle))
+/// A Bundle and those under it, leaving out one and what is reached only through that.
+fn under<'a>(catalog: &'a Catalog, top: &Key, except: Option<&Key>) -> Vec<&'a Bundle> {
+    let is_kept = |key: &Key| Some(key) != except;
+    let keys =
+        graph::reachable(Some(top.clone()).filter(is_kept), |key| catalog.included_by(key).into_iter().filter(is_kept));
+    keys.iter().filter_map(|key| catalog.bundle(key).map(|bundle| &**bundle)).collect()
 }
 
-/// The repositories and Flux sources under a Consumer's Bundle.
-pub fn sources(catalog: &Catalog, consumer: &Consumer) -> BTreeSet<String> {
-    let leaves = under(catalog, &bundle_of(consumer)).flat_map(|bundle| {
-        bundle.spec.includes.iter().filter(|include| include.bundle.is_none()).map(|include| {
-            let repository = include.git.as_ref().and_then(|git| GitUrl::parse(&git.url).ok()?.repository());
-            repository.unwrap_or_else(|| include.source(&bundle.metadata))
-        })
-    });
-    leaves.collect()
+fn leaves(bundles: Vec<&Bundle>) -> BTreeSet<Source> {
+    bundles.into_iter().flat_map(|bundle| bundle.spec.includes.iter().filter_map(|it| Source::of(it, bundle))).collect()
+}
+
+/// The sources under a Consumer's Bundle.
+pub fn sources(catalog: &Catalog, consumer: &Consumer) -> BTreeSet<Source> {
+    leaves(under(catalog, &bundle_of(consumer), None))
+}
+
+pub(super) fn overlap(some: &BTreeSet<Source>, others: &BTreeSet<Source>) -> bool {
+    some.iter().any(|one| others.iter().any(|other| one.may_be(other)))
 }
 
 impl Wave {
@@ -55,41 +66,43 @@ impl Wave {
         let named = |bundle: &Bundle| (bundle.metadata.namespace.clone(), bundle.metadata.name.clone());
         Self {
             sources,
-            bundles: under(catalog, &bundle_of(consumer)).map(named).collect(),
+            bundles: under(catalog, &bundle_of(consumer), None).into_iter().map(named).collect(),
             since: consumer.metadata.deletion_timestamp.or(consumer.status.stamped_at).unwrap_or_default(),
             has_fetched: !consumer.is_deleting(),
         }
     }
 
-    pub(super) fn reaches(&self, catalog: &Catalog, consumer: &Consumer) -> bool {
-        !sources(catalog, consumer).is_disjoint(&self.sources)
-    }
-
-    /// Why the Consumer's Bundle may not serve the wave's commit.
+    /// For the Bundle of `peer`, in the wave of `asker`.
     pub(super) fn delay(
         &self,
         catalog: &Catalog,
-        consumer: &Consumer,
+        asker: &Consumer,
+        peer: &Consumer,
         lagging: &Lagging,
-    ) -> Option<(Outlook, &'static str)> {
+    ) -> Option<Delay> {
         let delay = |bundle: &Bundle| {
             let (key, status) = (bundle.metadata.key(), &bundle.status);
             let is_own = self.bundles.contains(&(key.namespace.clone(), key.name.clone()));
             let is_new = status.observed_generation != bundle.metadata.generation;
             let is_unbuilt = status.artifact.is_none() || status.conditions.is_true(&ConditionType::ARTIFACT_OUTDATED);
             let is_building = is_new || (is_unbuilt && status.conditions.is_true(&ConditionType::RECONCILING));
-            let has_unserved = catalog.history(&key).first().is_some_and(|newest| newest.log.is_empty());
+            // No commit can have come on a branch that is gone.
+            let has_ref = status.conditions.ready().is_none_or(|ready| ready.reason != Reason::REF_NOT_FOUND);
+            // What the asker gets only through this Bundle is held for both.
+            let holds_back = || {
+                let bypassing = || leaves(under(catalog, &bundle_of(asker), Some(&key)));
+                overlap(&leaves(under(catalog, &key, None)), &if is_own { bypassing() } else { self.sources.clone() })
+            };
+            let may_lag = !(is_own && self.has_fetched);
             match lagging.as_ref().map_or(Some(&Outlook::Soon), |lagging| lagging.get(&key)) {
-                _ if is_own && self.has_fetched => None,
-                _ if is_building => Some((Outlook::Soon, "its Bundle is not built")),
-                Some(outlook) => Some((*outlook, "its Bundle has not fetched the commit")),
-                None if is_own => None,
-                None if is_unbuilt => Some((Outlook::Later, "its Bundle is not built")),
-                None if bundle.spec.suspend => Some((Outlook::Later, "its Bundle is suspended")),
-                None if !bundle.spec.pin.is_empty() && has_unserved => Some((Outlook::Later, "its Bundle is pinned")),
-                None => None,
+                _ if bundle.spec.suspend && holds_back() => Some((Outlook::Later, "its Bundle is suspended")),
+                _ if !bundle.spec.pin.is_empty() && holds_back() => Some((Outlook::Later, "its Bundle is pinned")),
+                _ if may_lag && is_building => Some((Outlook::Soon, "its Bundle is not built")),
+                Some(outlook) if may_lag => Some((*outlook, "its Bundle has not fetched the commit")),
+                _ if !is_own && is_unbuilt && has_ref => Some((Outlook::Later, "its Bundle is not built")),
+                _ => None,
             }
         };
-        under(catalog, &bundle_of(consumer)).filter_map(delay).max()
+        under(catalog, &bundle_of(peer), None).into_iter().filter_map(delay).max()
     }
 }
