@@ -20,9 +20,9 @@ pub struct Runtime {
     /// For a target that is the same whichever agent runs it.
     #[serde(flatten)]
     pub shared: Seat,
-    /// The copies of a `directory` target, by the id of their root.
+    /// The copies of a `directory` target, by the id of their root. Boxed, since a map keeps room for many.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub sites: BTreeMap<String, Site>,
+    pub sites: BTreeMap<String, Box<Site>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub footprint: Option<Arc<Footprint>>,
     /// What it has rendered from since it last had nothing to prune.

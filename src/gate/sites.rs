@@ -26,7 +26,7 @@ pub fn may_leave(consumer: &Consumer) -> bool {
 }
 
 fn active<'a>(consumer: &Consumer, runtime: &'a Runtime) -> Vec<(&'a String, &'a Site)> {
-    runtime.sites.iter().filter(|(_, site)| is_active(consumer, site)).collect()
+    runtime.sites.iter().map(|(id, site)| (id, &**site)).filter(|(_, site)| is_active(consumer, site)).collect()
 }
 
 /// The seats on which the Consumer's present target runs, each with its status.
@@ -56,11 +56,13 @@ pub fn join(
     }
     // The only copy carries on where the Consumer was, with its failures and its schedule.
     let is_only = active(consumer, runtime).is_empty();
-    let site = runtime.sites.entry(root.id.clone()).or_insert_with(|| Site {
-        agent: String::new(),
-        root: root.clone(),
-        seat: Seat { last_run_at: last_run_at.filter(|_| is_only), ..Seat::default() },
-        status: Arc::new(if is_only { consumer.status.clone() } else { ConsumerStatus::default() }),
+    let site = runtime.sites.entry(root.id.clone()).or_insert_with(|| {
+        Box::new(Site {
+            agent: String::new(),
+            root: root.clone(),
+            seat: Seat { last_run_at: last_run_at.filter(|_| is_only), ..Seat::default() },
+            status: Arc::new(if is_only { consumer.status.clone() } else { ConsumerStatus::default() }),
+        })
     });
     site.agent.clone_from(&consumer.spec.agent);
     // Agents that share a root may know it by different names, and must not take turns to rename it.
