@@ -77,7 +77,14 @@ pub async fn run(context: &Context, key: &Key, mut slot: Option<OwnedSemaphorePe
         }
         let duration = context.claim.lease_duration.get();
         let lease = Arc::new(Lease::new(context.client.clone(), claim, asked_at, duration, context.requeue_dependency));
-        let mut pass = Pass { context, lease: lease.clone(), news, slot: slot.take(), worker: worker.take() };
+        let mut pass = Pass {
+            context,
+            lease: lease.clone(),
+            news,
+            slot: slot.take(),
+            worker: worker.take(),
+            owes_footprint: false,
+        };
         let end = tokio::select! {
             end = pass.look() => end,
             lost = lease.keep() => Err(lost),
@@ -111,8 +118,9 @@ pub async fn run(context: &Context, key: &Key, mut slot: Option<OwnedSemaphorePe
             }
             return after_error(context, key, &error).await;
         }
-        return policy::next_look(&lease.claim.consumer.spec, &lease.status())
-            .map_or(Next::OnNews, |at| Next::After(time_until(at)));
+        let next_look = policy::next_look(&lease.claim.consumer.spec, &lease.status()).map(time_until);
+        let next_try = pass.owes_footprint.then_some(PAUSE_AFTER_ERROR);
+        return next_look.into_iter().chain(next_try).min().map_or(Next::OnNews, Next::After);
     }
 }
 
@@ -141,6 +149,8 @@ struct Pass<'a> {
     /// Given up before anything slow, so that other Consumers get their look.
     slot: Option<OwnedSemaphorePermit>,
     worker: Option<OwnedSemaphorePermit>,
+    /// The server lacks the footprint, and the artifact could not be downloaded to render it.
+    owes_footprint: bool,
 }
 
 /// A run that can start, or the reason why the attempt fails without one.
@@ -169,10 +179,11 @@ impl Pass<'_> {
         let is_due = || !consumer.spec.suspend && policy::is_due(consumer, &lease.status(), model::now());
         if let (Some(artifact), Some(stamp), Some(settings)) = (&claim.artifact, &claim.stamp, &claim.settings) {
             self.context.artifacts.mark_used(consumer.metadata.key(), artifact);
-            let is_new = lease.status().observed_stamp.as_ref() != Some(stamp) || claim.lacks_footprint;
+            let is_new = lease.status().observed_stamp.as_ref() != Some(stamp);
             let is_held_back =
                 forgotten.as_ref().is_some_and(|attempt| attempt.hold_back(claim, &lease.status()).is_some());
-            if is_new || (wait.is_none() && !is_held_back && is_due()) {
+            let needs_content = is_new || (wait.is_none() && !is_held_back && is_due());
+            if needs_content || claim.lacks_footprint {
                 match self.prepare(artifact).await {
                     Ok((content, ready)) => {
                         lease.edit(|status| {
@@ -180,6 +191,8 @@ impl Pass<'_> {
                         });
                         prepared = Some(ready);
                     }
+                    // The target is as it should be, so this is nothing to report.
+                    Err(_) if !needs_content => self.owes_footprint = true,
                     Err(unreachable) => wait = wait.filter(|wait| !wait.ordering).or(Some(unreachable)),
                 }
             }

@@ -58,11 +58,16 @@ pub fn judge_pruning(
     let mut peers: Vec<Peer> = peers.collect();
     mark_leaving(&mut peers);
 
+    // No commit has moved away what a Consumer renders up to its deletion.
+    let deleted = peers.iter().find(|peer| peer.is_asker() && asker.is_deleting() && peer.is_current());
+    let is_unmoved = |candidate: &Candidate| deleted.is_some_and(|asker| asker.renders(&candidate.object));
+
     let mut verdicts = vec![Verdict::Delete; request.candidates.len()];
     for peer in &peers {
         let (inventory, doubt) = (LazyCell::new(|| peer.consumer.status.inventory.iter().collect()), peer.doubt());
         for (candidate, verdict) in request.candidates.iter().zip(&mut verdicts) {
-            let claims = [peer.claim_on(candidate, || &*inventory), doubt.clone()];
+            let doubt = doubt.clone().filter(|_| !(peer.fails_to_render() && is_unmoved(candidate)));
+            let claims = [peer.claim_on(candidate, || &*inventory), doubt];
             if let Some(stronger) =
                 claims.into_iter().flatten().max_by_key(weight).filter(|it| weight(it) > weight(verdict))
             {
@@ -174,6 +179,12 @@ impl Peer<'_> {
         let is_stuck =
             spec.suspend || status.waiting_for.is_some() || status.failures > 0 || status.silence().is_some();
         if is_stuck { Outlook::Later } else { Outlook::Soon }
+    }
+
+    /// Nothing else keeps its present render from being known.
+    fn fails_to_render(&self) -> bool {
+        let has_failed = |it: &Footprint| it.has_failed && Some(&it.stamp) == self.consumer.status.stamp.as_ref();
+        self.delay.is_none() && self.footprint.is_some_and(has_failed)
     }
 
     fn renders(&self, entry: &InventoryEntry) -> bool {

@@ -122,6 +122,8 @@ fn no_value_reaches_a_status_an_event_a_notification_or_a_log() {
     rig.settled("job");
     rig.settled("deleted");
     rig.cluster.kubectl("delete consumer deleted --wait=false").ok();
+    // Once the Consumers below fail to render, the next commit would hold its pruning back.
+    rig.fails_with("deleted", "cannot clean up");
 
     let (mut names, mut consumers) = (vec!["job", "deleted"], Vec::new());
     for (name, files) in failures() {
