@@ -81,16 +81,17 @@ impl Term {
         let renew = format!("UPDATE leader SET expires = {NOW} + $2 WHERE epoch = $1 AND oldest_writer <= $3");
         let values = [self.epoch.0, self.lease.as_millis() as i64, database::version()].map(Value::Integer);
         loop {
-            sleep(self.lease / 8).await;
-            let asked = Instant::now();
             let renewal = async {
+                sleep(self.lease / 8).await;
+                let asked = Instant::now();
                 // A leader whose writer is stuck publishes nothing, and must make way.
                 self.store.catch_up().await?;
-                self.store.database.connection().await?.execute(&renew, &values).await
+                let renewed = self.store.database.connection().await?.execute(&renew, &values).await?;
+                Ok::<_, Error>((renewed > 0).then_some(asked))
             };
             match timeout_at(self.renewed + self.lease, renewal).await {
-                Ok(Ok(0)) | Err(_) => return,
-                Ok(Ok(_)) => self.renewed = asked,
+                Ok(Ok(None)) | Err(_) => return,
+                Ok(Ok(Some(asked))) => self.renewed = asked,
                 Ok(Err(error)) => tracing::debug!(%error, "cannot renew the leader's lease"),
             }
         }

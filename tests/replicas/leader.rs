@@ -65,7 +65,8 @@ fn a_leader_that_cannot_follow_makes_way() {
     });
     newer.put(object("Secret", "s", json!({"stringData": {"k": "v"}})));
     let built = newer.build(bundle("b", json!([rig.git.repo("r", &[("f", "1")]).include("i", json!({}))])));
-    assert_eq!((content(&newer, &built), rig.replicas[0].metric("leader")), ("1".into(), 0.0));
+    assert_eq!((content(&newer, &built), newer.metric("leader")), ("1".into(), 1.0));
+    eventually_eq(|| rig.replicas[0].metric("leader"), 0.0);
     assert!(rig.replicas[0].process.terminate().success());
 }
 
