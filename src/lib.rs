@@ -13,42 +13,19 @@ pub mod agent;
 pub mod client;
 pub mod model;
 
-mod access;
-mod archive;
+mod api;
+mod app;
+mod bridge;
 mod bundler;
-mod catalog;
-mod cli;
-mod compose;
-#[cfg(test)]
-mod contracts;
-mod dashboard;
-mod disk;
-mod explain;
-#[cfg(all(test, not(fuzzing)))]
-mod fuzz;
-#[cfg(fuzzing)]
-pub mod fuzz;
-mod gate;
-mod git;
-mod graph;
-mod hash;
-mod import;
-mod kubernetes;
-mod leadership;
-mod limits;
-mod manifest;
-mod mask;
-mod metrics;
-mod net;
-mod preview;
-mod queue;
-mod server;
+mod cluster;
+mod content;
 mod source;
 mod store;
-mod suggest;
-mod work;
-mod yaml;
+mod support;
+mod tools;
 
 /// The entry point of the `sheaf` binary.
 #[doc(hidden)]
-pub use cli::main;
+pub use app::commands::main;
+#[cfg(fuzzing)]
+pub use app::fuzz;

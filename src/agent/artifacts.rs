@@ -13,14 +13,10 @@ use quick_cache::sync::Cache;
 use tokio::sync::Semaphore;
 
 use crate::{
-    archive,
     client::{self, Client},
-    compose::Listing,
-    disk,
-    hash::Digest,
-    limits::Limits,
-    model::{Artifact, Key},
-    work,
+    content::{archive, compose::Listing},
+    model::{Artifact, Key, limits::Limits},
+    support::{disk, hash::Digest, work},
 };
 
 pub enum Unavailable {

@@ -11,10 +11,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    disk,
-    hash::Digest,
     model::{Claim, Consumer, ConsumerStatus, InventoryEntry, Key, Reason, Timestamp, Wait},
-    work,
+    support::{disk, hash::Digest, work},
 };
 
 /// How many Consumers are remembered after they have gone.

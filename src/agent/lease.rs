@@ -11,6 +11,7 @@ use super::policy::{self, Outcome};
 use crate::{
     client::{Client, Error},
     model::{self, AfterWrite, Claim, ConsumerStatus, Repair, StatusWrite, footprint::Footprint},
+    support::clock,
 };
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -35,7 +36,7 @@ impl Lease {
         duration: Duration,
         requeue_dependency: model::Duration,
     ) -> Self {
-        let status = parking_lot::Mutex::new(policy::catch_up(&claim.consumer, model::now()));
+        let status = parking_lot::Mutex::new(policy::catch_up(&claim.consumer, clock::now()));
         Self {
             client,
             claim,
@@ -67,14 +68,14 @@ impl Lease {
     /// Says that someone else had changed the target.
     pub fn note_repair(&self, message: String) {
         tracing::warn!(consumer = %self.claim.consumer.metadata.key(), cause = message, "repairing the target");
-        self.edit(|status| status.last_repair = Some(Repair { at: model::now(), message }));
+        self.edit(|status| status.last_repair = Some(Repair { at: clock::now(), message }));
     }
 
     /// Applies the policy to the status here. A write makes it known.
     pub fn record(&self, outcome: Outcome) {
         self.edit(|status| {
             *status =
-                policy::decide(&self.claim.consumer, status.clone(), outcome, self.requeue_dependency, model::now());
+                policy::decide(&self.claim.consumer, status.clone(), outcome, self.requeue_dependency, clock::now());
         });
     }
 

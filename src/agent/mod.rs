@@ -11,18 +11,18 @@ mod pass;
 mod policy;
 mod run;
 mod schedule;
-mod target;
+mod targets;
 
 #[cfg(any(test, fuzzing))]
-pub(crate) use target::fuzz;
+pub(crate) use targets::fuzz;
 
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 pub use run::Run;
-pub(crate) use target::KubernetesOptions;
-pub use target::{Target, TargetError};
+pub(crate) use targets::KubernetesOptions;
+pub use targets::{Target, TargetError};
 
-use crate::{client::Client, limits::Limits};
+use crate::{client::Client, model::limits::Limits};
 
 /// Runs the Consumers whose `spec.agent` is its name.
 pub struct Agent {
@@ -86,7 +86,7 @@ impl Agent {
 
     /// Runs `program` for the Consumers that have `target: {command: {name: <name>}}`.
     pub fn command(self, name: impl Into<String>, program: impl Into<PathBuf>) -> Self {
-        self.target(name, target::Command::new(program.into()))
+        self.target(name, targets::Command::new(program.into()))
     }
 
     /// Sets how many targets run at once. The default is 4.

@@ -7,8 +7,8 @@ mod tests;
 use std::collections::BTreeSet;
 
 use crate::{
-    mask::{self, MARGIN},
     model::Claim,
+    support::mask::{self, MARGIN},
 };
 
 const TAIL: usize = 2048;

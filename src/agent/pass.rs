@@ -18,12 +18,12 @@ use super::{
     attempts::{Attempt, Attempts},
     lease::Lease,
     policy::{self, Outcome},
-    target::{OnDisk, Targets},
+    targets::{OnDisk, Targets},
 };
 use crate::{
     client::{Client, Error},
-    hash::Digest,
     model::{self, AfterWrite, Artifact, ClaimRequest, Key, Reason, Wait, validate},
+    support::{clock, hash::Digest},
 };
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
@@ -126,7 +126,7 @@ pub async fn run(context: &Context, key: &Key, mut slot: Option<OwnedSemaphorePe
 
 /// Stored times are cut to the millisecond; waking within one would find nothing due.
 fn time_until(time: model::Timestamp) -> Duration {
-    Duration::try_from(time.duration_since(model::now())).unwrap_or_default() + Duration::from_millis(1)
+    Duration::try_from(time.duration_since(clock::now())).unwrap_or_default() + Duration::from_millis(1)
 }
 
 async fn after_error(context: &Context, key: &Key, error: &Error) -> Next {
@@ -172,11 +172,11 @@ impl Pass<'_> {
         let (mut wait, mut prepared) = (claim.wait.clone(), None);
         // What it prunes now was dropped by an input that it has applied in order.
         if consumer.is_ready_at(claim.stamp.as_ref())
-            && policy::is_only_pruning(consumer, &lease.status(), model::now())
+            && policy::is_only_pruning(consumer, &lease.status(), clock::now())
         {
             wait = wait.filter(|wait| !wait.ordering);
         }
-        let is_due = || !consumer.spec.suspend && policy::is_due(consumer, &lease.status(), model::now());
+        let is_due = || !consumer.spec.suspend && policy::is_due(consumer, &lease.status(), clock::now());
         if let (Some(artifact), Some(stamp), Some(settings)) = (&claim.artifact, &claim.stamp, &claim.settings) {
             self.context.artifacts.mark_used(consumer.metadata.key(), artifact);
             let is_new = lease.status().observed_stamp.as_ref() != Some(stamp);
@@ -199,7 +199,7 @@ impl Pass<'_> {
             wait = forgotten.and_then(|attempt| attempt.hold_back(claim, &lease.status())).or(wait);
         }
         let must_wait =
-            |wait: &Wait| policy::must_wait(consumer, &lease.status(), wait, claim.stamp.as_ref(), model::now());
+            |wait: &Wait| policy::must_wait(consumer, &lease.status(), wait, claim.stamp.as_ref(), clock::now());
         let revision = claim.artifact.as_ref().map(|artifact| artifact.revision.clone()).unwrap_or_default();
         let end = match (wait, prepared) {
             // Its input is worked out all the same, since its dependents may go on if that is unchanged.

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 
 use crate::{
-    hash::Digest,
     model::{
         AttemptReason, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration, Failure,
         InventoryEntry, KeptObject, NextAttempt, Observation, Reason, Wait,
     },
+    support::hash::Digest,
 };
 
 pub const MAX_KEPT_LISTED: usize = 100;

@@ -14,11 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{TargetError, lease::Lease, output::Output};
 use crate::{
-    compose::{File, Listing},
-    disk,
-    hash::random_id,
+    content::compose::{File, Listing},
     model::{Consumer, path},
-    suggest, work,
+    support::{disk, hash::random_id, suggest, work},
 };
 
 /// One attempt to apply one revision for one Consumer.

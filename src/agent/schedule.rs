@@ -14,15 +14,12 @@ use super::{
     artifacts::ArtifactCache,
     attempts::Attempts,
     pass::{self, Context, Next},
-    target::{self, Root, Targets},
+    targets::{self, Root, Targets},
 };
 use crate::{
     client::{Client, Update},
-    disk,
-    hash::random_token,
     model::{ClaimRequest, Consumer, EventData, Key, TargetRoot},
-    queue::Queue,
-    work,
+    support::{disk, hash::random_token, queue::Queue, work},
 };
 
 /// How many passes talk to the server at once. One that downloads or runs a target does not count.
@@ -130,7 +127,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
 fn take_over(data_dir: &Path) -> io::Result<(fs::File, String)> {
     let lock = disk::lock(data_dir, "agent.lock")?;
     disk::remove(&data_dir.join("work"))?;
-    target::remove_values_files(&data_dir.join("work"));
+    targets::remove_values_files(&data_dir.join("work"));
     let path = data_dir.join("agent.id");
     let stored = fs::read_to_string(&path).ok().filter(|id| !id.is_empty()).map_or_else(random_token, Ok)?;
     fs::write(&path, &stored)?;

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use super::input::{Problem, Severity};
 use crate::{
-    catalog::Catalog,
-    git::{Access, Endpoint, Git, Head, Trust},
-    hash::Digest,
-    model::{GitRef, GitSource, Include, Key, LikeFlux, LocalRef, Reason, git_url::GitUrl},
+    model::{GitRef, GitSource, Include, Key, LikeFlux, LocalRef, Reason, catalog::Catalog, git_url::GitUrl},
+    source::git::{Access, Endpoint, Git, Head, Trust},
+    support::hash::Digest,
 };
 
 /// Whose includes these are.
@@ -95,7 +94,7 @@ impl Binder<'_> {
     fn read<T>(
         &self,
         name: &LocalRef,
-        take: impl FnOnce(&crate::git::SecretData) -> Result<T, &'static str>,
+        take: impl FnOnce(&crate::source::git::SecretData) -> Result<T, &'static str>,
     ) -> Result<T, String> {
         let key = self.bundle.sibling(&name.name);
         let secret = self.catalog.secret(&key).ok_or("does not exist; create it");

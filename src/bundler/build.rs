@@ -15,15 +15,14 @@ use super::{
     record::{Content, Contribution, record},
 };
 use crate::{
-    archive::{self, RunCache},
-    catalog::History,
-    compose::{self, FluxRules, Listing, Part},
-    hash::Digest,
-    limits::Limits,
-    model::{self, Bundle, Include, Key, Reason, Revision},
+    content::{
+        archive::{self, RunCache},
+        compose::{self, FluxRules, Listing, Part},
+    },
+    model::{self, Bundle, Include, Key, Reason, Revision, catalog::History, limits::Limits},
     source::{self, Gathered, Source, Taken},
     store::{Artifacts, Written},
-    work,
+    support::{clock, hash::Digest, work},
 };
 
 /// How many files, over all Bundles, are remembered between waves.
@@ -207,7 +206,7 @@ impl Builder {
             inputs.iter().zip(&taken).map(|(input, taken)| Contribution { input, placed: &taken.placed });
         let previous = job.history.first();
         let built =
-            record(spec, &contributions.collect::<Vec<_>>(), (content, written), previous.map(|p| &**p), model::now());
+            record(spec, &contributions.collect::<Vec<_>>(), (content, written), previous.map(|p| &**p), clock::now());
         let built = previous.filter(|previous| ***previous == built).cloned().unwrap_or_else(|| Arc::new(built));
         let problem = (spec.includes.iter().zip(&inputs))
             .find_map(|(include, input)| Some(input.stale.clone()?.about(format!("include {:?}", include.name))));

@@ -8,8 +8,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{External, Settings, run::Loop};
 use crate::{
-    gate::{Lagging, Wave},
-    model::{FluxId, Key, RemoteStatus, footprint::Outlook},
+    model::{
+        FluxId, Key, RemoteStatus,
+        footprint::Outlook,
+        gate::{Lagging, Wave},
+    },
     store::{Artifacts, Error, Store},
 };
 

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    compose::{self, Listing},
-    git,
+    content::compose::{self, Listing},
     model::{Provenance, Reason, Revision},
-    source::Source,
+    source::{Source, git},
 };
 
 /// In rising order of what a status reports first.

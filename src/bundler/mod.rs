@@ -22,7 +22,7 @@ pub use handle::Bundler;
 pub use once::build_once;
 pub use status::Retention;
 
-use crate::limits::Limits;
+use crate::model::limits::Limits;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -32,7 +32,7 @@ pub struct Settings {
     pub allow_local: bool,
     /// Something offers the artifacts of Flux sources.
     pub has_flux_sources: bool,
-    pub git: crate::git::Options,
+    pub git: crate::source::git::Options,
     pub limits: Limits,
     pub wave_timeout: Duration,
     pub retention: Retention,

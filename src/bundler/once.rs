@@ -11,13 +11,10 @@ use super::{
     wave::Wave,
 };
 use crate::{
-    catalog::Catalog,
-    git::Git,
-    graph,
-    limits::Limits,
-    model::{self, Bundle, Key},
-    source::Taken,
+    model::{self, Bundle, Key, catalog::Catalog, graph, limits::Limits},
+    source::{Taken, git::Git},
     store::Artifacts,
+    support::clock,
 };
 
 pub struct BuiltOnce {
@@ -25,7 +22,7 @@ pub struct BuiltOnce {
     pub bundle: Bundle,
     /// What each include took, if the build succeeded.
     pub taken: Vec<Arc<Taken>>,
-    pub files: Option<crate::compose::Listing>,
+    pub files: Option<crate::content::compose::Listing>,
 }
 
 /// Fetches and builds `key` and the Bundles that it includes, in `work_dir`.
@@ -54,7 +51,7 @@ pub async fn build_once(
     let mut bundle = Bundle::clone(catalog.bundle(key)?);
     let mut unheld = bundle.clone();
     (unheld.spec.suspend, unheld.spec.pin) = (false, String::new());
-    bundle.status = next_status(&unheld, &outcome, "", model::now());
+    bundle.status = next_status(&unheld, &outcome, "", clock::now());
     Some(BuiltOnce { bundle, taken: outcome.taken, files: outcome.files })
 }
 

@@ -14,13 +14,13 @@ use tokio::time::Instant;
 
 use super::{binding::Recipe, input::Problem};
 use crate::{
-    compose::{ObjectId, Tree},
-    git::{self, Checkout, Deadline, Head, Heads, Repository},
-    hash::Digest,
-    limits::Limits,
-    model::{GitRef, Include, LikeFlux},
-    source::{self, Source, Taken},
-    work,
+    content::compose::{ObjectId, Tree},
+    model::{GitRef, Include, LikeFlux, limits::Limits},
+    source::{
+        self, Source, Taken,
+        git::{self, Checkout, Deadline, Head, Heads, Repository},
+    },
+    support::{hash::Digest, work},
 };
 
 /// A commit that has passed a recipe.

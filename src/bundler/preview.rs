@@ -7,10 +7,8 @@ use std::{
 
 use super::{Externals, once::build_all};
 use crate::{
-    catalog::Catalog,
-    compose::Listing,
-    limits::Limits,
-    model::{Bundle, BundleStatus, Key, Kind},
+    content::compose::Listing,
+    model::{Bundle, BundleStatus, Key, Kind, catalog::Catalog, limits::Limits},
     source::Source,
 };
 
@@ -47,7 +45,7 @@ pub async fn build(
                 None => continue,
                 Some(Err(why)) => why.clone(),
                 Some(Ok(content)) => {
-                    let name = format!("bundle-{}", crate::hash::Digest::of(key.to_string()).short());
+                    let name = format!("bundle-{}", crate::support::hash::Digest::of(key.to_string()).short());
                     externals.stand_in(include, &bundle.metadata, name, Source::Listing(content.files.clone()));
                     continue;
                 }

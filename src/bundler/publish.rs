@@ -11,12 +11,14 @@ use super::{
     status::{next_history, next_status},
 };
 use crate::{
-    catalog::{Catalog, History},
-    git::Git,
-    graph,
-    model::{self, Bundle, BundleStatus, ConditionStatus, Id, Key, Kind},
+    model::{
+        self, Bundle, BundleStatus, ConditionStatus, Id, Key, Kind,
+        catalog::{Catalog, History},
+        graph,
+    },
+    source::git::Git,
     store::{self, Store},
-    work,
+    support::{clock, work},
 };
 
 /// Writes every status that changed, and so their events, in one transaction; or nothing at all.
@@ -30,7 +32,7 @@ pub async fn publish(
     outcomes: &BTreeMap<Key, Outcome>,
     handled: &BTreeMap<Key, String>,
 ) -> Result<BTreeSet<Key>, store::Error> {
-    let now = model::now();
+    let now = clock::now();
     let mut updates: Vec<(Arc<Bundle>, BundleStatus, History)> = Vec::new();
     for (key, outcome) in outcomes {
         let Some(bundle) = built_from.bundle(key) else { continue };
@@ -113,7 +115,7 @@ pub async fn sweep(
 ) -> Result<Vec<Key>, store::Error> {
     let (snapshot, artifacts, retention) = (store.snapshot(), builder.artifacts.clone(), settings.retention);
     let (expired, suspect) = work::blocking(move || {
-        let (mut expired, mut suspect, now) = (Vec::new(), Vec::new(), model::now());
+        let (mut expired, mut suspect, now) = (Vec::new(), Vec::new(), clock::now());
         for bundle in snapshot.catalog.bundles() {
             let key = bundle.metadata.key();
             let history = snapshot.catalog.history(&key);

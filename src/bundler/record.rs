@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::input::Available;
 use crate::{
-    compose::Placed,
+    content::compose::Placed,
     model::{self, BundleSpec, Provenance, Revision, RevisionInclude},
     store::Written,
 };

@@ -16,14 +16,14 @@ use super::{
     poll::{Known, Poll, Prepared},
 };
 use crate::{
-    catalog::Catalog,
-    gate,
-    git::{Endpoint, Git, Repository},
-    hash::Digest,
-    metrics::METRICS,
-    model::{self, Bundle, GitRef, GitSource, Key, Provenance, RemoteStatus, footprint::Outlook},
-    queue::Queue,
-    source::Source,
+    model::{
+        self, Bundle, GitRef, GitSource, Key, Provenance, RemoteStatus, catalog::Catalog, footprint::Outlook, gate,
+    },
+    source::{
+        Source,
+        git::{Endpoint, Git, Repository},
+    },
+    support::{clock, hash::Digest, metrics::METRICS, queue::Queue},
 };
 
 /// Lets the hooks for one push of several refs arrive before the poll starts.
@@ -306,7 +306,7 @@ impl Remotes {
     fn start(&mut self, id: Digest) {
         let Some(remote) = self.remotes.get_mut(&id) else { return self.queue.done(&id) };
         remote.polls_started += 1;
-        remote.poll_starts[0] = Some(model::now());
+        remote.poll_starts[0] = Some(clock::now());
         remote.waiting = std::mem::take(&mut remote.asking);
         let references: BTreeSet<GitRef> = remote.active_users().flat_map(|usage| usage.references.clone()).collect();
         let timeout = remote.active_users().map(|usage| usage.timeout).max();
@@ -345,7 +345,7 @@ impl Remotes {
         remote.known = known;
         remote.polls_ended += 1;
         remote.poll_starts[1] = remote.poll_starts[0];
-        remote.last_poll = Some(model::now());
+        remote.last_poll = Some(clock::now());
         remote.last_fetch = remote.last_poll.filter(|_| remote.known.failure.is_none()).or(remote.last_fetch);
         if let Some(pause) = remote.pause() {
             self.queue.schedule(id, Instant::now() + pause);
@@ -385,7 +385,7 @@ impl Remotes {
                 last_poll: remote.last_poll,
                 last_fetch: remote.last_fetch,
                 next_poll: pause
-                    .map(|pause| model::Duration::from(Duration::from_secs(pause.as_secs())).after(model::now())),
+                    .map(|pause| model::Duration::from(Duration::from_secs(pause.as_secs())).after(clock::now())),
             })
         };
         bound.filter_map(status).collect()

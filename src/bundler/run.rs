@@ -24,12 +24,10 @@ use super::{
     wave::{self, Builds, Finished, Wave},
 };
 use crate::{
-    catalog::Catalog,
-    git::Git,
-    graph,
-    metrics::METRICS,
-    model::{Key, Kind, Object, Reason},
+    model::{Key, Kind, Object, Reason, catalog::Catalog, graph},
+    source::git::Git,
     store::{self, Artifacts, Store},
+    support::metrics::METRICS,
 };
 
 const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(1);

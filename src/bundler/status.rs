@@ -8,9 +8,9 @@ use super::{
     build::Outcome,
     input::{Problem, Severity},
 };
-use crate::{
+use crate::model::{
+    self, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision,
     catalog::{History, Log, log_served},
-    model::{self, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision},
 };
 
 pub fn next_status(bundle: &Bundle, outcome: &Outcome, base_url: &str, now: Timestamp) -> BundleStatus {

@@ -14,10 +14,8 @@ use super::{
     remotes::Remotes,
 };
 use crate::{
-    catalog::Catalog,
-    graph,
-    model::{Bundle, Id, Key, Kind, Reason, validate},
-    work,
+    model::{Bundle, Id, Key, Kind, Reason, catalog::Catalog, graph, validate},
+    support::work,
 };
 
 /// Builds mostly wait for the disk to sync, so more run at once than there are cores.

@@ -15,9 +15,11 @@ use url::Url;
 
 use super::{Client, Error, checked};
 use crate::{
-    hash::{Digest, Hasher},
     model::Artifact,
-    net, work,
+    support::{
+        hash::{Digest, Hasher},
+        net, work,
+    },
 };
 
 const SILENCE: Duration = Duration::from_secs(30);

@@ -9,7 +9,10 @@ use sse_stream::{Sse, SseByteStream};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Client, Error};
-use crate::model::{CURSOR_HEADER, Event};
+use crate::{
+    model::{CURSOR_HEADER, Event},
+    support::backoff::Backoff,
+};
 
 /// Three of the server's keep-alives.
 const SILENCE: Duration = Duration::from_secs(45);
@@ -22,14 +25,16 @@ pub struct EventFilter {
     pub types: Option<String>,
 }
 
-/// The pause before the next try: none at first, then doubling to two seconds.
+const RECONNECTION: Backoff = Backoff { first: Duration::from_millis(32), longest: Duration::from_secs(2) };
+
+/// The pause before the next try, which the first try does not have.
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(super) struct Retry {
     failures: u32,
     until: Option<Instant>,
 }
 
-impl Backoff {
+impl Retry {
     pub async fn wait(&self) {
         if let Some(until) = self.until {
             sleep_until(until).await;
@@ -37,8 +42,8 @@ impl Backoff {
     }
 
     pub fn failed(&mut self) {
-        let pause = Duration::from_millis(32 << self.failures.min(6)).mul_f64(0.5 + fastrand::f64() / 2.0);
-        *self = Self { failures: self.failures.saturating_add(1), until: Some(Instant::now() + pause) };
+        self.failures = self.failures.saturating_add(1);
+        self.until = Some(Instant::now() + RECONNECTION.after(self.failures));
     }
 }
 
@@ -49,12 +54,12 @@ pub struct Feed {
     /// Absent until the first connection of a feed that starts from now.
     cursor: Option<String>,
     stream: Option<BoxStream<'static, Result<Sse, sse_stream::Error>>>,
-    backoff: Backoff,
+    retry: Retry,
 }
 
 impl Feed {
     pub fn new(client: Client, filter: EventFilter, after: Option<String>) -> Self {
-        Self { client, filter, cursor: after, stream: None, backoff: Backoff::default() }
+        Self { client, filter, cursor: after, stream: None, retry: Retry::default() }
     }
 
     /// After an error, the next call reconnects. After a 410 there is no way on. Cancel safe.
@@ -64,10 +69,10 @@ impl Feed {
             let Some(stream) = &mut self.stream else { continue };
             let Ok(Some(Ok(frame))) = timeout(SILENCE, stream.next()).await else {
                 self.stream = None;
-                self.backoff.failed();
+                self.retry.failed();
                 continue;
             };
-            self.backoff = Backoff::default();
+            self.retry = Retry::default();
             self.cursor = frame.id.or(self.cursor.take());
             if let Some(data) = frame.data {
                 return serde_json::from_str(&data).map_err(|error| Error::unreachable(&self.client.server, &error));
@@ -79,12 +84,12 @@ impl Feed {
         if self.stream.is_some() {
             return Ok(());
         }
-        self.backoff.wait().await;
+        self.retry.wait().await;
         let request =
             self.client.request(Method::GET, "/v1/events").query(&self.filter).query(&[("after", &self.cursor)]);
         let response = timeout(SILENCE, self.client.send(request)).await;
         let response = response.unwrap_or_else(|elapsed| Err(Error::unreachable(&self.client.server, &elapsed)));
-        let response = response.inspect_err(|_| self.backoff.failed())?;
+        let response = response.inspect_err(|_| self.retry.failed())?;
         let start = response.headers().get(CURSOR_HEADER).and_then(|value| value.to_str().ok());
         self.cursor = self.cursor.take().or(start.map(str::to_owned));
         // The parser drops comments, so each chunk is also reported as an empty frame: a sign of life.

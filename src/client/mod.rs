@@ -28,9 +28,8 @@ pub use subscription::{Subscription, Update};
 use token::Token;
 
 use crate::{
-    catalog::Declared,
-    model::{Applied, Bundle, Id, Key, Kind, List, Resource, Revision, validate},
-    net,
+    model::{Applied, Bundle, Id, Key, Kind, List, Resource, Revision, catalog::Declared, validate},
+    support::net,
 };
 
 pub(crate) const DEFAULT_SERVER: &str = "http://127.0.0.1:7480";

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{Client, Error, EventFilter, Feed, events::Backoff};
+use super::{Client, Error, EventFilter, Feed, events::Retry};
 use crate::model::{Event, Resource};
 
 /// What a [`Subscription`] yields.
@@ -22,14 +22,14 @@ pub struct Subscription<T> {
     namespace: Option<String>,
     /// Absent while a list is due.
     feed: Option<Feed>,
-    backoff: Backoff,
+    retry: Retry,
     kind: PhantomData<T>,
 }
 
 impl<T: Resource> Subscription<T> {
     pub(super) fn new(client: Client, namespace: Option<&str>) -> Self {
         let namespace = namespace.map(str::to_owned);
-        Self { client, namespace, feed: None, backoff: Backoff::default(), kind: PhantomData }
+        Self { client, namespace, feed: None, retry: Retry::default(), kind: PhantomData }
     }
 
     /// The next update.
@@ -43,9 +43,9 @@ impl<T: Resource> Subscription<T> {
                 next => return next.map(|event| Update::Changed(Box::new(event))),
             }
         }
-        self.backoff.wait().await;
-        let list = self.client.list::<T>(self.namespace.as_deref()).await.inspect_err(|_| self.backoff.failed())?;
-        self.backoff = Backoff::default();
+        self.retry.wait().await;
+        let list = self.client.list::<T>(self.namespace.as_deref()).await.inspect_err(|_| self.retry.failed())?;
+        self.retry = Retry::default();
         let types = Some(format!("dev.sheaf.{}.*", T::KIND.singular()));
         let filter = EventFilter { namespace: self.namespace.clone(), name: None, types };
         self.feed = Some(Feed::new(self.client.clone(), filter, Some(list.cursor)));

@@ -6,7 +6,7 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 
 use super::Error;
-use crate::{work, yaml::encoding};
+use crate::support::{work, yaml::encoding};
 
 pub struct Token {
     file: Option<PathBuf>,

@@ -7,9 +7,11 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{Client, Error, REQUEST_TIMEOUT};
 use crate::{
-    explain::revisions::Comparison,
-    hash::{Digest, Hasher},
-    model::{HistoryEntry, Hold, Id, Key, Kind, List, Revision, contents::Diff, overview::Graph},
+    model::{
+        HistoryEntry, Hold, Id, Key, Kind, List, Revision, catalog::revisions::Comparison, contents::Diff,
+        overview::Graph,
+    },
+    support::hash::{Digest, Hasher},
 };
 
 /// The server may have to fetch and unpack two large revisions.

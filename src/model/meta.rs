@@ -11,12 +11,6 @@ pub(crate) const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";
 /// The artifact metadata from which Flux takes the commit for commit statuses.
 pub(crate) const ORIGIN_REVISION: &str = "org.opencontainers.image.revision";
 
-/// The present, to the millisecond.
-pub(crate) fn now() -> Timestamp {
-    let exact = Timestamp::now();
-    Timestamp::from_millisecond(exact.as_millisecond()).unwrap_or(exact)
-}
-
 /// The kinds of object that Sheaf stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]

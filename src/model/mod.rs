@@ -1,8 +1,9 @@
 //! The objects that users write and the statuses and events that Sheaf answers with.
 //!
-//! Schemas derive from these types. Nothing here does I/O.
+//! Schemas derive from these types. Nothing here does I/O, reads a clock or draws a random number.
 
 mod bundle;
+pub(crate) mod catalog;
 mod claim;
 mod condition;
 mod consumer;
@@ -13,11 +14,15 @@ mod duration;
 mod event;
 mod flux;
 pub(crate) mod footprint;
+pub(crate) mod gate;
 mod git;
 pub(crate) mod git_url;
+pub(crate) mod graph;
 mod history;
 mod hold;
 mod kubernetes;
+pub(crate) mod limits;
+pub(crate) mod manifest;
 mod meta;
 mod object;
 pub(crate) mod overview;
@@ -52,7 +57,7 @@ pub use jiff::Timestamp;
 pub(crate) use kubernetes::ExpiringJob;
 pub use kubernetes::{InventoryEntry, KubernetesTarget, Patch, PatchTarget};
 pub use meta::{Key, Kind, LocalRef, Metadata, ObjectRef};
-pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT, now};
+pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT};
 pub(crate) use object::{Applied, Id, Object};
 pub use object::{List, Resource};
 pub use revision::{Provenance, Revision, RevisionInclude};

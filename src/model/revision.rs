@@ -122,7 +122,7 @@ impl Revision {
         Some(Self {
             revision: artifact.revision.clone(),
             // It becomes part of a path.
-            digest: crate::hash::Digest::parse(&artifact.digest)?.to_string(),
+            digest: crate::support::hash::Digest::parse(&artifact.digest)?.to_string(),
             url: String::new(),
             size: artifact.size,
             created_at: artifact.last_update_time,

@@ -140,7 +140,7 @@ pub fn bundle_spec(spec: &BundleSpec) -> Checked {
     }
     match &spec.origin {
         Some(origin) if !names.contains(origin.as_str()) => {
-            let hint = crate::suggest::hint(origin, names);
+            let hint = crate::support::suggest::hint(origin, names);
             require("spec.origin", false, &format!("no include is named {origin:?}{hint}"))
         }
         _ => Ok(()),

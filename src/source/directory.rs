@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::Source;
 use crate::{
-    compose::{Blobs, Entry, Node, NodeKind, ObjectId, Tree},
-    hash::Digest,
+    content::compose::{Blobs, Entry, Node, NodeKind, ObjectId, Tree},
+    support::hash::Digest,
 };
 
 /// An id is a hash of a path, which is enough for one build.

@@ -1,13 +1,13 @@
 //! Turns any include into a listing, and remembers it for as long as its source gives the same.
 
 mod directory;
+pub mod git;
 
 use std::sync::Arc;
 
 use crate::{
-    compose::{self, FluxRules, Listing, ObjectId, Placed, Placer, Probes, Tree},
-    limits::Limits,
-    model::{Include, LikeFlux, LikeFluxKind},
+    content::compose::{self, FluxRules, Listing, ObjectId, Placed, Placer, Probes, Tree},
+    model::{Include, LikeFlux, LikeFluxKind, limits::Limits},
 };
 
 /// Where an include's files come from at this moment.

@@ -17,11 +17,8 @@ use quick_cache::sync::Cache;
 
 use super::{Bucket, Store, shared::Shared};
 use crate::{
-    catalog::Catalog,
-    disk,
-    hash::Digest,
-    model::{Key, artifact_path},
-    work,
+    model::{Key, artifact_path, catalog::Catalog},
+    support::{disk, hash::Digest, work},
 };
 
 /// A download from the bucket that has written nothing for this long was left by a crash.

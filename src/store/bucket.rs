@@ -15,7 +15,7 @@ use object_store::{
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use url::Url;
 
-use crate::net;
+use crate::support::net;
 
 const PART_SIZE: usize = 8 << 20;
 const MARKER: &str = "marker";

@@ -6,10 +6,7 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 
 use super::{Cursor, Error, log::Entry};
-use crate::{
-    catalog::Catalog,
-    model::{self, Event, EventData, Id, Key, Object, Revised},
-};
+use crate::model::{self, Event, EventData, Id, Key, Object, Revised, catalog::Catalog};
 
 /// The most events that one reader holds at a time.
 pub const PAGE: usize = 128;

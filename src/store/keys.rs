@@ -9,7 +9,7 @@ use ring::{
 };
 
 use super::Error;
-use crate::{disk, hash::random_bytes};
+use crate::support::{disk, hash::random_bytes};
 
 const MIN_LENGTH: usize = 16;
 /// Names the way in which a text was sealed: AES-256-GCM under HKDF-SHA256 of a line of the file.

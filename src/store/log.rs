@@ -6,7 +6,7 @@ use super::{
     Error,
     database::{Connection, Value},
 };
-use crate::model;
+use crate::support::clock;
 
 pub const EVENTS: Log = Log("events");
 pub const JOURNAL: Log = Log("journal");
@@ -27,7 +27,7 @@ impl Cursor {
     }
 
     pub fn random_tag() -> String {
-        crate::hash::random_id()[..12].to_owned()
+        crate::support::hash::random_id()[..12].to_owned()
     }
 }
 
@@ -48,7 +48,7 @@ impl Log {
             return Ok(Cursor { position, tag });
         }
         let tag = Cursor::random_tag();
-        self.append(connection, &[(0, tag.clone(), model::now().as_millisecond(), String::new())]).await?;
+        self.append(connection, &[(0, tag.clone(), clock::now().as_millisecond(), String::new())]).await?;
         Ok(Cursor { position: 0, tag })
     }
 
@@ -79,7 +79,7 @@ impl Log {
     /// Drops the entries that are older than `age` or not among the newest `count`, but for the last
     /// of those, which is the new anchor.
     pub async fn prune(&self, connection: &mut Connection, age: std::time::Duration, count: u32) -> Result<(), Error> {
-        let (table, time) = (self.0, model::now().as_millisecond().saturating_sub_unsigned(age.as_millis() as u64));
+        let (table, time) = (self.0, clock::now().as_millisecond().saturating_sub_unsigned(age.as_millis() as u64));
         let query = format!(
             "SELECT (SELECT MIN(position) FROM {table}), (SELECT MAX(position) FROM {table}),
                     (SELECT position - 1 FROM {table} WHERE time >= $1 ORDER BY position LIMIT 1)"

@@ -32,7 +32,7 @@ pub use keys::Keys;
 pub use log::Cursor;
 pub use open::Location;
 
-use crate::catalog::Catalog;
+use crate::model::catalog::Catalog;
 use database::Database;
 use election::Epoch;
 use event::Recent;

@@ -10,7 +10,7 @@ use super::{
     database::{Connection, Value},
     signals::LOOK_ANYWAY,
 };
-use crate::{hash::random_id, model};
+use crate::support::{clock, hash::random_id};
 
 const MAX_UNDERWAY: usize = 1024;
 /// Whoever asked has gone by then, in milliseconds.
@@ -28,7 +28,7 @@ impl Store {
         // Alone, there is nobody else to ask.
         let id = self.is_shared().then(random_id).ok_or_else(Error::stopped)?;
         let insert = "WITH posted AS (INSERT INTO requests VALUES ($1, $2, $3)) SELECT pg_notify('sheaf', 'request')";
-        let values = [Value::Text(&id), Value::Integer(model::now().as_millisecond()), Value::Text(request)];
+        let values = [Value::Text(&id), Value::Integer(clock::now().as_millisecond()), Value::Text(request)];
         self.database.connection().await?.execute(insert, &values).await?;
         Ok(Posted { store: self.clone(), id })
     }
@@ -68,13 +68,13 @@ impl Store {
 
     async fn store_answer(&self, id: &str, answer: &str) -> Result<(), Error> {
         let update = "WITH answered AS (UPDATE requests SET answer = $2, time = $3 WHERE id = $1) SELECT pg_notify('sheaf', 'answer')";
-        let values = [Value::Text(id), Value::Text(answer), Value::Integer(model::now().as_millisecond())];
+        let values = [Value::Text(id), Value::Text(answer), Value::Integer(clock::now().as_millisecond())];
         self.database.connection().await?.execute(update, &values).await.map(drop)
     }
 }
 
 pub(super) async fn prune(connection: &mut Connection) -> Result<(), Error> {
-    let limits = [KEPT_OPEN, KEPT_ANSWERED].map(|age| Value::Integer(model::now().as_millisecond() - age));
+    let limits = [KEPT_OPEN, KEPT_ANSWERED].map(|age| Value::Integer(clock::now().as_millisecond() - age));
     connection
         .execute("DELETE FROM requests WHERE time < $1 OR (time < $2 AND answer IS NOT NULL)", &limits)
         .await

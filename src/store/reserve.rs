@@ -4,7 +4,7 @@ use std::{fs, io, path::PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-use crate::work;
+use crate::support::work;
 
 /// Twice what the write-ahead log grows to.
 const SIZE: u64 = 8 << 20;

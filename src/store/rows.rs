@@ -10,9 +10,11 @@ use super::{
     log::{self, Entry},
 };
 use crate::{
-    catalog::{Catalog, differences},
-    metrics::METRICS,
-    model::{self, Id, Key, Kind, Object, Revision},
+    model::{
+        Id, Key, Kind, Object, Revision,
+        catalog::{Catalog, differences},
+    },
+    support::{clock, metrics::METRICS},
 };
 
 /// The rows of one transaction. A row without a body is deleted.
@@ -31,7 +33,7 @@ impl Batch {
         events: &[Arc<Logged>],
         secrets: &Secrets,
     ) -> Result<Self, Error> {
-        let time = model::now().as_millisecond();
+        let time = clock::now().as_millisecond();
         let entry =
             |event: &Arc<Logged>| (event.cursor.position, event.cursor.tag.clone(), time, event.json.to_string());
         let mut batch = Self { events: events.iter().map(entry).collect(), ..Self::default() };

@@ -4,7 +4,7 @@ use super::{
     Error, Keys,
     database::{Connection, Value},
 };
-use crate::{hash::random_id, model::Kind};
+use crate::{model::Kind, support::hash::random_id};
 
 /// The stored value, which is `value` if there was none.
 async fn settle(connection: &mut Connection, name: &str, value: &str) -> Result<String, Error> {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::Bucket;
-use crate::{hash::random_id, work};
+use crate::support::{hash::random_id, work};
 
 pub struct Shared {
     pub bucket: Bucket,

@@ -9,7 +9,7 @@ use super::{
     reserve::Reserve,
     rows::Batch,
 };
-use crate::model;
+use crate::support::clock;
 
 /// One lock orders all transactions, so positions in the logs are taken in the order of the commits.
 /// Its number is a table's, which keeps schemas apart. A commit must outlive a crash, since other
@@ -93,7 +93,7 @@ impl Session {
         }
         let next = Cursor { position: version.position + 1, tag: Cursor::random_tag() };
         batch.write(connection).await?;
-        let entry = (next.position, next.tag.clone(), model::now().as_millisecond(), serde_json::to_string(batch)?);
+        let entry = (next.position, next.tag.clone(), clock::now().as_millisecond(), serde_json::to_string(batch)?);
         JOURNAL.append(connection, &[entry]).await?;
         connection.script("NOTIFY sheaf, 'journal'; COMMIT").await?;
         Ok(next)

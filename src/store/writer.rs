@@ -11,7 +11,10 @@ use super::{
     rows::Batch,
     transaction::Session,
 };
-use crate::{catalog::Catalog, gate, metrics::METRICS, model, work};
+use crate::{
+    model::{catalog::Catalog, gate},
+    support::{clock, metrics::METRICS, work},
+};
 
 pub const MAX_BATCH: usize = 256;
 const JOURNAL_PAGE: usize = 64;
@@ -191,7 +194,7 @@ fn plan(
     edits: Vec<(Edit, Option<Epoch>)>,
     secrets: &Secrets,
 ) -> (Result<Planned, Error>, Vec<Reply>) {
-    let (mut after, time, tag) = (before.clone(), model::now(), Cursor::random_tag());
+    let (mut after, time, tag) = (before.clone(), clock::now(), Cursor::random_tag());
     let (mut events, mut replies) = (Vec::new(), Vec::new());
     for (edit, _) in edits {
         let previous = after.catalog.clone();

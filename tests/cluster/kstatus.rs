@@ -1,7 +1,7 @@
 //! Compares Sheaf's health rules with kstatus and Flux's Job reader, on generated objects.
 
 #[allow(dead_code)]
-#[path = "../../src/agent/target/kubernetes/health.rs"]
+#[path = "../../src/cluster/health.rs"]
 mod rules;
 
 use std::{collections::BTreeSet, process::Command};

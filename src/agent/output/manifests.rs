@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use crate::{compose::File, model::path, yaml};
+use crate::{content::compose::File, model::path, support::yaml};
 
 /// Kubernetes takes no Secret above 1 MiB, but a file may hold several.
 const MAX_FILE_SIZE: u64 = 16 << 20;
@@ -233,7 +233,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::compose::testing::file;
+    use crate::content::compose::testing::file;
 
     #[test]
     fn a_rendered_secret_gives_its_values_but_not_its_names() {

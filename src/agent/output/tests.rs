@@ -5,7 +5,7 @@ use base64::{
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::*;
-use crate::mask::MAX_SHOWN;
+use crate::support::mask::MAX_SHOWN;
 
 fn masked(value: &str, text: &str) -> String {
     Output::new([value.to_owned()].iter()).mask(text.as_bytes(), 0)

@@ -8,7 +8,8 @@ use crate::{
         policy::{self, Outcome},
     },
     client::Error,
-    model::{self, AfterWrite, Consumer},
+    model::{AfterWrite, Consumer},
+    support::clock,
 };
 
 impl Pass<'_> {
@@ -35,7 +36,7 @@ impl Pass<'_> {
             self.lease.write_lease(AfterWrite::Renew).await?;
         }
         let (targets, only_prunes) =
-            (&self.context.targets, policy::is_only_pruning(run.consumer(), &self.lease.status(), model::now()));
+            (&self.context.targets, policy::is_only_pruning(run.consumer(), &self.lease.status(), clock::now()));
         let work = async { if only_prunes { targets.prune(&run).await } else { targets.apply(&run).await } };
         let applied = tokio::select! {
             applied = self.guarded(work) => applied,

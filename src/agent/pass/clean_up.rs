@@ -6,12 +6,13 @@ use crate::{
         output::Output,
         policy::{self, Outcome},
     },
-    model::{self, Key, LeaveRequest},
+    model::{Key, LeaveRequest},
+    support::clock,
 };
 
 impl Pass<'_> {
     pub(super) async fn clean_up(&mut self) -> End {
-        let (lease, now) = (self.lease.clone(), model::now());
+        let (lease, now) = (self.lease.clone(), clock::now());
         let (consumer, status) = (&lease.claim.consumer, lease.status());
         let wait = lease.claim.wait.clone().or_else(|| policy::deletion_pause(consumer, now));
         if let Some(wait) = wait.filter(|_| !consumer.orphans()) {

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::*;
-use crate::{model::REQUESTED_AT, queue::Queue};
+use crate::{model::REQUESTED_AT, support::queue::Queue};
 
 struct Bench {
     consumer: Consumer,

@@ -1,0 +1,120 @@
+//! Waits for applied objects to be healthy.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{
+    super::{
+        objects::{Objects, concurrently},
+        spec,
+    },
+    Applied, Run, TargetError, jobs,
+};
+use crate::{
+    cluster::health::{self, Health},
+    model::{InventoryEntry, Key, Kind},
+    support::clock,
+};
+
+/// An object whose health can change.
+#[derive(Clone)]
+pub struct Watched {
+    entry: InventoryEntry,
+    is_healthy: bool,
+    expires: bool,
+}
+
+impl Watched {
+    /// Nothing if there is no call to read it again.
+    pub fn new(run: &Run, entry: &InventoryEntry, live: &Value) -> Option<Self> {
+        // A Consumer cannot be Ready before its own run has ended.
+        let is_self = entry.api_version == Kind::Consumer.api_version()
+            && entry.kind == Kind::Consumer.to_string()
+            && Key::new(&entry.namespace, &entry.name) == run.consumer().metadata.key();
+        if is_self || !spec(run.consumer()).is_ok_and(|target| target.wait) {
+            return None;
+        }
+        let (is_healthy, expires) = (health::of(live, clock::now()) == Health::Current, jobs::expires(entry, live));
+        if expires {
+            jobs::note(run, entry, live, live);
+        }
+        // Kinds without a generation or a status, such as ConfigMaps, have nothing to report.
+        let can_change = !is_healthy || !live["status"].is_null() || !live["metadata"]["generation"].is_null();
+        can_change.then(|| Self { entry: entry.clone(), is_healthy, expires })
+    }
+
+    async fn health(&self, run: &Run, objects: &Objects<'_>) -> Health {
+        if self.expires { jobs::follow(run, objects, &self.entry).await } else { health_of(objects, &self.entry).await }
+    }
+}
+
+pub async fn health_of(objects: &Objects<'_>, entry: &InventoryEntry) -> Health {
+    match objects.get(entry).await {
+        Ok(Some(live)) => health::of(&live, clock::now()),
+        Ok(None) => Health::InProgress("it is gone".into()),
+        Err(error) => Health::InProgress(error.message),
+    }
+}
+
+pub async fn await_health(run: &Run, objects: &Objects<'_>, applied: &Applied) -> Result<(), TargetError> {
+    let mut unhealthy: Vec<&Watched> = applied.watched.iter().filter(|watched| !watched.is_healthy).collect();
+    let mut pause = Pause::new(run);
+    while !unhealthy.is_empty() {
+        run.start_waiting();
+        let mut waiting = still_unhealthy(run, objects, &unhealthy).await?;
+        // What was healthy at first may have broken meanwhile.
+        if waiting.is_empty() && unhealthy.len() < applied.watched.len() {
+            waiting = still_unhealthy(run, objects, &applied.watched.iter().collect::<Vec<_>>()).await?;
+        }
+        if let Some((first, why)) = waiting.first() {
+            pause.waiting_for(&first.entry, why).await;
+        }
+        unhealthy = waiting.into_iter().map(|(watched, _)| watched).collect();
+    }
+    Ok(())
+}
+
+async fn still_unhealthy<'a>(
+    run: &Run,
+    objects: &Objects<'_>,
+    watched: &[&'a Watched],
+) -> Result<Vec<(&'a Watched, String)>, String> {
+    let found = concurrently(watched.iter().map(|watched| watched.health(run, objects)).collect()).await;
+    let mut waiting = Vec::new();
+    for (&watched, health) in watched.iter().zip(found) {
+        match health {
+            Health::Current => {}
+            Health::InProgress(why) => waiting.push((watched, why)),
+            Health::Failed(why) => {
+                let error = format!("{} has failed: {why}", watched.entry);
+                run.print(format!("{error}\n"));
+                return Err(error);
+            }
+        }
+    }
+    Ok(waiting)
+}
+
+/// Sleeps longer each time, and says why whenever that changes.
+pub struct Pause<'a> {
+    run: &'a Run,
+    length: Duration,
+    said: String,
+}
+
+impl<'a> Pause<'a> {
+    pub fn new(run: &'a Run) -> Self {
+        Self { run, length: Duration::from_millis(50), said: String::new() }
+    }
+
+    pub async fn waiting_for(&mut self, entry: &InventoryEntry, why: &str) {
+        let line = format!("waiting for {entry}: {why}\n");
+        if line != self.said {
+            self.run.print(&line);
+            self.said = line;
+        }
+        tokio::time::sleep(self.length).await;
+        self.length = (self.length * 2).min(Duration::from_secs(2));
+    }
+}

@@ -1,0 +1,114 @@
+//! Tells the server what a Consumer wants in the cluster, so that no other Consumer prunes it.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{
+    Kubernetes, Run, TargetError,
+    apply::Applied,
+    objects::{Objects, is_marked, manifest},
+    substitute::Values,
+};
+use crate::{
+    agent::lease::Lease,
+    cluster::client::{Route, text},
+    model::{
+        AfterWrite, InventoryEntry, Key, Kind,
+        footprint::{Footprint, ObjectNames},
+    },
+    support::hash::Digest,
+};
+
+/// What the render names, unless a name cannot be substituted.
+pub fn names(run: &Run, rendered: &[Value]) -> Option<ObjectNames> {
+    let (consumer, mut values) =
+        (run.consumer().metadata.key(), Values::new(run.values(), &run.lease.claim.secret_keys));
+    let entry = |object: &Value| {
+        if is_marked(object, "substitute", "disabled") {
+            return Some(manifest::entry(object, &consumer));
+        }
+        let metadata = json!({"name": object["metadata"]["name"], "namespace": object["metadata"]["namespace"]});
+        let identity = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata});
+        Some(manifest::entry(&values.substitute(&identity).ok()?, &consumer))
+    };
+    Some(rendered.iter().map(entry).collect::<Option<Vec<_>>>()?.iter().collect())
+}
+
+impl Kubernetes {
+    /// The UID of kube-system, which no two clusters share.
+    pub(super) async fn cluster_id(&self) -> Option<String> {
+        // Rendering does not need the cluster, and must not wait long for one that is away.
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let read = async || {
+            let path = Route::new("v1", "Namespace", "namespaces").object(&Key::new("", "kube-system"));
+            let namespace = self.discovery().await.map_err(drop)?.cluster.get(&path).await.map_err(drop)?;
+            namespace.map(|namespace| text(&namespace, "/metadata/uid").to_owned()).ok_or(())
+        };
+        timeout(PATIENCE, self.cluster_id.get_or_try_init(read)).await.ok()?.ok().cloned()
+    }
+
+    pub async fn report_failed_render(&self, lease: &Lease) {
+        lease.report_footprint(Footprint { has_failed: true, ..self.footprint(lease).await });
+    }
+
+    pub(super) async fn report_render(&self, run: &Run, rendered: &[Value]) {
+        let (objects, children) = (names(run, rendered), children(run, rendered));
+        let has_failed = objects.is_none();
+        run.lease.report_footprint(Footprint { objects, has_failed, children, ..self.footprint(&run.lease).await });
+    }
+
+    /// Other Consumers may be waiting to hear of it, so it is sent before this run prunes or waits.
+    pub(super) async fn report_applied(
+        &self,
+        run: &Run,
+        rendered: &[Value],
+        applied: &Applied,
+    ) -> Result<(), TargetError> {
+        let (lease, children, owners) = (&run.lease, children(run, rendered), Some(applied.owners.clone()));
+        let is_urgent =
+            children.is_some() || !applied.owners.is_empty() || lease.status().inventory.len() > applied.entries.len();
+        lease.report_footprint(Footprint {
+            owners,
+            applied_children: children.clone(),
+            children,
+            ..self.footprint(lease).await
+        });
+        if is_urgent {
+            lease.write_lease(AfterWrite::Renew).await?;
+        }
+        Ok(())
+    }
+
+    async fn footprint(&self, lease: &Lease) -> Footprint {
+        let stamp = lease.claim.stamp.clone().unwrap_or_default();
+        Footprint { stamp, cluster: self.cluster_id().await, ..Footprint::default() }
+    }
+}
+
+/// Stands for the Consumers and Bundles in the render, with the values that are substituted in them.
+fn children(run: &Run, rendered: &[Value]) -> Option<String> {
+    let own_kinds = rendered.iter().filter(|object| object["apiVersion"] == Kind::Consumer.api_version());
+    let manifests: Vec<String> = own_kinds.map(Value::to_string).collect();
+    (!manifests.is_empty()).then(|| Digest::of_parts(manifests.iter().chain(&run.lease.claim.settings)).short())
+}
+
+/// Gives the server a moment to learn of the Consumers and Bundles that were applied. Objects may be moving to them.
+pub async fn await_new_consumers(run: &Run, objects: &Objects<'_>, changed: &[InventoryEntry]) {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let is_own = |entry: &InventoryEntry| {
+        entry.kind == "Consumer" && Key::new(&entry.namespace, &entry.name) == objects.consumer
+    };
+    let is_unseen = |live: Value| live["status"]["observedGeneration"] != live["metadata"]["generation"];
+    let all_seen = async {
+        for entry in changed.iter().filter(|entry| entry.api_version == Kind::Consumer.api_version() && !is_own(entry))
+        {
+            while objects.get(entry).await.is_ok_and(|live| live.is_some_and(is_unseen)) {
+                run.start_waiting();
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+    };
+    let _ = timeout(PATIENCE.min(run.consumer().spec.timeout.get() / 4), all_seen).await;
+}

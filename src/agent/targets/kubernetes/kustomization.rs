@@ -1,0 +1,280 @@
+//! Decides what kustomize gets to see: the files that a kustomization reaches, and nothing else.
+//!
+//! kustomize would follow a path anywhere on the agent's disk, and a URL anywhere. So each one that
+//! it will follow is found here first, and must lead to a file of the artifact.
+
+mod rewrite;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::json;
+
+use crate::{
+    content::compose::{Blob, File, Listing},
+    model::{KubernetesTarget, path},
+    support::yaml::{self, Dialect, Node, encoding},
+};
+use text::Role;
+
+const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+const MAX_FILE_SIZE: u64 = 64 << 20;
+
+pub struct Plan {
+    pub files: Listing,
+    /// Every kustomization lists its resources, and none of them is a file. So if nothing is rendered, that is
+    /// what someone wrote, and not a file that was emptied or lost.
+    pub may_be_empty: bool,
+}
+
+struct Planner<'a> {
+    artifact: &'a [File],
+    /// As kustomize is to read them.
+    files: BTreeMap<Arc<str>, File>,
+    taken: BTreeSet<(Arc<str>, Role)>,
+    /// Kustomizations whose references have yet to be followed, by directory.
+    pending: Vec<(String, File)>,
+    seen_directories: BTreeSet<String>,
+    may_be_empty: bool,
+}
+
+/// The files to render `directory` from, with the Consumer's patches and namespace in its
+/// kustomization. Blocks.
+pub fn plan(artifact: &[File], directory: &str, target: &KubernetesTarget) -> Result<Plan, String> {
+    let mut planner = Planner {
+        artifact,
+        files: BTreeMap::new(),
+        taken: BTreeSet::new(),
+        pending: Vec::new(),
+        seen_directories: [directory.to_owned()].into(),
+        may_be_empty: true,
+    };
+    for (index, patch) in target.patches.iter().enumerate() {
+        check_inline(&patch.patch, Role::Patch)
+            .map_err(|why| format!("spec.target.kubernetes.patches[{index}]: {why}"))?;
+    }
+    let root = planner.kustomization_in(directory).cloned().unwrap_or_else(|| planner.generate(directory));
+    planner.add_kustomization(directory, &root, Some(target))?;
+    while let Some((directory, file)) = planner.pending.pop() {
+        planner.add_kustomization(&directory, &file, None)?;
+    }
+    planner.finish()
+}
+
+fn read(file: &File) -> Result<Vec<u8>, String> {
+    if file.blob.size > MAX_FILE_SIZE {
+        return Err(format!("{:?} is larger than 64 MiB; split it", file.path));
+    }
+    file.blob.read().map_err(|error| format!("cannot read {:?}: {error}", file.path))
+}
+
+/// The documents of YAML that stands in a string, which kustomize gets as it is.
+fn check_inline(yaml: &str, role: Role) -> Result<Vec<Node>, String> {
+    let prepared = text::prepare(yaml.as_bytes(), role).map_err(|error| format!("inline YAML at {error}"))?;
+    if prepared.documents.is_empty() || text::reads_alike(yaml.as_bytes(), &prepared.text) {
+        return Ok(prepared.documents);
+    }
+    Err("inline YAML has a byte order mark, a lone carriage return, a stray tab or an empty document; remove it".into())
+}
+
+/// The values of a field. Go matches field names without regard to case.
+fn field<'a>(node: &'a Node, name: &'a str) -> impl Iterator<Item = &'a Node> {
+    let named = node.fields().iter().filter(move |field| rewrite::folded(&field.key.text) == name);
+    named.flat_map(|field| {
+        if field.value.items().is_empty() { std::slice::from_ref(&field.value) } else { field.value.items() }
+    })
+}
+
+fn texts<'a>(node: &'a Node, names: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
+    names.iter().flat_map(|name| field(node, name)).filter_map(Node::text).filter(|text| !text.is_empty())
+}
+
+impl Planner<'_> {
+    fn file(&self, path: &str) -> Option<&File> {
+        self.artifact.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| &self.artifact[at])
+    }
+
+    fn kustomization_in(&self, directory: &str) -> Option<&File> {
+        NAMES.iter().find_map(|name| self.file(&path::join(directory, name)))
+    }
+
+    /// Every YAML file below `directory`; a directory with a kustomization of its own counts as one.
+    fn generate(&mut self, directory: &str) -> File {
+        let resource = |relative: &str| {
+            let nested =
+                path::ancestors(relative).find(|above| self.kustomization_in(&path::join(directory, above)).is_some());
+            let is_manifest = relative.ends_with(".yaml") || relative.ends_with(".yml");
+            nested.or(is_manifest.then_some(relative)).map(|entry| format!("./{entry}"))
+        };
+        let mut resources: Vec<String> =
+            self.artifact.iter().filter_map(|file| resource(path::below(&file.path, directory)?)).collect();
+        resources.dedup();
+        self.may_be_empty &= !resources.is_empty();
+        let text =
+            json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": resources})
+                .to_string();
+        File { path: path::join(directory, NAMES[0]).into(), executable: false, blob: Blob::inline(text) }
+    }
+
+    fn add_kustomization(
+        &mut self,
+        directory: &str,
+        file: &File,
+        target: Option<&KubernetesTarget>,
+    ) -> Result<(), String> {
+        let located = |error: yaml::Error| format!("{}:{error}", file.path);
+        let document = rewrite::read(&read(file)?).map_err(located)?;
+        let lists_resources = document.fields().iter().any(|field| {
+            let is_list = matches!(field.value.value, yaml::Value::List(_));
+            is_list && ["resources", "bases"].iter().any(|name| field.key.text.eq_ignore_ascii_case(name))
+        });
+        self.may_be_empty &= lists_resources || texts(&document, &["kind"]).any(|kind| kind == "Component");
+        self.follow(&document, directory).map_err(|why| format!("{}: {why}", file.path))?;
+        let blob = Blob::inline(rewrite::write(&document, target));
+        self.files.insert(file.path.clone(), File { blob, ..file.clone() });
+        Ok(())
+    }
+
+    /// Follows the references of a kustomization, or of a built-in plugin's configuration.
+    fn follow(&mut self, node: &Node, directory: &str) -> Result<(), String> {
+        if ["helmcharts", "helmchartinflationgenerator"]
+            .iter()
+            .any(|name| field(node, name).any(|chart| !chart.fields().is_empty()))
+        {
+            return Err("uses helmCharts, which is not run; render the chart into Git, or use a HelmRelease".into());
+        }
+        for reference in texts(node, &["resources", "bases", "components"]) {
+            let place = self.resolve(directory, reference)?;
+            match self.kustomization_in(&place).cloned() {
+                Some(file) if self.seen_directories.insert(place.clone()) => self.pending.push((place, file)),
+                Some(_) => {}
+                None => {
+                    self.may_be_empty = false;
+                    self.take(directory, reference, Role::Resources)?;
+                }
+            }
+        }
+        for patch in texts(node, &["patch", "patches", "jsonop"]) {
+            check_inline(patch, Role::Patch)?;
+        }
+        for patch in texts(node, &["patchesstrategicmerge", "paths"]) {
+            self.take_or_check(directory, patch, Role::Patch)?;
+        }
+        for source in texts(node, &["files"]) {
+            self.take(directory, source.split_once('=').map_or(source, |(_, file)| file), Role::Bytes)?;
+        }
+        for (names, role) in [
+            (&["path"][..], Role::Patch),
+            (&["envs", "env"], Role::Variables),
+            (&["crds", "configurations", "targetfilepath"], Role::Settings),
+        ] {
+            for file in texts(node, names) {
+                self.take(directory, file, role)?;
+            }
+        }
+        for plugin in texts(node, &["generators", "transformers", "validators"]) {
+            let configurations = self.take_or_check(directory, plugin, Role::Plugins)?;
+            configurations.iter().try_for_each(|configuration| self.follow_plugin(configuration, directory))?;
+        }
+        let holders =
+            ["patches", "patchesjson6902", "replacements", "configmapgenerator", "secretgenerator", "openapi"];
+        holders.iter().flat_map(|name| field(node, name)).try_for_each(|holder| self.follow(holder, directory))
+    }
+
+    fn follow_plugin(&mut self, configuration: &Node, directory: &str) -> Result<(), String> {
+        let is_simple = ["items", "generators", "transformers", "validators"]
+            .iter()
+            .all(|name| field(configuration, name).next().is_none());
+        if configuration.get("apiVersion").and_then(Node::text) != Some("builtin") || !is_simple {
+            return Err("uses a plugin, which is not run; only configurations with apiVersion: builtin are".into());
+        }
+        self.follow(configuration, directory)
+    }
+
+    fn resolve(&self, directory: &str, reference: &str) -> Result<String, String> {
+        let inside = path::clean(&path::join(directory, reference)).ok().filter(|_| !reference.starts_with('/'));
+        let first = reference.split('/').next().unwrap_or_default().to_lowercase();
+        // kustomize tries a file before a repository, so `system:reader.yaml` is local.
+        let is_file = inside.as_ref().is_some_and(|place| self.file(place).is_some()) && !first.starts_with("http");
+        if (first.contains([':', '@']) || first == "github.com") && !is_file {
+            let shown = reference.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
+            return Err(format!(
+                "{shown:?} is a remote base or file, which is not fetched; add it to the Bundle as an include"
+            ));
+        }
+        inside.ok_or_else(|| format!("{reference:?} is outside the artifact; add it to the Bundle as an include"))
+    }
+
+    fn take_or_check(&mut self, directory: &str, entry: &str, role: Role) -> Result<Vec<Node>, String> {
+        if is_inline(entry) { check_inline(entry, role) } else { self.take(directory, entry, role) }
+    }
+
+    /// Lets kustomize see one file, and gives its documents.
+    fn take(&mut self, directory: &str, reference: &str, role: Role) -> Result<Vec<Node>, String> {
+        let place = self.resolve(directory, reference)?;
+        let mut file = self.file(&place).cloned().ok_or_else(|| {
+            format!(
+                "{reference:?} is no file of the artifact, nor a base with a kustomization; correct it, or include it"
+            )
+        })?;
+        // A plugin's paths are relative to each kustomization that uses it, so it is followed each time.
+        if !self.taken.insert((file.path.clone(), role)) && role != Role::Plugins {
+            return Ok(Vec::new());
+        }
+        let bytes = read(&file)?;
+        if is_encrypted(&bytes) {
+            return Err(format!(
+                "{place:?} is encrypted with SOPS, which Sheaf does not decrypt; apply it with a Flux Kustomization"
+            ));
+        }
+        if role == Role::Bytes {
+            return Ok(Vec::new());
+        }
+        let prepared = text::prepare(&bytes, role).map_err(|error| format!("{place}:{error}"))?;
+        if prepared.text.as_bytes() != bytes {
+            file.blob = Blob::inline(prepared.text);
+        }
+        self.files.entry(file.path.clone()).or_insert(file);
+        Ok(prepared.documents)
+    }
+
+    /// Adds the files that generators copy, which must stay byte for byte even if they are read as text too.
+    fn finish(mut self) -> Result<Plan, String> {
+        for (path, _) in self.taken.iter().filter(|(_, role)| *role == Role::Bytes) {
+            let Some(original) = self.file(path).cloned() else { continue };
+            if let Some(as_text) = self.files.get(path).filter(|file| file.blob.digest != original.blob.digest)
+                && !text::reads_alike(&read(&original)?, &String::from_utf8_lossy(&read(as_text)?))
+            {
+                return Err(format!(
+                    "{path:?} is both read as text and copied by a generator; save it as plain UTF-8, or use two files"
+                ));
+            }
+            self.files.insert(path.clone(), original);
+        }
+        Ok(Plan { files: self.files.into_values().collect(), may_be_empty: self.may_be_empty })
+    }
+}
+
+/// Inline YAML stands where a file's name could. What could also be a way out is not taken for it.
+fn is_inline(text: &str) -> bool {
+    let looks_like_path =
+        text.starts_with('/') || text.split('/').any(|name| name == "..") || text.to_lowercase().starts_with("http");
+    !looks_like_path
+        && match yaml::parse_as(Dialect::Kustomize, text.as_bytes()) {
+            Ok(documents) => documents.first().is_some_and(|first| !first.fields().is_empty()),
+            // It is refused either way, and as YAML without being quoted.
+            Err(_) => text.contains('\n'),
+        }
+}
+
+/// SOPS ends each format that it writes with an encrypted checksum.
+fn is_encrypted(bytes: &[u8]) -> bool {
+    let Ok(text) = encoding::decode(bytes) else { return false };
+    let follows_mac = |(at, _): (usize, &str)| text[..at].trim_end_matches([' ', '"', '\'', ':', '=']).ends_with("mac");
+    text.contains("sops") && text.match_indices("ENC[AES256_GCM,").any(follows_mac)
+}

@@ -1,0 +1,139 @@
+//! When to prune, for how long to wait, and what the status says of it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Kubernetes, Run, TargetError, footprint,
+    objects::{Objects, is_terminating},
+    prune::{Kept, Pruner, Round},
+    spec,
+};
+use crate::{
+    agent::{lease::Lease, policy},
+    cluster::client::Route,
+    model::{InventoryEntry, KeptObject, Reason, Wait, footprint::Outlook},
+    support::clock,
+};
+
+/// How long a run waits for the rest of its wave before it leaves the pruning to a later one.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Makes the inventory what is rendered and what is kept, and lists the latter with the reasons.
+fn record<'a>(lease: &Lease, rendered: impl IntoIterator<Item = &'a InventoryEntry>, kept: &'a [Kept]) {
+    let inventory: BTreeSet<_> = rendered.into_iter().chain(kept.iter().map(|kept| &kept.entry)).cloned().collect();
+    let listed = kept.iter().map(|kept| KeptObject { object: kept.entry.clone(), message: kept.message.clone() });
+    lease.edit(|status| {
+        status.inventory = inventory.into_iter().collect();
+        policy::keep(&lease.claim.consumer.spec, status, listed, clock::now());
+    });
+}
+
+fn log(lease: &Lease, round: &Round) {
+    let (consumer, known) = (lease.claim.consumer.metadata.key(), &lease.claim.consumer.status.kept);
+    for Kept { entry, message, .. } in round.kept.iter().take(policy::MAX_KEPT_LISTED) {
+        if !known.iter().any(|known| (&known.object, &known.message) == (entry, message)) {
+            tracing::info!(%consumer, object = %entry, cause = message, "not pruned");
+        }
+    }
+}
+
+impl Kubernetes {
+    /// Prunes without applying, which could run a Job again.
+    pub async fn prune_again(&self, run: &Run) -> Result<(), TargetError> {
+        let names =
+            footprint::names(run, self.rendered(run).await?).ok_or("the render's names cannot be substituted")?;
+        let applied = run.lease.status().inventory.into_iter().filter(|entry| names.has(entry)).collect();
+        self.prune_stale(run, &self.objects(run.consumer()).await?, &applied).await
+    }
+
+    /// Prunes what the inventory has beside `applied`.
+    pub(super) async fn prune_stale(
+        &self,
+        run: &Run,
+        objects: &Objects<'_>,
+        applied: &BTreeSet<InventoryEntry>,
+    ) -> Result<(), TargetError> {
+        let (lease, rendered) = (&run.lease, applied.iter().map(InventoryEntry::identity).collect::<BTreeSet<_>>());
+        let mut stale = lease.status().inventory;
+        stale.retain(|entry| !rendered.contains(&entry.identity()));
+        if stale.is_empty() || !spec(run.consumer())?.prune {
+            objects.give_up(&stale).await?;
+            record(lease, applied, &[]);
+            return Ok(());
+        }
+        let (stamp, cluster) = (lease.claim.stamp.clone(), self.cluster_id().await);
+        let pruner = Pruner { objects, client: &self.client, stamp, cluster };
+        let deadline = Instant::now() + PATIENCE.min(run.consumer().spec.timeout.get() / 4);
+        let mut pause = Duration::from_millis(25);
+        loop {
+            let round = pruner.round(&stale).await?;
+            round.deleted.iter().for_each(|entry| run.print(format!("{entry} deleted\n")));
+            record(lease, applied, &round.kept);
+            if let Some(error) = round.error {
+                // The last line of output goes into the message, and must be about the failure.
+                run.print(format!("{error}\n"));
+                return Err(error.into());
+            }
+            if !round.kept.iter().any(|kept| kept.outlook == Outlook::Soon) || Instant::now() + pause > deadline {
+                log(lease, &round);
+                return Ok(());
+            }
+            stale = round.kept.into_iter().map(|kept| kept.entry).collect();
+            // The Consumer that it waits for may need the worker.
+            run.start_waiting();
+            sleep(pause).await;
+            pause = (2 * pause).min(Duration::from_secs(1));
+        }
+    }
+
+    /// Cleans up after a Consumer that is being deleted, or says what that must wait for.
+    pub async fn clean_up(&self, lease: &Lease) -> Result<Option<Wait>, TargetError> {
+        let (consumer, inventory) = (&lease.claim.consumer, lease.status().inventory);
+        let orphans = consumer.orphans() || !spec(consumer)?.prune;
+        if inventory.is_empty() || (orphans && !self.has_cluster()) {
+            return Ok(None);
+        }
+        let objects = self.objects(consumer).await?;
+        if orphans {
+            return Ok(objects.give_up(&inventory).await.map(|()| None)?);
+        }
+        let cluster = self.cluster_id().await;
+        let pruner = Pruner { objects: &objects, client: &self.client, stamp: None, cluster };
+        let round = pruner.round(&inventory).await?;
+        if let Some(error) = round.error {
+            // Its namespace is being deleted, and waiting would hold that up for ever.
+            let accounts = Route::new("v1", "ServiceAccount", "serviceaccounts");
+            if error.code == Some(403) && !objects.discovery.has(&accounts, &objects.account).await? {
+                tracing::warn!(consumer = %objects.consumer, "its ServiceAccount is gone, so its objects are left in place");
+                return Ok(None);
+            }
+            return Err(error.into());
+        }
+        // What it depends on, such as an operator, may be needed to finalize these.
+        for entry in round.deleted.iter().filter(|entry| !consumer.spec.depends_on.is_empty() && !entry.is_namespace())
+        {
+            while objects.get(entry).await.is_ok_and(|live| live.as_ref().is_some_and(is_terminating)) {
+                sleep(Duration::from_millis(500)).await;
+            }
+        }
+        record(lease, [], &round.kept);
+        log(lease, &round);
+        let Some(first) = round.kept.iter().min_by_key(|kept| kept.outlook) else { return Ok(None) };
+        // What is in use stays for good, once a status has said so.
+        let status = lease.status();
+        if !round.is_unfinished() && status.kept == consumer.status.kept {
+            return Ok(objects.give_up(&status.inventory).await.map(|()| None)?);
+        }
+        let now = clock::now();
+        let pause = status.next_attempt.map_or(now, |next| next.at).duration_since(now);
+        Ok(Some(Wait {
+            reason: Reason::OBJECTS_KEPT,
+            message: format!("{} is kept: {}", first.entry, first.message),
+            object: format!("consumer/{}", objects.consumer),
+            requeue_after: Some(Duration::try_from(pause).unwrap_or_default().into()),
+            ordering: false,
+        }))
+    }
+}

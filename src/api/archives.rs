@@ -1,0 +1,109 @@
+//! An artifact's bytes for a response: from memory, the disk or the bucket, whichever is nearest.
+
+use std::{fmt, fs::File, io, ops::Range, os::unix::fs::FileExt};
+
+use axum::{body::Body, http::StatusCode};
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+
+use super::{App, problem::Problem};
+use crate::{
+    model::{Key, artifact_path},
+    store::{Artifacts, Bucket},
+    support::{hash::Digest, work},
+};
+
+const CHUNK: u64 = 256 << 10;
+
+/// Each may wait for the bucket on a thread, and the store needs threads too.
+static PULLS: Semaphore = Semaphore::const_new(64);
+
+pub struct Archive {
+    pub length: u64,
+    content: Content,
+}
+
+enum Content {
+    Memory(Bytes),
+    File(File),
+    /// The disk has no room for a copy.
+    Bucket(Bucket, String),
+}
+
+impl Archive {
+    /// Nothing if the file is lost, which the bundler is told. `size` is what the history says.
+    pub async fn open(app: &App, bundle: &Key, digest: Digest, size: u64) -> Result<Option<Self>, Problem> {
+        if let Some(bytes) = app.hot.get(&digest) {
+            return Ok(Some(Self { length: bytes.len() as u64, content: Content::Memory(bytes) }));
+        }
+        let mut found = Self::load(app, bundle, digest, Artifacts::open_on_disk).await;
+        if let (Ok(None), Some(bucket)) = (&found, app.bundler.artifacts.bucket()) {
+            // The turn lasts as long as the work, even if the caller hangs up. By then another may have pulled it.
+            let turn = PULLS.acquire().await;
+            let pull = move |artifacts: &Artifacts, bundle: &Key, digest: &str| {
+                let _turn = turn;
+                artifacts.open(bundle, digest)
+            };
+            found = match Self::load(app, bundle, digest, pull).await {
+                Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                    let content = Content::Bucket(bucket.clone(), artifact_path(bundle, &digest.hex()));
+                    Ok(Some(Self { length: size, content }))
+                }
+                pulled => pulled,
+            };
+        }
+        if matches!(found, Ok(None)) {
+            app.bundler.report_lost(bundle.clone());
+        }
+        found.map_err(|error| unreadable(bundle, error))
+    }
+
+    async fn load(
+        app: &App,
+        bundle: &Key,
+        digest: Digest,
+        open: impl FnOnce(&Artifacts, &Key, &str) -> io::Result<Option<(File, u64)>> + Send + 'static,
+    ) -> io::Result<Option<Self>> {
+        let (artifacts, hot, bundle) = (app.bundler.artifacts.clone(), app.hot.clone(), bundle.clone());
+        work::blocking(move || {
+            let Some((file, length)) = open(&artifacts, &bundle, &digest.hex())? else { return Ok(None) };
+            let Some(mut room) = hot.room_for(length) else {
+                return Ok(Some(Self { length, content: Content::File(file) }));
+            };
+            file.read_exact_at(&mut room.bytes, 0)?;
+            Ok(Some(Self { length, content: Content::Memory(hot.keep(digest, room)) }))
+        })
+        .await
+    }
+
+    pub async fn body(self, range: Range<u64>) -> Result<Body, Problem> {
+        Ok(match self.content {
+            Content::Memory(bytes) => bytes.slice(range.start as usize..range.end as usize).into(),
+            Content::File(file) => stream(file, range),
+            Content::Bucket(bucket, path) => {
+                Body::from_stream(bucket.read(path.clone(), range).await.map_err(|error| unreadable(path, error))?)
+            }
+        })
+    }
+}
+
+pub fn unreadable(artifact: impl fmt::Display, error: impl fmt::Display) -> Problem {
+    tracing::warn!(%artifact, %error, "cannot read an artifact");
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the artifact cannot be read just now; see the server's log")
+}
+
+/// The open file outlives its name, so retention never cuts a download short.
+fn stream(file: File, range: Range<u64>) -> Body {
+    Body::from_stream(futures_util::stream::try_unfold((file, range), async |(file, range)| {
+        if range.is_empty() {
+            return Ok::<_, io::Error>(None);
+        }
+        work::blocking(move || {
+            let mut chunk = vec![0; (range.end - range.start).min(CHUNK) as usize];
+            file.read_exact_at(&mut chunk, range.start)?;
+            let rest = range.start + chunk.len() as u64..range.end;
+            Ok(Some((Bytes::from(chunk), (file, rest))))
+        })
+        .await
+    }))
+}

@@ -1,0 +1,129 @@
+//! Push webhooks. A hook only makes a poll come sooner; nothing that it says is built.
+
+use std::{collections::BTreeSet, io, path::Path};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
+use ring::hmac;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Problem, Shared};
+use crate::{
+    model::{git_url::GitUrl, limits::format_size},
+    support::{work, yaml::encoding},
+};
+
+const MAX_BODY: u64 = 8 << 20;
+
+/// Where the senders put a repository's addresses.
+const URL_FIELDS: [&str; 11] = [
+    // GitHub and Gitea
+    "/repository/clone_url",
+    "/repository/ssh_url",
+    "/repository/html_url",
+    // GitLab
+    "/project/git_http_url",
+    "/project/git_ssh_url",
+    "/repository/git_http_url",
+    "/repository/git_ssh_url",
+    // Bitbucket Cloud, then Data Center
+    "/repository/links/html/href",
+    "/repository/links/clone/0/href",
+    "/repository/links/clone/1/href",
+    // The generic form
+    "/url",
+];
+
+const MAX_READERS: usize = 8;
+const READ_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// What a webhook set off.
+#[derive(Serialize, JsonSchema)]
+pub struct HookReceipt {
+    /// How many mirrors of the repository will be polled.
+    remotes: usize,
+}
+
+/// Blocks.
+pub fn read_secret(file: &Path) -> io::Result<Vec<u8>> {
+    let secret = encoding::decode(&std::fs::read(file)?).map_err(io::Error::other)?.trim().as_bytes().to_vec();
+    if secret.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(secret) }
+}
+
+pub async fn receive(
+    State(app): Shared,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<HookReceipt>), Problem> {
+    let file = (app.settings.git.webhook_secret_file.clone()).ok_or_else(|| {
+        Problem::new(StatusCode::NOT_FOUND, "webhooks are off; start the server with --webhook-secret-file")
+    })?;
+    // Anyone can send a body, and it must be read whole before its signature can be checked.
+    static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(MAX_READERS);
+    let limit = app.request_limits.max_body_size.min(MAX_BODY);
+    let read = async { (READERS.acquire().await, axum::body::to_bytes(body, limit as usize).await) };
+    let (_turn, body) = tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| {
+        Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time; the next poll finds the push")
+    })?;
+    let body = body.map_err(|_| {
+        let detail =
+            format!("the body broke off, or is larger than {}; the next poll finds the push", format_size(limit));
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    })?;
+    let repositories = work::blocking(move || {
+        // Read each time, so that a rotated secret needs no restart.
+        let secret = read_secret(&file).map_err(|error| {
+            tracing::warn!(%error, "cannot read --webhook-secret-file");
+            Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the webhook secret cannot be read; see the server's log")
+        })?;
+        if !is_authentic(&secret, &headers, &body) {
+            let detail = "the signature is missing or wrong; give the hook the secret in --webhook-secret-file";
+            return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+        }
+        repositories(&body).ok_or_else(|| {
+            Problem::bad_request(r#"the body is not JSON; send a push event, or {"url": "<the repository>"}"#)
+        })
+    });
+    let remotes = app.bundler.pushed(repositories.await?).await?;
+    Ok((StatusCode::ACCEPTED, Json(HookReceipt { remotes })))
+}
+
+/// Every comparison is of two MACs, in constant time.
+fn is_authentic(secret: &[u8], headers: &HeaderMap, body: &[u8]) -> bool {
+    let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+    let signed = ["x-hub-signature-256", "x-hub-signature", "x-signature"].into_iter().find_map(header);
+    let signed =
+        signed.and_then(|value| value.split_once('=')).or_else(|| Some(("sha256", header("x-gitea-signature")?)));
+    let Some((algorithm, signature)) = signed else {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
+        let expected = hmac::sign(&key, secret);
+        return header("x-gitlab-token")
+            .is_some_and(|token| hmac::verify(&key, token.as_bytes(), expected.as_ref()).is_ok());
+    };
+    let algorithm = match algorithm {
+        "sha1" => hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
+        "sha256" => hmac::HMAC_SHA256,
+        "sha512" => hmac::HMAC_SHA512,
+        _ => return false,
+    };
+    hex::decode(signature)
+        .is_ok_and(|signature| hmac::verify(&hmac::Key::new(algorithm, secret), body, &signature).is_ok())
+}
+
+/// The pushed repository in each spelling. A ping may name none.
+fn repositories(body: &[u8]) -> Option<BTreeSet<String>> {
+    let form = || url::form_urlencoded::parse(body).find(|(name, _)| name == "payload");
+    let event: Value = serde_json::from_slice(body).ok().or_else(|| serde_json::from_str(&form()?.1).ok())?;
+    Some(
+        URL_FIELDS
+            .iter()
+            .filter_map(|field| GitUrl::parse(event.pointer(field)?.as_str()?).ok()?.repository())
+            .collect(),
+    )
+}

@@ -1,0 +1,67 @@
+//! The graph, as far as the caller may see it.
+
+use std::collections::BTreeSet;
+
+use axum::{Extension, extract::State, response::Response};
+use serde::Deserialize;
+
+use super::{
+    Shared,
+    objects::is_kept_from,
+    problem::{Params, Problem},
+};
+use crate::{
+    api::access::{Action, Caller, Scope, Verb},
+    model::{Id, Kind, Object, catalog::Catalog, validate},
+    support::work,
+    tools::explain::overview::{KINDS, overview},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Options {
+    namespace: Option<String>,
+    #[serde(default)]
+    layout: bool,
+}
+
+pub async fn get(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    Params(options): Params<Options>,
+) -> Result<Response, Problem> {
+    if let Some(namespace) = &options.namespace {
+        validate::namespace(namespace).map_err(Problem::bad_request)?;
+        caller.require_any(KINDS.map(|kind| Action::Objects(Verb::List, kind, Scope::Namespace(namespace)))).await?;
+    }
+    let snapshot = app.snapshot().await?;
+    let catalog = snapshot.catalog.clone();
+    let allowed = caller.listable(work::blocking(move || places(&catalog)).await).await?;
+    let shared = app.clone();
+    let work = move || {
+        let is_allowed = |id: &Id| allowed.contains(&(id.kind, id.key.namespace.clone()));
+        // All that follows is worked out from this alone, so it can tell nothing of the rest.
+        let mut visible = Catalog::default();
+        for object in objects(&snapshot.catalog) {
+            if is_allowed(&object.id()) && !is_kept_from(&caller, object) {
+                visible.put(object.clone());
+            }
+        }
+        let would_see = |id: &Id| is_allowed(id) && caller.agent().is_none();
+        let mut graph = overview(&visible, options.namespace.as_deref(), would_see);
+        graph.cursor = snapshot.cursor.to_string();
+        graph.layout = options.layout.then(|| shared.views.layouter.lay_out(&graph));
+        Ok(graph)
+    };
+    app.views.graphs.answer(work).await
+}
+
+fn objects(catalog: &Catalog) -> impl Iterator<Item = &Object> {
+    KINDS.into_iter().flat_map(|kind| catalog.list(kind, None))
+}
+
+/// The kind and namespace of each node that a graph could have.
+fn places(catalog: &Catalog) -> BTreeSet<(Kind, String)> {
+    let ids = objects(catalog).flat_map(|object| object.references().into_iter().chain([object.id()]));
+    ids.filter(|id| KINDS.contains(&id.kind)).map(|id| (id.kind, id.key.namespace)).collect()
+}

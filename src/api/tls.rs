@@ -1,0 +1,38 @@
+//! A listener's certificate, which is replaced when its files are.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use rustls::ServerConfig;
+use tokio::{net::TcpStream, sync::watch};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+use super::reload;
+use crate::support::net::{self, credentials};
+
+#[derive(Clone)]
+pub struct Tls(watch::Receiver<Arc<ServerConfig>>);
+
+impl Tls {
+    pub async fn load(
+        flag: &'static str,
+        certificate: Option<PathBuf>,
+        key: Option<PathBuf>,
+    ) -> anyhow::Result<Option<Self>> {
+        let Some(files) = certificate.zip(key) else { return Ok(None) };
+        Ok(Some(Self(reload::follow(flag, files.into(), config).await?)))
+    }
+
+    pub async fn accept(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let config = self.0.borrow().clone();
+        TlsAcceptor::from(config).accept(stream).await
+    }
+}
+
+fn config([certificates, key]: &[Vec<u8>; 2]) -> Result<ServerConfig, String> {
+    let chain = credentials::certificates(certificates)?;
+    let key = credentials::private_key(key).map_err(|why| format!("its key file: {why}"))?;
+    ServerConfig::builder_with_provider(net::crypto())
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| format!("{error}; give the server's certificate first, and the key that belongs to it"))
+}

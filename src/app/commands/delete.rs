@@ -1,0 +1,84 @@
+use std::time::Duration;
+
+use super::{
+    bad_input,
+    files::Files,
+    options::{Objects, label, parse_positive},
+    terminal,
+    wait::{Progress, until},
+};
+use crate::{
+    client::Client,
+    model::{Id, Kind, Object, catalog::Catalog, graph},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    objects: Objects,
+    #[command(flatten)]
+    files: Files,
+    /// Remove a Consumer at once, and leave what it applied
+    #[arg(long)]
+    force: bool,
+    /// Wait until Consumers have been cleaned up
+    #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = parse_positive)]
+    timeout: Duration,
+    /// Treat an object that does not exist as deleted
+    #[arg(long)]
+    ignore_not_found: bool,
+}
+
+pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
+    let ids = match (args.files.paths.is_empty(), args.objects.words.is_empty()) {
+        (true, _) => args.objects.ids(&Kind::ALL)?,
+        (false, true) => {
+            args.files.load(&args.objects.namespace)?.iter().map(|manifest| manifest.document.object.id()).collect()
+        }
+        (false, false) => return Err(bad_input("name the objects or give -f, not both")),
+    };
+    let (mut deleted, mut missing) = (Vec::new(), Vec::new());
+    for id in dependents_first(client, ids).await {
+        match client.delete_by_id(&id, args.force).await {
+            Err(error) if error.status() == Some(404) => missing.push(error.to_string()),
+            result => deleted.push(result.map(|()| id)?),
+        }
+    }
+    let deadline = tokio::time::Instant::now() + args.timeout;
+    for id in deleted {
+        let is_pending = id.kind == Kind::Consumer && !args.force;
+        if is_pending && args.wait {
+            until(client, &id, deadline, |object| match object {
+                Some(Object::Consumer(consumer)) if consumer.is_deleting() => Progress::Pending(format!(
+                    "{} To skip the clean-up, use --force.",
+                    super::describe::sentence(consumer)
+                )),
+                _ => Progress::Done(String::new()),
+            })
+            .await?;
+        }
+        terminal::print(format!(
+            "{} {}",
+            label(&id),
+            if is_pending && !args.wait { "marked for deletion" } else { "deleted" }
+        ))?;
+    }
+    anyhow::ensure!(missing.is_empty() || args.ignore_not_found, missing.join("\nerror: "));
+    Ok(())
+}
+
+/// Consumers come first, each before those that it depends on.
+async fn dependents_first(client: &Client, ids: Vec<Id>) -> Vec<Id> {
+    let mut catalog = Catalog::default();
+    for id in ids.iter().filter(|id| id.kind == Kind::Consumer) {
+        if let Ok(consumer) = client.get::<crate::model::Consumer>(&id.key).await {
+            catalog.put(consumer);
+        }
+    }
+    let (consumers, others): (Vec<Id>, Vec<Id>) = ids.into_iter().partition(|id| id.kind == Kind::Consumer);
+    let order = graph::analyze(consumers.into_iter().map(|id| id.key), |key| catalog.dependencies_of(key)).order;
+    order.into_iter().rev().map(|key| Id::new(Kind::Consumer, key)).chain(others).collect()
+}

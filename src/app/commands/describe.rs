@@ -1,0 +1,176 @@
+use super::{
+    get,
+    options::{Scope, selectors},
+    terminal::{self, abbreviate, distance},
+};
+use crate::{
+    client::Client,
+    model::{
+        AgentStatus, AttemptReason, Bundle, ConditionStatus, ConditionType, Conditions, Consumer, Object, Reason,
+        limits::format_size,
+    },
+    support::clock,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Such as consumer/shop, or consumers
+    #[arg(value_name = "KIND[/NAME]", required = true)]
+    words: Vec<String>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
+    let mut pages = Vec::new();
+    for (kind, object) in get::fetch(client, &selectors(&args.words)?, &args.scope).await? {
+        let object = Object::deserialize(kind, object)?;
+        let sections = match &object {
+            Object::Bundle(bundle) => describe_bundle(bundle),
+            Object::Consumer(consumer) => describe_consumer(consumer),
+            Object::ConfigMap(map) => vec![fields(map.data.iter().map(|(key, value)| (&**key, Some(value.clone()))))],
+            Object::Secret(secret) => vec![fields(secret.keys.iter().map(|key| (&**key, Some("(hidden)".into()))))],
+        };
+        let sections = sections.into_iter().chain(object.conditions().map(conditions)).filter(|text| !text.is_empty());
+        pages.push([object.id().to_string()].into_iter().chain(sections).collect::<Vec<_>>().join("\n\n"));
+    }
+    terminal::print(pages.join("\n\n\n"))
+}
+
+fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    rows(&[], fields.into_iter().filter_map(|(name, value)| Some(vec![format!("{name}:"), value?])).collect())
+}
+
+/// A table, or nothing if it would be empty.
+fn rows(header: &[&str], rows: Vec<Vec<String>>) -> String {
+    if rows.is_empty() { String::new() } else { terminal::table(header, rows) }
+}
+
+fn conditions(conditions: &Conditions) -> String {
+    let cells = (conditions.iter())
+        .map(|c| {
+            vec![
+                c.kind.to_string(),
+                c.status.to_string(),
+                c.reason.to_string(),
+                distance(c.last_transition_time),
+                abbreviate(&c.message),
+            ]
+        })
+        .collect();
+    rows(&["CONDITION", "STATUS", "REASON", "FOR", "MESSAGE"], cells)
+}
+
+fn describe_bundle(bundle: &Bundle) -> Vec<String> {
+    let (spec, artifact) = (&bundle.spec, bundle.status.artifact.as_ref());
+    let last_poll = bundle.status.remotes.iter().filter_map(|remote| remote.last_poll).min();
+    let facts = fields([
+        ("Revision", artifact.map(|artifact| artifact.revision.clone())),
+        ("URL", artifact.map(|artifact| artifact.url.clone())),
+        ("Digest", artifact.map(|artifact| artifact.digest.clone())),
+        ("Size", artifact.map(|artifact| format_size(artifact.size))),
+        ("Built", artifact.map(|artifact| format!("{} ago", distance(artifact.last_update_time)))),
+        ("Interval", Some(spec.interval.to_string())),
+        ("Last poll", last_poll.map(|at| format!("{} ago", distance(at)))),
+        ("Suspended", spec.suspend.then(|| "yes".into())),
+        ("Pinned to", Some(spec.pin.clone()).filter(|pin| !pin.is_empty())),
+        ("Shared with", Some(spec.share_with.join(", ")).filter(|names| !names.is_empty())),
+    ]);
+    vec![facts, includes(bundle)]
+}
+
+pub fn includes(bundle: &Bundle) -> String {
+    let rows = bundle.spec.includes.iter().map(|include| {
+        let built = bundle.status.includes.iter().find(|built| built.name == include.name);
+        let cells = [
+            Some(include.name.clone()),
+            built.map(|built| built.files.to_string()),
+            built.map(|built| abbreviate(&built.checksum)),
+            built.and_then(|built| built.commit.as_deref()).map(abbreviate),
+            Some(include.source(&bundle.metadata)),
+        ];
+        cells.map(|cell| cell.unwrap_or_else(|| "-".into())).to_vec()
+    });
+    terminal::table(&["INCLUDE", "FILES", "CHECKSUM", "COMMIT", "SOURCE"], rows)
+}
+
+fn describe_consumer(consumer: &Consumer) -> Vec<String> {
+    let (spec, status) = (&consumer.spec, &consumer.status);
+    let listed = |names: Vec<String>| Some(names.join(", ")).filter(|names| !names.is_empty());
+    let facts = fields([
+        ("Bundle", Some(spec.bundle_ref.resolve(&consumer.metadata).to_string())),
+        ("Path", Some(spec.path.clone()).filter(|path| !path.is_empty())),
+        ("Target", Some(spec.target.to_string())),
+        ("Agent", Some(spec.agent.clone())),
+        ("Depends on", listed(consumer.dependencies().map(|(key, _)| key.to_string()).collect())),
+        ("Values from", listed(consumer.value_sources().map(|(id, _)| id.to_string()).collect())),
+        ("Applied", status.last_applied_revision.clone()),
+        (
+            "Attempted",
+            status
+                .last_attempted_revision
+                .clone()
+                .filter(|_| status.last_attempted_revision != status.last_applied_revision),
+        ),
+        ("Last run", status.last_run_at.map(|at| format!("{} ago", distance(at)))),
+        ("Failures", Some(status.failures.to_string())),
+        ("Last repair", status.last_repair.as_ref().map(|it| format!("{} ago: {}", distance(it.at), it.message))),
+    ]);
+    let copy = |agent: &AgentStatus| {
+        let applied = agent.last_applied_revision.as_deref().map_or("-".into(), abbreviate);
+        vec![agent.host.clone(), agent.root.clone(), agent.ready.to_string(), applied]
+    };
+    let copies = rows(&["HOST", "TARGET ROOT", "READY", "APPLIED"], status.agents.iter().map(copy).collect());
+    let kept = status.kept.iter().map(|kept| vec![kept.object.to_string(), kept.message.clone()]);
+    let kept = rows(&["NOT PRUNED", "WHY"], kept.collect());
+    let output = if status.output.is_empty() {
+        String::new()
+    } else {
+        format!("Output:\n  {}", status.output.replace('\n', "\n  "))
+    };
+    vec![terminal::one_line(&sentence(consumer)), facts, copies, kept, output]
+}
+
+/// What the Consumer waits for, and when it will next run.
+pub fn sentence(consumer: &Consumer) -> String {
+    let (spec, status) = (&consumer.spec, &consumer.status);
+    let agent = format!(
+        "the agent {:?}, which must be running and serve the namespace {}",
+        spec.agent, consumer.metadata.namespace
+    );
+    let when = status.next_attempt.map(|next| {
+        (next.reason, if next.at > clock::now() { format!("in {}", distance(next.at)) } else { "now".into() })
+    });
+    let ready = status.conditions.ready().filter(|_| status.observed_generation == consumer.metadata.generation);
+    let stalled = status.conditions.get(&ConditionType::STALLED).map(|stalled| &stalled.reason);
+    let has_news = !consumer.is_ready_at(status.stamp.as_ref()) || consumer.has_new_request();
+    let late =
+        if stalled == Some(&Reason::PROGRESS_DEADLINE_EXCEEDED) { " It is past its progressDeadline." } else { "" };
+    let sentence = match (ready, when) {
+        _ if consumer.is_deleting() && status.failures == 0 && status.waiting_for.is_none() => {
+            format!("It is being deleted, and waits for clean-up by {agent}.")
+        }
+        _ if spec.suspend => "It is suspended, and will not run until it is resumed.".to_owned(),
+        _ if let Some(silence) = status.silence() => format!("It is not Ready: {}.", silence.message),
+        (None, _) => format!("It waits for {agent}."),
+        _ if status.attempting => "Its target is running now.".to_owned(),
+        (Some(ready), _) if ready.status == ConditionStatus::Unknown => format!("It is not Ready: {}.", ready.message),
+        (Some(ready), _) if ready.status == ConditionStatus::True && has_news => {
+            format!("It has a change to look at, and waits for {agent}.")
+        }
+        (Some(ready), Some((AttemptReason::Waiting, when))) => {
+            format!(
+                "It waits because {}; it will run as soon as that changes, and is checked again {when}.",
+                ready.message
+            )
+        }
+        (Some(ready), Some((AttemptReason::Retry, when))) => {
+            format!("Attempt {} failed ({}); it will be tried again {when}.", status.failures, ready.message)
+        }
+        (Some(_), Some((AttemptReason::Interval, when))) => {
+            format!("It is up to date and waits for nothing; it will run again {when}, or at once on a change.")
+        }
+        (Some(ready), None) => format!("It will not run by itself: {}.", ready.message),
+    };
+    sentence + late
+}

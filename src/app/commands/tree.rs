@@ -1,0 +1,67 @@
+use super::{
+    bad_input,
+    options::{ACTIVE_KINDS, Format, Objects},
+    terminal::{self, abbreviate},
+};
+use crate::{
+    client::Client,
+    model::overview::{NodeState, node_id},
+    tools::explain::{
+        tree::{self, Row},
+        why::label,
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    objects: Objects,
+    /// Every namespace; with an object, also its users in other namespaces
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Print the nodes and edges of the whole graph
+    #[arg(short, long, value_name = "FORMAT", conflicts_with = "words")]
+    output: Option<Format>,
+}
+
+pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
+    let focus = (!args.objects.words.is_empty()).then(|| args.objects.one(ACTIVE_KINDS)).transpose()?;
+    if args.all_namespaces && args.objects.namespace.given.is_some() && focus.is_none() {
+        return Err(bad_input("give -n or -A, or name an object"));
+    }
+    let namespace = (!args.all_namespaces).then(|| args.objects.namespace.get());
+    let graph = client.graph(namespace).await?;
+    if let Some(format) = args.output {
+        return format.print(&graph);
+    }
+    let (focus_id, nodes) = (focus.as_ref().map(node_id), graph.by_id());
+    let rows = tree::rows(&graph, focus_id.as_deref());
+    if rows.is_empty() {
+        if let Some(id) = focus {
+            anyhow::bail!("{id} does not exist, or you may not see it");
+        }
+        terminal::note(
+            namespace.map_or("nothing found".into(), |name| format!("nothing found in the namespace {name}")),
+        );
+        return Ok(());
+    }
+    let cells = |Row { branch, node, is_repeat, after }: Row| {
+        let standing = &node.standing;
+        let cause = standing.cause.as_deref().and_then(|id| nodes.get(id));
+        let state = match (standing.state, cause) {
+            (NodeState::Waiting, Some(cause)) => format!("Waiting for {}", label(cause, namespace)),
+            (NodeState::Ready | NodeState::Progressing | NodeState::Missing, _) => standing.state.to_string(),
+            (NodeState::Held | NodeState::Unknown, _) => standing.reason.clone(),
+            (state, _) => format!("{state}: {}", standing.reason),
+        };
+        let after =
+            after.iter().map(|dependency| label(dependency, Some(&node.namespace)).replacen("consumer/", "", 1));
+        vec![
+            format!("{branch}{}{}", label(node, namespace), if is_repeat { " (see above)" } else { "" }),
+            state,
+            node.revision.as_deref().map(abbreviate).unwrap_or_default(),
+            after.collect::<Vec<_>>().join(", "),
+        ]
+    };
+    terminal::print(terminal::table(&["NAME", "STATE", "REVISION", "AFTER"], rows.into_iter().map(cells)))
+}

@@ -1,0 +1,188 @@
+//! Kubernetes Events, and posts to Flux's notification-controller. Neither holds up a status.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::external_artifact::ExternalArtifact;
+use crate::{
+    cluster::client::{Cluster, Route, text},
+    model::{
+        Condition, ConditionStatus, ConditionType, Conditions, FluxKind, Key, ORIGIN_REVISION, Object, Reason, Repair,
+    },
+    support::{clock, net},
+};
+
+const BACKLOG: usize = 2048;
+const TRIES: u32 = 3;
+
+#[derive(Clone)]
+pub struct Announcer {
+    events: mpsc::Sender<Value>,
+    notifications: Option<mpsc::Sender<Value>>,
+}
+
+impl Announcer {
+    /// The handle, and the task that delivers.
+    pub fn new(
+        cluster: Cluster,
+        events_addr: Option<&str>,
+    ) -> anyhow::Result<(Self, impl Future<Output = ()> + use<>)> {
+        let flux = events_addr.map(url::Url::parse).transpose()?;
+        let flux =
+            flux.map(|url| net::direct_client(&url).map(|http| (http, url))).transpose().map_err(anyhow::Error::msg)?;
+        let ((events, mut to_record), (notifications, mut to_post)) =
+            (mpsc::channel::<Value>(BACKLOG), mpsc::channel(BACKLOG));
+        let announcer = Self { events, notifications: flux.is_some().then_some(notifications) };
+        let recording = async move {
+            while let Some(event) = to_record.recv().await {
+                let collection = Route::new("v1", "Event", "events").collection(text(&event, "/metadata/namespace"));
+                if let Err(error) = cluster.create(&collection, &event).await {
+                    tracing::debug!(%error, "cannot record an Event");
+                }
+            }
+        };
+        let posting = async move {
+            while let (Some((http, url)), Some(notification)) = (&flux, to_post.recv().await) {
+                post(http, url, &notification).await;
+            }
+        };
+        Ok((announcer, async move { tokio::join!(recording, posting).0 }))
+    }
+
+    /// Tells of what is new in the status `after`.
+    pub fn announce(
+        &self,
+        object: &Object,
+        before: &Value,
+        after: &Value,
+        external_artifact: Option<&ExternalArtifact>,
+    ) {
+        for (condition, is_failure) in news(before, after) {
+            let mut deliveries = vec![(&self.events, event(object, &condition, is_failure))];
+            if let Some(notifications) = &self.notifications {
+                deliveries.extend(
+                    notification(object, &condition, is_failure, external_artifact).map(|json| (notifications, json)),
+                );
+            }
+            for (queue, json) in deliveries {
+                if queue.try_send(json).is_err() {
+                    tracing::warn!(object = %object.id(), "too many events are waiting; dropping one");
+                }
+            }
+        }
+    }
+}
+
+/// The conditions that say something new, and whether each tells of a failure.
+fn news(before: &Value, after: &Value) -> Vec<(Condition, bool)> {
+    let repair = Some(&after["lastRepair"]).filter(|repair| **repair != before["lastRepair"]);
+    let repair = repair.and_then(|repair| serde_json::from_value::<Repair>(repair.clone()).ok());
+    let repair = repair.map(|Repair { at, message }| Condition {
+        kind: ConditionType::READY,
+        status: ConditionStatus::True,
+        reason: Reason::REPAIRED,
+        message,
+        observed_generation: 0,
+        last_transition_time: at,
+    });
+    let [before, after] = [before, after]
+        .map(|status| serde_json::from_value::<Conditions>(status["conditions"].clone()).unwrap_or_default());
+    let is_new = |now: &&Condition| {
+        before.get(&now.kind).is_none_or(|was| (&was.reason, &was.message) != (&now.reason, &now.message))
+    };
+    let waits =
+        [Reason::DEPENDENCY_NOT_READY, Reason::DEPENDENTS_REMAIN, Reason::ARTIFACT_NOT_READY, Reason::SUSPENDED];
+    let judge = |condition: &Condition| match condition.status {
+        ConditionStatus::Unknown => None,
+        status if condition.kind == ConditionType::READY => {
+            Some(status == ConditionStatus::False && !waits.contains(&condition.reason))
+        }
+        _ if condition.kind == ConditionType::PRUNE_HELD => Some(false),
+        _ => [Reason::PROGRESS_DEADLINE_EXCEEDED, Reason::NAME_TAKEN].contains(&condition.reason).then_some(true),
+    };
+    let news = after.iter().filter(is_new).chain(&repair);
+    news.filter_map(|condition| Some((condition.clone(), judge(condition)?))).collect()
+}
+
+fn event(object: &Object, condition: &Condition, is_failure: bool) -> Value {
+    let (metadata, kind, now) =
+        (object.metadata(), object.kind(), clock::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": format!("{}-", metadata.name), "namespace": metadata.namespace},
+        "involvedObject": {"apiVersion": kind.api_version(), "kind": kind, "namespace": metadata.namespace, "name": metadata.name, "uid": metadata.uid},
+        "type": if is_failure { "Warning" } else { "Normal" },
+        "reason": condition.reason,
+        "message": condition.message,
+        "source": {"component": "sheaf"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    })
+}
+
+/// Alerts can name only Flux's kinds, so everything is posted as the Bundle's ExternalArtifact.
+fn notification(
+    object: &Object,
+    condition: &Condition,
+    is_failure: bool,
+    own: Option<&ExternalArtifact>,
+) -> Option<Value> {
+    let mut metadata = json!({});
+    let (subject, message): (Key, String) = match object {
+        Object::Bundle(bundle) => {
+            if let Some(artifact) = &bundle.status.artifact {
+                metadata["source.toolkit.fluxcd.io/revision"] = artifact.revision.clone().into();
+                if let Some(origin) = artifact.metadata.get(ORIGIN_REVISION) {
+                    metadata["source.toolkit.fluxcd.io/originRevision"] = origin.clone().into();
+                }
+            }
+            own.map(|_| (bundle.metadata.key(), condition.message.clone()))?
+        }
+        // One that cannot see its Bundle must not speak for it.
+        Object::Consumer(consumer)
+            if is_failure && (consumer.status.stamp.is_some() || consumer.spec.bundle_ref.namespace.is_none()) =>
+        {
+            let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
+            metadata["source.toolkit.fluxcd.io/consumer"] = consumer.metadata.key().to_string().into();
+            // The details of another namespace's failure are not for this one's alerts.
+            let detail = if bundle.namespace == consumer.metadata.namespace {
+                &condition.message
+            } else {
+                condition.reason.as_str()
+            };
+            (bundle, format!("{}: {detail}", object.id()))
+        }
+        _ => return None,
+    };
+    let route = Route::from(FluxKind::ExternalArtifact);
+    let uid = own.map(|own| &*own.uid).unwrap_or_default();
+    Some(json!({
+        "involvedObject": {"apiVersion": route.api_version, "kind": route.kind, "namespace": subject.namespace, "name": subject.name, "uid": uid},
+        "severity": if is_failure { "error" } else { "info" },
+        "timestamp": clock::now(),
+        "reason": condition.reason,
+        "message": message,
+        "metadata": metadata,
+        "reportingController": "sheaf",
+    }))
+}
+
+async fn post(http: &reqwest::Client, url: &url::Url, notification: &Value) {
+    for attempt in 1..=TRIES {
+        let cause = match http.post(url.clone()).json(notification).timeout(Duration::from_secs(10)).send().await {
+            // 429 means that it has had this one already.
+            Ok(response) if !response.status().is_server_error() => return,
+            Ok(response) => response.status().to_string(),
+            Err(error) => net::root_cause(&error),
+        };
+        if attempt == TRIES {
+            tracing::warn!(cause, "cannot post to --events-addr; dropping an event");
+        } else {
+            tokio::time::sleep(Duration::from_secs(attempt.into())).await;
+        }
+    }
+}

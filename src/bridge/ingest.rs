@@ -1,0 +1,100 @@
+//! What the cluster's objects do to the catalog.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::holds;
+use crate::{
+    cluster::client::text,
+    model::{
+        self, ConditionType, Id, Kind, Object, Origin, Revision,
+        catalog::{Catalog, with_assumed_log},
+    },
+    support::{clock, hash::Digest},
+};
+
+/// Each changed object as the cluster now has it, or nothing if it is gone.
+pub type Changes = BTreeMap<Id, Option<Object>>;
+
+/// The error never quotes the object.
+pub fn decode(kind: Kind, mut json: Value) -> Result<Object, String> {
+    // Items of a list of built-in objects lack these.
+    json["apiVersion"] = kind.api_version().into();
+    json["kind"] = kind.to_string().into();
+    let mut object = Object::deserialize(kind, &json).map_err(|error| match kind {
+        Kind::Secret => "it is not a valid Secret".to_owned(),
+        _ => error.to_string(),
+    })?;
+    for hold in object.holds() {
+        object.set_origin(&hold, holds::is_set_by_manifest(&json, &hold).then_some(Origin::Manifest));
+    }
+    let metadata = object.metadata_mut();
+    metadata.annotations.remove(crate::model::manifest::LAST_APPLIED);
+    if matches!(kind, Kind::ConfigMap | Kind::Secret) {
+        metadata.generation = generation_of(text(&json, "/metadata/resourceVersion"));
+        // Tools copy values into annotations, and nothing here reads them.
+        metadata.annotations.clear();
+    }
+    Ok(object)
+}
+
+/// ConfigMaps and Secrets have no generation, so their version stands in for one.
+pub fn generation_of(resource_version: &str) -> i64 {
+    resource_version.parse().unwrap_or_else(|_| i64::from_le_bytes(Digest::of(resource_version).0.as_chunks().0[0]))
+}
+
+pub fn is_referenced(catalog: &Catalog, id: &Id) -> bool {
+    [Kind::Bundle, Kind::Consumer].into_iter().any(|kind| !catalog.referrers(id, kind).is_empty())
+}
+
+/// Whether applying `object` would change nothing.
+pub fn is_stored(catalog: &Catalog, object: &Object) -> bool {
+    let is_same = |stored: &Object| stored.metadata() == object.metadata() && stored.has_same_spec(object);
+    object.metadata().deletion_timestamp.is_none() && catalog.get(&object.id()).is_some_and(is_same)
+}
+
+pub fn apply(catalog: &mut Catalog, changes: Changes) {
+    let mut released = BTreeSet::new();
+    for (id, object) in changes {
+        let old = catalog.get(&id).cloned();
+        released.extend(old.iter().flat_map(Object::references).chain([id.clone()]));
+        let same = old.filter(|old| object.as_ref().is_some_and(|new| new.metadata().uid == old.metadata().uid));
+        if same.is_none() {
+            catalog.remove(&id);
+        }
+        let Some(mut object) = object else { continue };
+        match same {
+            Some(old) => object.take_status_of(&old),
+            None => adopt(catalog, &mut object),
+        }
+        let is_deleting = id.kind == Kind::Consumer && object.metadata().deletion_timestamp.is_some();
+        catalog.put(object);
+        if is_deleting {
+            catalog.delete(&id, false, clock::now());
+        }
+    }
+    for id in released.iter().filter(|id| matches!(id.kind, Kind::ConfigMap | Kind::Secret)) {
+        if !is_referenced(catalog, id) {
+            catalog.remove(id);
+        }
+    }
+}
+
+/// Takes on the status that an earlier server left in the cluster.
+fn adopt(catalog: &mut Catalog, object: &mut Object) {
+    let Object::Bundle(bundle) = object else { return };
+    let (key, generation, now) = (bundle.metadata.key(), bundle.metadata.generation, clock::now());
+    let status = &mut Arc::make_mut(bundle).status;
+    status.conditions = if status.conditions.ready().is_none() {
+        status.conditions.replaced(model::Conditions::progressing("waiting for the first build"), generation, now)
+    } else {
+        let own = status.conditions.observations().filter(|(kind, ..)| *kind != ConditionType::PUBLISH_BLOCKED);
+        status.conditions.replaced(own, status.observed_generation, now)
+    };
+    let recovered = Revision::recovered(status).and_then(|served| with_assumed_log(bundle, &[Arc::new(served)]));
+    catalog.histories.extend(recovered.map(|history| (key, history)));
+}

@@ -1,0 +1,4 @@
+//! Files in, one revision and its archive out. Everything here blocks.
+
+pub mod archive;
+pub mod compose;

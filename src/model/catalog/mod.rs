@@ -1,0 +1,187 @@
+//! Everything that is stored, as one immutable snapshot. Cloning is cheap, and clones share memory.
+
+mod edit;
+mod holds;
+mod log;
+pub mod revisions;
+mod runtime;
+
+use std::{ops::Bound, sync::Arc};
+
+pub use holds::Declared;
+use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
+pub use log::{Log, log_served, with_assumed_log};
+pub use runtime::*;
+
+use crate::model::{Bundle, Consumer, Id, Key, Kind, Object, Revision, Secret};
+
+/// A Bundle's retained revisions, newest first.
+pub type History = Vec<Arc<Revision>>;
+
+#[derive(Clone, Default)]
+pub struct Catalog {
+    objects: OrdMap<Id, Object>,
+    /// Each reference as (to, from).
+    references: OrdSet<(Id, Id)>,
+    pub histories: OrdMap<Key, History>,
+    pub runtimes: OrdMap<Key, Runtime>,
+}
+
+/// One entry before and after.
+pub type Difference<'a, K, V> = (&'a K, Option<&'a V>, Option<&'a V>);
+
+/// Takes time in proportion to the difference when one map descends from the other.
+pub fn differences<'a, K: Ord, V: PartialEq>(
+    before: &'a OrdMap<K, V>,
+    after: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = Difference<'a, K, V>> {
+    before.diff(after).map(|item| match item {
+        DiffItem::Add(key, new) => (key, None, Some(new)),
+        DiffItem::Update { old: (key, old), new: (_, new) } => (key, Some(old), Some(new)),
+        DiffItem::Remove(key, old) => (key, Some(old), None),
+    })
+}
+
+fn first_id(kind: Kind, namespace: &str) -> Id {
+    Id::new(kind, Key::new(namespace, ""))
+}
+
+impl Catalog {
+    pub fn get(&self, id: &Id) -> Option<&Object> {
+        self.objects.get(id)
+    }
+
+    pub fn bundle(&self, key: &Key) -> Option<&Arc<Bundle>> {
+        match self.get(&Id::new(Kind::Bundle, key.clone()))? {
+            Object::Bundle(bundle) => Some(bundle),
+            _ => None,
+        }
+    }
+
+    pub fn consumer(&self, key: &Key) -> Option<&Arc<Consumer>> {
+        match self.get(&Id::new(Kind::Consumer, key.clone()))? {
+            Object::Consumer(consumer) => Some(consumer),
+            _ => None,
+        }
+    }
+
+    pub fn secret(&self, key: &Key) -> Option<&Arc<Secret>> {
+        match self.get(&Id::new(Kind::Secret, key.clone()))? {
+            Object::Secret(secret) => Some(secret),
+            _ => None,
+        }
+    }
+
+    pub fn history(&self, bundle: &Key) -> &[Arc<Revision>] {
+        self.histories.get(bundle).map_or(&[], Vec::as_slice)
+    }
+
+    /// The objects of a kind in one namespace, or in all.
+    pub fn list<'a>(&'a self, kind: Kind, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Object> {
+        let from = self.objects.range(first_id(kind, namespace.unwrap_or_default())..);
+        from.take_while(move |(id, _)| id.kind == kind && namespace.is_none_or(|name| id.key.namespace == name))
+            .map(|(_, object)| object)
+    }
+
+    pub fn bundles(&self) -> impl Iterator<Item = &Arc<Bundle>> {
+        self.list(Kind::Bundle, None).filter_map(|object| match object {
+            Object::Bundle(bundle) => Some(bundle),
+            _ => None,
+        })
+    }
+
+    pub fn consumers(&self) -> impl Iterator<Item = &Arc<Consumer>> {
+        self.list(Kind::Consumer, None).filter_map(|object| match object {
+            Object::Consumer(consumer) => Some(consumer),
+            _ => None,
+        })
+    }
+
+    /// The objects of `kind` whose specs name `target`, whether or not that exists.
+    pub fn referrers(&self, target: &Id, kind: Kind) -> Vec<Key> {
+        let start = Bound::Included((target.clone(), first_id(kind, "")));
+        (self.references.range((start, Bound::Unbounded)))
+            .take_while(|(to, from)| to == target && from.kind == kind)
+            .map(|(_, from)| from.key.clone())
+            .collect()
+    }
+
+    /// The Bundles that `key` includes and may include.
+    pub fn included_by(&self, key: &Key) -> Vec<Key> {
+        let Some(bundle) = self.bundle(key) else { return Vec::new() };
+        let named = bundle.spec.includes.iter().filter_map(|include| include.bundle.as_ref());
+        named
+            .map(|reference| reference.resolve(&bundle.metadata))
+            .filter(|target| self.bundle(target).is_some_and(|target| target.is_shared_with(&key.namespace)))
+            .collect()
+    }
+
+    /// The Consumers that `key` depends on and may depend on.
+    pub fn dependencies_of(&self, key: &Key) -> Vec<Key> {
+        let named = self.consumer(key).into_iter().flat_map(|consumer| consumer.dependencies());
+        named
+            .map(|(target, _)| target)
+            .filter(|target| self.consumer(target).is_some_and(|target| target.is_shared_with(&key.namespace)))
+            .collect()
+    }
+
+    pub fn changes_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = Difference<'a, Id, Object>> {
+        differences(&before.objects, &self.objects)
+    }
+
+    pub fn put(&mut self, object: impl Into<Object>) {
+        let object = object.into();
+        let (id, references) = (object.id(), object.references());
+        let before = self.objects.insert(id.clone(), object).map(|old| old.references()).unwrap_or_default();
+        if before != references {
+            self.unlink(&id, before);
+            self.references.extend(references.into_iter().map(|to| (to, id.clone())));
+        }
+    }
+
+    /// Removes an object, with its history or its lease.
+    pub fn remove(&mut self, id: &Id) {
+        if let Some(old) = self.objects.remove(id) {
+            self.unlink(id, old.references());
+        }
+        match id.kind {
+            Kind::Bundle => drop(self.histories.remove(&id.key)),
+            Kind::Consumer => drop(self.runtimes.remove(&id.key)),
+            Kind::ConfigMap | Kind::Secret => {}
+        }
+    }
+
+    fn unlink(&mut self, from: &Id, references: Vec<Id>) {
+        for to in references {
+            self.references.remove(&(to, from.clone()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// What is written to the database is this difference, so it must miss nothing.
+    #[test]
+    fn differences_are_exactly_the_changed_entries() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut map = OrdMap::<u16, u8>::new();
+        for _ in 0..400 {
+            let before = map.clone();
+            for _ in 0..random.usize(..40) {
+                let key = random.u16(..3000);
+                if random.u8(..4) == 0 {
+                    map.remove(&key);
+                } else {
+                    map.insert(key, random.u8(..3));
+                }
+            }
+            let keys: BTreeSet<&u16> = before.keys().chain(map.keys()).collect();
+            let all = keys.into_iter().map(|key| (key, before.get(key), map.get(key)));
+            assert!(differences(&before, &map).eq(all.filter(|(_, old, new)| old != new)));
+        }
+    }
+}

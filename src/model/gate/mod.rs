@@ -1,0 +1,58 @@
+//! May this Consumer run, or what does it wait for: pure functions of one snapshot.
+
+mod claim;
+mod inputs;
+mod order;
+mod pruning;
+mod silence;
+mod sites;
+
+use std::collections::BTreeSet;
+
+pub use claim::{Refusal, claim, leave, with_runtime, write_status};
+use order::Verdicts;
+pub use pruning::{Lagging, Wave, judge_pruning};
+pub use silence::Silences;
+
+use crate::model::{Consumer, Id, Key, Kind, Reason, Timestamp, Wait, catalog::Catalog, graph};
+
+/// Brings the server's part of each affected Consumer's status up to date after an edit.
+///
+/// That change is the event which wakes the Consumer's agent, in the same transaction as its cause
+/// and in the Consumer's own namespace.
+pub fn refresh(before: &Catalog, after: &mut Catalog, now: Timestamp) {
+    let mut touched = BTreeSet::new();
+    for (id, old, _) in after.changes_since(before) {
+        touched.extend(after.referrers(id, Kind::Consumer));
+        if id.kind == Kind::Consumer {
+            touched.insert(id.key.clone());
+            // A dependency that is being deleted waits for its dependents.
+            let named = old.into_iter().flat_map(|old| old.references()).filter(|id| id.kind == Kind::Consumer);
+            touched.extend(named.map(|id| id.key).filter(|key| after.consumer(key).is_some_and(|c| c.is_deleting())));
+        }
+    }
+    let affected =
+        graph::reachable(touched, |key: &Key| after.referrers(&Id::new(Kind::Consumer, key.clone()), Kind::Consumer));
+    let snapshot = after.clone();
+    let verdicts = Verdicts::new(&snapshot, affected.iter().cloned());
+    for key in &affected {
+        let (Some(consumer), Some(verdict)) = (snapshot.consumer(key), verdicts.get(key)) else { continue };
+        let is_idle = consumer.is_ready_at(verdict.stamp.as_ref()) && !consumer.is_deleting();
+        // A dependency's change is no news to a Consumer that has nothing to do.
+        let concerns_it = |wait: &Wait| !(is_idle && wait.ordering && wait.reason == Reason::DEPENDENCY_NOT_READY);
+        let waiting_for = verdict.wait.clone().filter(concerns_it);
+        let status = &consumer.status;
+        if (&status.stamp, &status.waiting_for, &status.satisfied_once)
+            != (&verdict.stamp, &waiting_for, &verdict.satisfied_once)
+        {
+            let mut updated = Consumer::clone(consumer);
+            if status.stamp != verdict.stamp {
+                updated.status.stamped_at = Some(now);
+            }
+            updated.status.stamp.clone_from(&verdict.stamp);
+            updated.status.waiting_for = waiting_for;
+            updated.status.satisfied_once.clone_from(&verdict.satisfied_once);
+            after.put(updated);
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! May this object be deleted: judged against what all the Consumers of its cluster want.
+
+#[cfg(test)]
+mod tests;
+mod wave;
+
+use std::{cell::LazyCell, collections::BTreeMap};
+
+use super::Refusal;
+use crate::model::{
+    Bundle, ConditionStatus, Consumer, InventoryEntry, Key, Kind, Reason,
+    catalog::Catalog,
+    footprint::{Candidate, Footprint, ObjectNames, Outlook, PruneRequest, Verdict},
+};
+use wave::{Delay, bundle_of, overlap};
+pub use wave::{Lagging, Wave, sources};
+
+/// One verdict for each candidate. `lagging` must be older than the catalog.
+pub fn judge_pruning(
+    catalog: &Catalog,
+    key: &Key,
+    request: &PruneRequest,
+    lagging: &Lagging,
+) -> Result<Vec<Verdict>, Refusal> {
+    let asker = catalog.consumer(key).ok_or(Refusal::NotFound)?;
+    // Its own next render may have the object again, and the others' footprints may be of that wave.
+    if request.stamp.is_some() && (request.stamp != asker.status.stamp || asker.is_deleting()) {
+        return Ok(vec![keep(Outlook::Soon, "a newer input has arrived".into()); request.candidates.len()]);
+    }
+    let (wave, mut bundles) = (Wave::of(catalog, asker), BTreeMap::new());
+    let peers = catalog.consumers().filter(|it| it.spec.target.kubernetes.is_some()).filter_map(|consumer| {
+        let runtime = catalog.runtimes.get(&consumer.metadata.key());
+        let footprint = runtime.and_then(|runtime| runtime.footprint.as_deref());
+        let is_in_cluster = match (&request.cluster, footprint.and_then(|footprint| footprint.cluster.as_ref())) {
+            (Some(own), Some(other)) if own != other => return None,
+            (Some(_), Some(_)) => true,
+            _ => consumer.spec.agent == asker.spec.agent,
+        };
+        let judge_bundle = || {
+            let is_reached = overlap(&sources(catalog, consumer), &wave.sources);
+            (is_reached, is_reached.then(|| wave.delay(catalog, asker, consumer, lagging)).flatten())
+        };
+        let namespace = &consumer.metadata.namespace;
+        let (is_in_wave, delay) = match catalog.bundle(&bundle_of(consumer)).filter(|it| it.is_shared_with(namespace)) {
+            Some(bundle) => {
+                let (is_reached, delay) = *bundles.entry(bundle_of(consumer)).or_insert_with(judge_bundle);
+                (is_reached && (*namespace == asker.metadata.namespace || may_have_access(bundle)), delay)
+            }
+            None => (
+                runtime.is_some_and(|it| overlap(&it.sources, &wave.sources)),
+                Some((Outlook::Later, "its Bundle is missing")),
+            ),
+        };
+        Some(Peer { consumer, asker, footprint, is_in_cluster, is_in_wave, delay, is_leaving: false })
+    });
+    let mut peers: Vec<Peer> = peers.collect();
+    mark_leaving(&mut peers);
+
+    // No commit has moved away what a Consumer renders up to its deletion.
+    let deleted = peers.iter().find(|peer| peer.is_asker() && asker.is_deleting() && peer.is_current());
+    let is_unmoved = |candidate: &Candidate| deleted.is_some_and(|asker| asker.renders(&candidate.object));
+
+    let mut verdicts = vec![Verdict::Delete; request.candidates.len()];
+    for peer in &peers {
+        let (inventory, doubt) = (LazyCell::new(|| peer.consumer.status.inventory.iter().collect()), peer.doubt());
+        for (candidate, verdict) in request.candidates.iter().zip(&mut verdicts) {
+            let doubt = doubt.clone().filter(|_| !(peer.fails_to_render() && is_unmoved(candidate)));
+            let claims = [peer.claim_on(candidate, || &*inventory), doubt];
+            if let Some(stronger) =
+                claims.into_iter().flatten().max_by_key(weight).filter(|it| weight(it) > weight(verdict))
+            {
+                *verdict = stronger;
+            }
+        }
+    }
+    Ok(verdicts)
+}
+
+fn keep(outlook: Outlook, message: String) -> Verdict {
+    Verdict::Keep { outlook, message }
+}
+
+/// Of several verdicts on one object, the weightiest stands.
+fn weight(verdict: &Verdict) -> u8 {
+    match verdict {
+        Verdict::Delete => 0,
+        Verdict::Keep { outlook: Outlook::InUse, .. } => 1,
+        Verdict::Keep { outlook: Outlook::Soon, .. } => 2,
+        Verdict::Keep { outlook: Outlook::Later, .. } => 3,
+        Verdict::HandOver { .. } => 4,
+    }
+}
+
+/// Anyone can write a repository's URL in a Bundle. Another namespace must show that it can build from it.
+fn may_have_access(bundle: &Bundle) -> bool {
+    let has_failed = bundle.status.conditions.ready().is_some_and(|ready| ready.status == ConditionStatus::False);
+    bundle.status.artifact.is_some() || !has_failed
+}
+
+/// The Consumer as an object in its cluster.
+fn entry_of(consumer: &Consumer) -> InventoryEntry {
+    let (Key { namespace, name }, api_version) = (consumer.metadata.key(), Kind::Consumer.api_version().into());
+    InventoryEntry { api_version, kind: Kind::Consumer.to_string(), namespace, name }
+}
+
+/// Finds the Consumers that other Consumers are about to prune. Their directories often go in the same commit.
+fn mark_leaving(peers: &mut [Peer<'_>]) {
+    let is_child =
+        |entry: &&InventoryEntry| entry.kind == "Consumer" && entry.api_version == Kind::Consumer.api_version();
+    let mut parents: BTreeMap<Key, Vec<usize>> = BTreeMap::new();
+    for (index, peer) in peers.iter().enumerate() {
+        for child in peer.consumer.status.inventory.iter().filter(is_child) {
+            parents.entry(Key::new(&child.namespace, &child.name)).or_default().push(index);
+        }
+    }
+    let renders_consumers = |peer: &Peer<'_>| peer.footprint.is_some_and(|it| it.children.is_some());
+    let renderers: Vec<usize> = (0..peers.len()).filter(|index| renders_consumers(&peers[*index])).collect();
+    loop {
+        let leaves = |child: &Peer<'_>| {
+            let (entry, is_going) =
+                (entry_of(child.consumer), |peer: &Peer<'_>| peer.is_leaving || peer.consumer.is_deleting());
+            let drops_it = |parent: &Peer<'_>| {
+                let parent_goes = is_going(parent) && !parent.consumer.orphans();
+                parent.prunes() && (parent_goes || (parent.is_current() && !parent.renders(&entry)))
+            };
+            parents.get(&child.consumer.metadata.key()).is_some_and(|parents| {
+                parents.iter().all(|index| drops_it(&peers[*index]))
+                    && renderers.iter().all(|index| is_going(&peers[*index]) || !peers[*index].renders(&entry))
+            })
+        };
+        let found: Vec<usize> =
+            (0..peers.len()).filter(|index| !peers[*index].is_leaving && leaves(&peers[*index])).collect();
+        if found.is_empty() {
+            return;
+        }
+        found.into_iter().for_each(|index| peers[index].is_leaving = true);
+    }
+}
+
+/// A Consumer that may be in the asker's cluster. The asker is one too.
+struct Peer<'a> {
+    consumer: &'a Consumer,
+    asker: &'a Consumer,
+    footprint: Option<&'a Footprint>,
+    /// It is known to be.
+    is_in_cluster: bool,
+    /// The commit that took an object from the asker could have given it to this one.
+    is_in_wave: bool,
+    /// Why its Bundle may not serve that commit yet.
+    delay: Option<Delay>,
+    /// It is not being deleted yet, but is about to be.
+    is_leaving: bool,
+}
+
+impl Peer<'_> {
+    fn is_asker(&self) -> bool {
+        std::ptr::eq(self.consumer, self.asker)
+    }
+
+    fn is_current(&self) -> bool {
+        let is_of_stamp = |footprint: &Footprint| Some(&footprint.stamp) == self.consumer.status.stamp.as_ref();
+        self.footprint.is_some_and(|footprint| is_of_stamp(footprint) && !footprint.has_failed)
+    }
+
+    /// A namespace learns nothing of what is not shared with it.
+    fn name(&self) -> String {
+        match self.consumer.is_shared_with(&self.asker.metadata.namespace) {
+            _ if self.is_asker() => "this Consumer".into(),
+            true => format!("Consumer {}", self.consumer.metadata.key()),
+            false => "a Consumer of another namespace".into(),
+        }
+    }
+
+    /// When it will have applied its present input.
+    fn outlook(&self) -> Outlook {
+        let Consumer { spec, status, .. } = self.consumer;
+        let is_stuck =
+            spec.suspend || status.waiting_for.is_some() || status.failures > 0 || status.silence().is_some();
+        if is_stuck { Outlook::Later } else { Outlook::Soon }
+    }
+
+    /// Nothing else keeps its present render from being known.
+    fn fails_to_render(&self) -> bool {
+        let has_failed = |it: &Footprint| it.has_failed && Some(&it.stamp) == self.consumer.status.stamp.as_ref();
+        self.delay.is_none() && self.footprint.is_some_and(has_failed)
+    }
+
+    fn renders(&self, entry: &InventoryEntry) -> bool {
+        self.footprint.and_then(|footprint| footprint.objects.as_ref()).is_some_and(|objects| objects.has(entry))
+    }
+
+    fn prunes(&self) -> bool {
+        self.consumer.spec.target.kubernetes.as_ref().is_some_and(|target| target.prune)
+            && !((self.is_leaving || self.consumer.is_deleting()) && self.consumer.orphans())
+    }
+
+    /// Why it cannot be told what this Consumer wants of the wave.
+    fn doubt(&self) -> Option<Verdict> {
+        let status = &self.consumer.status;
+        let is_invalid = status.observed_generation == self.consumer.metadata.generation
+            && status.conditions.ready().is_some_and(|ready| ready.reason == Reason::INVALID_SPEC);
+        if !self.is_in_wave || self.is_asker() || self.consumer.is_deleting() || self.is_leaving || is_invalid {
+            return None;
+        }
+        let rendered = self.footprint.filter(|footprint| Some(&footprint.stamp) == status.stamp.as_ref());
+        // One that wants the asker back cannot apply it before it is gone.
+        let waits_for_asker = self.asker.is_deleting() && self.renders(&entry_of(self.asker));
+        let has_new_children = |footprint: &Footprint| {
+            footprint.children.as_ref().is_some_and(|children| Some(children) != footprint.applied_children.as_ref())
+                && !status.is_unchanged_at(status.stamp.as_ref())
+        };
+        let (outlook, why) = match (self.delay, rendered) {
+            (Some(delay), _) => delay,
+            (_, None) if status.stamp.is_some() && status.silence().is_none() => {
+                (Outlook::Soon, "it has not rendered its present input")
+            }
+            (_, None) => (Outlook::Later, "it has not rendered its present input"),
+            (_, Some(footprint)) if footprint.has_failed => (Outlook::Later, "its render fails"),
+            (_, Some(footprint)) if has_new_children(footprint) && !waits_for_asker => {
+                (self.outlook(), "it has not applied the Consumers and Bundles that it renders")
+            }
+            _ => return None,
+        };
+        Some(keep(outlook, format!("it may have moved to {}, but {why}", self.name())))
+    }
+
+    fn claim_on<'a>(&self, candidate: &Candidate, inventory: impl Fn() -> &'a ObjectNames) -> Option<Verdict> {
+        let (entry, consumer): (&InventoryEntry, _) = (&candidate.object, self.consumer);
+        let footprint = self.footprint.filter(|_| !consumer.is_deleting());
+        // A stranger cannot keep an object alive just by naming it. It must have had the right to apply it.
+        let is_trusted = self.is_in_wave || consumer.metadata.namespace == self.asker.metadata.namespace;
+        if let Some(rendered) = footprint.and_then(|footprint| footprint.objects.as_ref()) {
+            if !self.is_asker() && rendered.has(entry) && (is_trusted || inventory().has(entry)) {
+                return Some(self.receives(inventory().has(entry)));
+            }
+            let is_owner = footprint.and_then(|it| it.owners.as_ref()).is_some_and(|it| it.contains(&candidate.uid));
+            if is_owner || (is_trusted && rendered.lives_in(candidate)) {
+                let outlook = if self.is_leaving { Outlook::Later } else { Outlook::InUse };
+                return Some(keep(outlook, format!("{} renders objects that would go with it", self.name())));
+            }
+        }
+        let is_container = entry.is_namespace() || candidate.defines.is_some();
+        // One that waits for the asker to be deleted would wait for ever.
+        let goes_after =
+            consumer.status.waiting_for.as_ref().is_some_and(|wait| wait.reason == Reason::DEPENDENTS_REMAIN);
+        let is_emptying =
+            is_container && is_trusted && self.is_in_cluster && !self.is_asker() && self.prunes() && !goes_after;
+        (is_emptying && inventory().lives_in(candidate))
+            .then(|| keep(self.outlook(), format!("{} has yet to prune objects that would go with it", self.name())))
+    }
+
+    fn receives(&self, has_listed_it: bool) -> Verdict {
+        let name = self.name();
+        if !self.is_in_cluster {
+            let fix = "let both agents get the namespace kube-system";
+            keep(Outlook::InUse, format!("{name} renders it, and may be in this cluster; {fix}"))
+        } else if has_listed_it && self.is_current() {
+            Verdict::HandOver { to: self.consumer.metadata.key().to_string() }
+        } else {
+            keep(self.outlook(), format!("{name} renders it, and has not applied it yet"))
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Which Consumers one commit can reach together, and whether it has reached their Bundles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Bundle, ConditionType, Consumer, Key, Reason, Timestamp,
+    catalog::Catalog,
+    footprint::{Outlook, Source},
+    graph,
+};
+
+/// Asks the bundler which Bundles may not have seen a commit yet. One repository can have several mirrors,
+/// by its spellings and its credentials, and each is polled in its own time.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Wave {
+    /// What the Consumer reads, or read when it applied what it now prunes.
+    pub sources: BTreeSet<Source>,
+    /// Its Bundle and those under that, as namespace and name.
+    pub bundles: BTreeSet<(String, String)>,
+    /// The commit was pushed before this.
+    pub since: Timestamp,
+    /// Its own mirrors have that commit. They may not if it prunes because it is being deleted.
+    pub has_fetched: bool,
+}
+
+/// The answer. `None` if no bundler gave one.
+pub type Lagging = Option<BTreeMap<Key, Outlook>>;
+
+/// Why a Bundle may not serve the wave's commit.
+pub(super) type Delay = (Outlook, &'static str);
+
+pub(super) fn bundle_of(consumer: &Consumer) -> Key {
+    consumer.spec.bundle_ref.resolve(&consumer.metadata)
+}
+
+/// A Bundle and those under it, leaving out one and what is reached only through that.
+fn under<'a>(catalog: &'a Catalog, top: &Key, except: Option<&Key>) -> Vec<&'a Bundle> {
+    let is_kept = |key: &Key| Some(key) != except;
+    let keys =
+        graph::reachable(Some(top.clone()).filter(is_kept), |key| catalog.included_by(key).into_iter().filter(is_kept));
+    keys.iter().filter_map(|key| catalog.bundle(key).map(|bundle| &**bundle)).collect()
+}
+
+fn leaves(bundles: Vec<&Bundle>) -> BTreeSet<Source> {
+    bundles.into_iter().flat_map(|bundle| bundle.spec.includes.iter().filter_map(|it| Source::of(it, bundle))).collect()
+}
+
+/// The sources under a Consumer's Bundle.
+pub fn sources(catalog: &Catalog, consumer: &Consumer) -> BTreeSet<Source> {
+    leaves(under(catalog, &bundle_of(consumer), None))
+}
+
+pub(super) fn overlap(some: &BTreeSet<Source>, others: &BTreeSet<Source>) -> bool {
+    some.iter().any(|one| others.iter().any(|other| one.may_be(other)))
+}
+
+impl Wave {
+    pub fn of(catalog: &Catalog, consumer: &Consumer) -> Self {
+        let runtime = catalog.runtimes.get(&consumer.metadata.key());
+        let mut sources = sources(catalog, consumer);
+        sources.extend(runtime.into_iter().flat_map(|runtime| runtime.sources.clone()));
+        let named = |bundle: &Bundle| (bundle.metadata.namespace.clone(), bundle.metadata.name.clone());
+        Self {
+            sources,
+            bundles: under(catalog, &bundle_of(consumer), None).into_iter().map(named).collect(),
+            since: consumer.metadata.deletion_timestamp.or(consumer.status.stamped_at).unwrap_or_default(),
+            has_fetched: !consumer.is_deleting(),
+        }
+    }
+
+    /// For the Bundle of `peer`, in the wave of `asker`.
+    pub(super) fn delay(
+        &self,
+        catalog: &Catalog,
+        asker: &Consumer,
+        peer: &Consumer,
+        lagging: &Lagging,
+    ) -> Option<Delay> {
+        let delay = |bundle: &Bundle| {
+            let (key, status) = (bundle.metadata.key(), &bundle.status);
+            let is_own = self.bundles.contains(&(key.namespace.clone(), key.name.clone()));
+            let is_new = status.observed_generation != bundle.metadata.generation;
+            let is_unbuilt = status.artifact.is_none() || status.conditions.is_true(&ConditionType::ARTIFACT_OUTDATED);
+            let is_building = is_new || (is_unbuilt && status.conditions.is_true(&ConditionType::RECONCILING));
+            // No commit can have come on a branch that is gone.
+            let has_ref = status.conditions.ready().is_none_or(|ready| ready.reason != Reason::REF_NOT_FOUND);
+            // What the asker gets only through this Bundle is held for both.
+            let holds_back = || {
+                let bypassing = || leaves(under(catalog, &bundle_of(asker), Some(&key)));
+                overlap(&leaves(under(catalog, &key, None)), &if is_own { bypassing() } else { self.sources.clone() })
+            };
+            let may_lag = !(is_own && self.has_fetched);
+            match lagging.as_ref().map_or(Some(&Outlook::Soon), |lagging| lagging.get(&key)) {
+                _ if bundle.spec.suspend && holds_back() => Some((Outlook::Later, "its Bundle is suspended")),
+                _ if !bundle.spec.pin.is_empty() && holds_back() => Some((Outlook::Later, "its Bundle is pinned")),
+                _ if may_lag && is_building => Some((Outlook::Soon, "its Bundle is not built")),
+                Some(outlook) if may_lag => Some((*outlook, "its Bundle has not fetched the commit")),
+                _ if !is_own && is_unbuilt && has_ref => Some((Outlook::Later, "its Bundle is not built")),
+                _ => None,
+            }
+        };
+        under(catalog, &bundle_of(peer), None).into_iter().filter_map(delay).max()
+    }
+}

@@ -1,0 +1,154 @@
+//! Notices agents that do not do the work that is due.
+//!
+//! There is no heartbeat. A live agent claims a Consumer after each of its events and whenever a run is
+//! due, and renews its lease while it works. So one that is stuck, lacks the rights or serves other
+//! namespaces counts as silent too.
+
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, HashMap},
+};
+
+use jiff::Timestamp;
+
+use super::sites;
+use crate::{
+    model::{
+        ConditionStatus, ConditionType, Conditions, Consumer, ConsumerStatus, Duration, Key, Observation, Reason,
+        catalog::{Catalog, Contact, Runtime, Seat, SeatId},
+    },
+    support::hash::Digest,
+};
+
+/// For an agent that has never said how long its leases are.
+const USUAL_LEASE: Duration = Duration::from_secs(30);
+
+/// Changes with whatever an agent must look at.
+pub fn news_mark(consumer: &Consumer) -> String {
+    let (metadata, status) = (&consumer.metadata, &consumer.status);
+    let roots: Vec<_> = status.agents.iter().map(|agent| (&agent.host, &agent.root)).collect();
+    let news = (metadata.generation, metadata.requested_at(), consumer.is_deleting(), &status.stamp, roots);
+    Digest::of(serde_json::json!([news, status.waiting_for.is_some()]).to_string()).short()
+}
+
+/// Since when each seat has had work due. A server that starts knows of none, which gives agents a lease
+/// to find it.
+#[derive(Default)]
+pub struct Silences(BTreeMap<(Key, SeatId), Timestamp>);
+
+/// A seat whose work has been due for a lease.
+pub struct Overdue {
+    key: Key,
+    seat: SeatId,
+    contact: Option<Contact>,
+    /// Its agent is heard from, but has no worker for it.
+    is_busy: bool,
+}
+
+impl Silences {
+    pub fn review(&mut self, catalog: &Catalog, now: Timestamp) -> Vec<Overdue> {
+        let (before, mut overdue, unclaimed) = (std::mem::take(&mut self.0), Vec::new(), Runtime::default());
+        let last_heard = LazyCell::new(|| last_heard(catalog));
+        for consumer in catalog.consumers() {
+            let key = consumer.metadata.key();
+            let runtime = catalog.runtimes.get(&key).unwrap_or(&unclaimed);
+            for (id, seat, status) in due_seats(consumer, runtime, now) {
+                let place = (key.clone(), id.cloned());
+                let since = *self.0.entry(place.clone()).or_insert(*before.get(&place).unwrap_or(&now));
+                let contact = seat.contact.as_ref();
+                let lease = runtime.seats().find_map(|(_, other)| contact.or(other.contact.as_ref()));
+                let lease = lease.map_or(USUAL_LEASE, |contact| contact.lease_duration);
+                if lease.after(contact.map_or(since, |contact| since.max(contact.at))) > now {
+                    continue;
+                }
+                let queued = contact.filter(|contact| contact.is_queued);
+                let is_busy =
+                    queued.and_then(|it| last_heard.get(&*it.holder)).is_some_and(|at| lease.after(*at) > now);
+                // A routine run may wait for a worker.
+                let is_falsely_ready = status.conditions.is_true(&ConditionType::READY)
+                    && !status.is_ready_at(consumer.metadata.generation, consumer.status.stamp.as_ref());
+                if !is_busy || is_falsely_ready {
+                    overdue.push(Overdue { key: place.0, seat: place.1, contact: contact.cloned(), is_busy });
+                }
+            }
+        }
+        overdue
+    }
+}
+
+fn last_heard(catalog: &Catalog) -> HashMap<&str, Timestamp> {
+    let mut heard = HashMap::new();
+    for contact in catalog.runtimes.values().flat_map(Runtime::seats).filter_map(|(_, seat)| seat.contact.as_ref()) {
+        let at = heard.entry(&*contact.holder).or_insert(contact.at);
+        *at = contact.at.max(*at);
+    }
+    heard
+}
+
+/// The seats that a live agent would claim now, or holds.
+fn due_seats<'a>(
+    consumer: &'a Consumer,
+    runtime: &'a Runtime,
+    now: Timestamp,
+) -> Vec<(Option<&'a String>, &'a Seat, &'a ConsumerStatus)> {
+    let mut seats = sites::working_seats(consumer, runtime);
+    let is_one_of_many = seats.len() > 1;
+    let is_resting = consumer.spec.suspend && !consumer.is_deleting();
+    seats.retain(|(_, seat, status)| {
+        let has_work = !status.is_ready_at(consumer.metadata.generation, consumer.status.stamp.as_ref())
+            || consumer.has_new_request()
+            || consumer.is_deleting();
+        let has_news = || seat.contact.as_ref().is_none_or(|contact| contact.seen != news_mark(consumer));
+        let is_due = seat.lease.is_some()
+            || seat.contact.as_ref().is_some_and(|contact| contact.is_queued)
+            || status.next_attempt.or(seat.next_attempt).is_some_and(|next| next.at <= now)
+            || ((has_work || is_one_of_many) && has_news());
+        is_due && !seat.is_cleaned && (is_one_of_many || (!is_resting && status.silence().is_none()))
+    });
+    let former =
+        runtime.sites.iter().filter(|(_, site)| !sites::is_active(consumer, site) && sites::may_leave(consumer));
+    seats.extend(former.map(|(id, site)| (Some(id), &site.seat, &*site.status)));
+    seats
+}
+
+impl Overdue {
+    /// Forgets a silent site if the Consumer has another, and else says that it is not Ready.
+    pub fn record(self, catalog: &mut Catalog, now: Timestamp) {
+        let Some(consumer) = catalog.consumer(&self.key).cloned() else { return };
+        let mut runtime = catalog.runtimes.get(&self.key).cloned().unwrap_or_default();
+        let is_this = |id: Option<&String>| id == self.seat.as_ref();
+        let due = due_seats(&consumer, &runtime, now).into_iter().find(|(id, ..)| is_this(*id));
+        let Some((.., status)) = due.filter(|(_, seat, _)| seat.contact == self.contact) else { return };
+        let has_other = sites::working_seats(&consumer, &runtime).iter().any(|(id, ..)| !is_this(*id));
+        match &self.seat {
+            Some(id) if has_other && !self.is_busy => {
+                runtime.sites.remove(id);
+                sites::show(catalog, &consumer, &runtime, now);
+            }
+            seat => {
+                let conditions = self.conditions(&consumer, status);
+                let conditions = status.conditions.replaced(conditions, consumer.metadata.generation, now);
+                let status = ConsumerStatus { conditions, ..status.clone() };
+                sites::set_status(catalog, &consumer, &mut runtime, seat, status, now);
+            }
+        }
+        sites::store(catalog, &consumer, runtime);
+    }
+
+    fn conditions(&self, consumer: &Consumer, status: &ConsumerStatus) -> Vec<Observation> {
+        let (agent, namespace) = (&consumer.spec.agent, &consumer.metadata.namespace);
+        let mut observed = if self.is_busy {
+            Conditions::progressing(&format!("waiting for a free worker of the agent {agent:?}")).into()
+        } else {
+            let message = format!(
+                "work is due, and the agent {agent:?} has not been heard from; it must be running, and serve the \
+                 namespace {namespace}"
+            );
+            vec![(ConditionType::READY, ConditionStatus::False, Reason::AGENT_SILENT, message)]
+        };
+        observed.extend(status.conditions.observations().filter(|(kind, _, reason, _)| {
+            *kind == ConditionType::PRUNE_HELD || *reason == Reason::PROGRESS_DEADLINE_EXCEEDED
+        }));
+        observed
+    }
+}

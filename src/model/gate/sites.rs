@@ -1,0 +1,169 @@
+//! The copies of a `directory` target. Each has its own status, and the Consumer shows the worst.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Refusal;
+use crate::model::{
+    AgentStatus, ConditionStatus, ConditionType, Conditions, Consumer, ConsumerStatus, Id, Kind, Observation,
+    TargetRoot,
+    catalog::{Catalog, Runtime, Seat, SeatId, Site},
+};
+
+pub const MAX_SITES: usize = 64;
+
+/// Any other site only waits for its agent to clean up.
+pub fn is_active(consumer: &Consumer, site: &Site) -> bool {
+    site.agent == consumer.spec.agent && consumer.spec.target.directory.is_some()
+}
+
+/// Former agents keep their copies until the present one has made its own.
+pub fn may_leave(consumer: &Consumer) -> bool {
+    consumer.is_deleting() || consumer.is_ready_at(consumer.status.stamp.as_ref())
+}
+
+fn active<'a>(consumer: &Consumer, runtime: &'a Runtime) -> Vec<(&'a String, &'a Site)> {
+    runtime.sites.iter().map(|(id, site)| (id, &**site)).filter(|(_, site)| is_active(consumer, site)).collect()
+}
+
+/// The seats on which the Consumer's present target runs, each with its status.
+pub fn working_seats<'a>(
+    consumer: &'a Consumer,
+    runtime: &'a Runtime,
+) -> Vec<(Option<&'a String>, &'a Seat, &'a ConsumerStatus)> {
+    let sites: Vec<_> =
+        active(consumer, runtime).into_iter().map(|(id, site)| (Some(id), &site.seat, &*site.status)).collect();
+    if sites.is_empty() { vec![(None, &runtime.shared, &consumer.status)] } else { sites }
+}
+
+/// Lists the root as a site of the Consumer's present agent, and returns that site's status.
+pub fn join(
+    consumer: &Consumer,
+    runtime: &mut Runtime,
+    root: &TargetRoot,
+    holder: &str,
+) -> Result<ConsumerStatus, Refusal> {
+    let last_run_at = runtime.seats().filter_map(|(_, seat)| seat.last_run_at).max();
+    // An agent has one root, so its earlier one is gone.
+    runtime
+        .sites
+        .retain(|id, site| *id == root.id || site.seat.contact.as_ref().is_none_or(|contact| contact.holder != holder));
+    if runtime.sites.len() >= MAX_SITES && !runtime.sites.contains_key(&root.id) {
+        return Err(Refusal::TooManySites);
+    }
+    // The only copy carries on where the Consumer was, with its failures and its schedule.
+    let is_only = active(consumer, runtime).is_empty();
+    let site = runtime.sites.entry(root.id.clone()).or_insert_with(|| {
+        Box::new(Site {
+            agent: String::new(),
+            root: root.clone(),
+            seat: Seat { last_run_at: last_run_at.filter(|_| is_only), ..Seat::default() },
+            status: Arc::new(if is_only { consumer.status.clone() } else { ConsumerStatus::default() }),
+        })
+    });
+    site.agent.clone_from(&consumer.spec.agent);
+    // Agents that share a root may know it by different names, and must not take turns to rename it.
+    if site.status.silence().is_some() || site.seat.contact.as_ref().is_none_or(|contact| contact.holder == holder) {
+        site.root = root.clone();
+    }
+    Ok(ConsumerStatus::clone(&site.status).with_server_fields(&consumer.status))
+}
+
+/// Takes in the status of one seat.
+pub fn set_status(
+    catalog: &mut Catalog,
+    consumer: &Consumer,
+    runtime: &mut Runtime,
+    seat: &SeatId,
+    status: ConsumerStatus,
+    now: Timestamp,
+) {
+    match seat.as_ref().and_then(|id| runtime.sites.get_mut(id)) {
+        Some(site) => {
+            site.status = Arc::new(status.with_server_fields(&ConsumerStatus::default()));
+            show(catalog, consumer, runtime, now);
+        }
+        None => {
+            let status = ConsumerStatus { agents: Vec::new(), ..status.with_server_fields(&consumer.status) };
+            catalog.put(Consumer { status, ..consumer.clone() });
+        }
+    }
+}
+
+/// Brings the Consumer's status in line with those of its sites.
+pub fn show(catalog: &mut Catalog, consumer: &Consumer, runtime: &Runtime, now: Timestamp) {
+    let sites: Vec<&Site> = active(consumer, runtime).into_iter().map(|(_, site)| site).collect();
+    if let Some(status) = summary(consumer, &sites, now) {
+        catalog.put(Consumer { status, ..consumer.clone() });
+    }
+}
+
+/// Stores the runtime, or removes the Consumer once all of its agents have cleaned up.
+pub fn store(catalog: &mut Catalog, consumer: &Consumer, runtime: Runtime) {
+    let key = consumer.metadata.key();
+    let has_begun = consumer.is_deleting() && runtime.seats().any(|(_, seat)| seat.is_cleaned);
+    if has_begun && runtime.sites.values().all(|site| site.seat.is_cleaned) {
+        catalog.remove(&Id::new(Kind::Consumer, key));
+    } else {
+        catalog.runtimes.insert(key, runtime);
+    }
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    Done,
+    Rerunning,
+    /// It has not reported on the present input.
+    Behind,
+    Applying,
+    Waiting,
+    Failing,
+    Stalled,
+}
+
+fn progress(consumer: &Consumer, status: &ConsumerStatus) -> Progress {
+    let is_asked =
+        consumer.metadata.requested_at().is_some_and(|at| Some(at) != status.last_handled_reconcile_at.as_ref());
+    match status.conditions.ready().map(|ready| ready.status) {
+        _ if status.conditions.is_true(&ConditionType::STALLED) => Progress::Stalled,
+        _ if status.failures > 0 => Progress::Failing,
+        Some(ConditionStatus::False) => Progress::Waiting,
+        Some(ConditionStatus::Unknown) => Progress::Applying,
+        _ if !status.is_ready_at(consumer.metadata.generation, consumer.status.stamp.as_ref()) => Progress::Behind,
+        _ if status.attempting || status.run_owed || is_asked => Progress::Rerunning,
+        _ => Progress::Done,
+    }
+}
+
+fn summary(consumer: &Consumer, sites: &[&Site], now: Timestamp) -> Option<ConsumerStatus> {
+    let judge = |site: &Site| progress(consumer, &site.status);
+    let (worst, shown) = (sites.iter().max_by_key(|site| judge(site))?, &consumer.status);
+    let observed: Vec<Observation> = match judge(worst) {
+        Progress::Behind if sites.iter().any(|site| judge(site) < Progress::Behind) => {
+            Conditions::progressing(&format!("waiting for the agent at {}", worst.root)).into()
+        }
+        Progress::Failing | Progress::Stalled if sites.len() > 1 => (worst.status.conditions.observations())
+            .map(|(kind, holds, reason, message)| (kind, holds, reason, format!("at {}: {message}", worst.root)))
+            .collect(),
+        _ => worst.status.conditions.observations().collect(),
+    };
+    let listed = |site: &&Site| AgentStatus {
+        host: site.root.host.clone(),
+        root: site.root.path.clone(),
+        ready: site.status.conditions.is_true(&ConditionType::READY),
+        last_applied_revision: site.status.last_applied_revision.clone(),
+    };
+    let repairs = sites.iter().filter_map(|site| site.status.last_repair.as_ref());
+    let conditions = shown.conditions.replaced(observed, worst.status.observed_generation, now);
+    Some(ConsumerStatus {
+        first_ready_at: shown.first_ready_at.or(conditions.is_true(&ConditionType::READY).then_some(now)),
+        conditions,
+        last_repair: repairs.chain(&shown.last_repair).max_by_key(|repair| repair.at).cloned(),
+        // So that the Consumer's deletion waits for its agents.
+        last_attempted_revision: worst.status.last_attempted_revision.clone().or(shown.last_attempted_revision.clone()),
+        agents: sites.iter().map(listed).collect(),
+        ..ConsumerStatus::clone(&worst.status).with_server_fields(shown)
+    })
+}

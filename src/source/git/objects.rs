@@ -1,0 +1,374 @@
+//! Reads commits, trees and blobs from a directory of Git objects.
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+};
+
+use git2::{ObjectType, Odb, Oid};
+use jiff::Timestamp;
+use quick_cache::{Weighter, sync::Cache};
+use tempfile::NamedTempFile;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Endpoint, Error, ErrorKind, Head,
+    lfs::Pointer,
+    pack::{Bases, Packs, Record},
+    refs::Target,
+};
+use crate::{
+    content::compose::{Blobs, Entry, Node, NodeKind, ObjectId, Tree},
+    model::{git_url::GitUrl, limits::format_size},
+    support::hash::{Digest, Hashed},
+};
+
+const MAX_TAG_DEPTH: usize = 8;
+const MAX_MESSAGE: usize = 200;
+/// Commits, tags and trees are read whole. A tree of a million files is smaller.
+const MAX_PARSED_SIZE: u64 = 64 << 20;
+
+/// An object as one mirror has it. Knowing an id must not unlock another credential's object.
+type Scoped = (u64, Oid);
+
+pub(super) struct Caches {
+    /// Open packs hold descriptors and memory, so only a few mirrors stay open.
+    databases: Cache<u64, Arc<Database>>,
+    trees: Cache<Scoped, Arc<[Entry]>, ByEntries>,
+    bases: Bases,
+    /// Of local repositories. A mirror's index has these.
+    blobs: Cache<Scoped, Measured>,
+}
+
+enum Database {
+    Mirror(Packs),
+    /// A repository that Git keeps, with loose objects and alternates.
+    Local(Odb<'static>),
+}
+
+#[derive(Clone, Copy)]
+struct Measured {
+    digest: Digest,
+    size: u64,
+    is_lfs_pointer: bool,
+}
+
+#[derive(Clone)]
+struct ByEntries;
+
+impl Weighter<Scoped, Arc<[Entry]>> for ByEntries {
+    fn weight(&self, _: &Scoped, entries: &Arc<[Entry]>) -> u64 {
+        entries.iter().map(|entry| 1 + entry.name.len() as u64 / 64).sum::<u64>() + 2
+    }
+}
+
+impl Default for Caches {
+    fn default() -> Self {
+        Self {
+            databases: Cache::new(16),
+            trees: Cache::with_weighter(50_000, 500_000, ByEntries),
+            bases: Bases::default(),
+            blobs: Cache::new(1_000_000),
+        }
+    }
+}
+
+impl Caches {
+    pub fn close_files(&self) {
+        self.databases.clear();
+        self.bases.clear();
+    }
+}
+
+pub struct Objects {
+    directory: PathBuf,
+    /// Its key among the open databases. A new one makes the next read open the packs afresh.
+    opening: AtomicU64,
+    is_local: bool,
+    scope: u64,
+    max_size: u64,
+    /// What even the smallest pack may unpack to.
+    allowance: u64,
+    caches: Arc<Caches>,
+    damaged: AtomicBool,
+}
+
+fn object_id(oid: Oid) -> ObjectId {
+    let mut id = [0; 32];
+    id[..20].copy_from_slice(oid.as_bytes());
+    ObjectId(id)
+}
+
+pub(super) fn oid(id: ObjectId) -> io::Result<Oid> {
+    Oid::from_bytes(&id.0[..20]).map_err(io::Error::other)
+}
+
+impl Objects {
+    pub(super) fn new(git: &super::Git, endpoint: &Endpoint, directory: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            directory,
+            opening: fastrand::u64(..).into(),
+            is_local: matches!(endpoint.url, GitUrl::Local(_)),
+            scope: u64::from_le_bytes(endpoint.id().0.as_chunks().0[0]),
+            max_size: git.limits.max_bundle_size,
+            allowance: git.limits.max_fetch_size.max(git.limits.max_bundle_size),
+            caches: git.caches.clone(),
+            damaged: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// Whether an object that should be here could not be read.
+    pub fn is_damaged(&self) -> bool {
+        self.damaged.load(Ordering::Relaxed)
+    }
+
+    fn database(&self) -> io::Result<Arc<Database>> {
+        self.caches.databases.get_or_insert_with(&self.opening.load(Ordering::Acquire), || {
+            if !self.is_local {
+                return Packs::open(&self.directory).map(|packs| Arc::new(Database::Mirror(packs)));
+            }
+            let database = Odb::new().map_err(of_libgit2)?;
+            database.add_disk_alternate(&self.directory.to_string_lossy()).map_err(of_libgit2)?;
+            Ok(Arc::new(Database::Local(database)))
+        })
+    }
+
+    fn close(&self) {
+        self.caches.databases.remove(&self.opening.swap(fastrand::u64(..), Ordering::AcqRel));
+    }
+
+    /// Checks and indexes a downloaded pack, which may be thin.
+    pub(super) fn add(&self, pack: NamedTempFile, cancel: &CancellationToken) -> Result<(), Error> {
+        use io::ErrorKind::{FileTooLarge, InvalidData, InvalidInput, NotFound, UnexpectedEof};
+        let added =
+            Packs::open(&self.directory).and_then(|packs| packs.add(pack, self.allowance, &self.caches.bases, cancel));
+        self.close();
+        added.map_err(|error| match error.kind() {
+            FileTooLarge => Error::new(ErrorKind::Limit, format!("the pack that it sent is too large: {error}")),
+            InvalidData | InvalidInput | NotFound | UnexpectedEof => {
+                Error::unreachable(format!("the pack that it sent is unusable ({error}); it will be tried again"))
+            }
+            _ => Error::storage(error),
+        })
+    }
+
+    pub(super) fn has(&self, id: Oid) -> bool {
+        self.database().is_ok_and(|database| match &*database {
+            Database::Mirror(packs) => packs.find(id).is_some(),
+            Database::Local(database) => database.exists(id),
+        })
+    }
+
+    /// Only a mirror's index can rule them out.
+    fn may_have_lfs_pointers(&self) -> bool {
+        !self
+            .database()
+            .is_ok_and(|database| matches!(&*database, Database::Mirror(packs) if !packs.has_lfs_pointers()))
+    }
+
+    fn damaged(&self, id: Oid, error: io::Error) -> io::Error {
+        self.damaged.store(true, Ordering::Relaxed);
+        self.close();
+        io::Error::other(format!("cannot read Git object {id}: {error}"))
+    }
+
+    /// The object's type, and what a mirror knows of it, unless it is too large to use.
+    fn describe(&self, id: Oid) -> io::Result<(ObjectType, u64, Option<Measured>)> {
+        let described = self.database().and_then(|database| match &*database {
+            Database::Mirror(packs) => {
+                let Record { kind, digest, size, is_lfs_pointer, .. } =
+                    packs.find(id).ok_or(io::ErrorKind::NotFound)?;
+                Ok((kind, size, Some(Measured { digest, size, is_lfs_pointer })))
+            }
+            Database::Local(database) => {
+                database.read_header(id).map(|(size, kind)| (kind, size as u64, None)).map_err(of_libgit2)
+            }
+        });
+        let described = described.map_err(|error| self.damaged(id, error))?;
+        if described.1 > self.max_size {
+            let message = format!(
+                "Git object {id} is larger than {}; ignore it, or raise --max-bundle-size",
+                format_size(self.max_size)
+            );
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
+        Ok(described)
+    }
+
+    fn write_to(&self, id: Oid, to: &mut dyn Write) -> io::Result<()> {
+        let mut to = Watched { to, has_failed: false };
+        let written = self.database().and_then(|database| match &*database {
+            Database::Mirror(packs) => packs.copy(id, &self.caches.bases, &mut to),
+            Database::Local(database) => to.write_all(database.read(id).map_err(of_libgit2)?.data()),
+        });
+        written.map_err(|error| if to.has_failed { error } else { self.damaged(id, error) })
+    }
+
+    fn read<T>(&self, id: Oid, take: impl FnOnce(ObjectType, &[u8]) -> io::Result<T>) -> io::Result<T> {
+        let ((kind, size, _), mut bytes) = (self.describe(id)?, Vec::new());
+        if size > MAX_PARSED_SIZE {
+            let message =
+                format!("Git {kind} {id} is larger than {}; git fsck may say why", format_size(MAX_PARSED_SIZE));
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
+        self.write_to(id, &mut bytes)?;
+        take(kind, &bytes)
+    }
+
+    pub(super) fn raw(&self, id: Oid) -> Result<(ObjectType, Vec<u8>), Error> {
+        self.read(id, |kind, data| Ok((kind, data.to_vec()))).map_err(Error::unreadable)
+    }
+
+    fn measured(&self, blob: ObjectId) -> io::Result<Measured> {
+        let id = oid(blob)?;
+        if let Some(measured) = self.is_local.then(|| self.caches.blobs.get(&(self.scope, id))).flatten() {
+            return Ok(measured);
+        }
+        let size = match self.describe(id)? {
+            (.., Some(measured)) => return Ok(measured),
+            (_, size, None) => size,
+        };
+        let (mut small, mut nowhere) = (Vec::new(), io::sink());
+        let mut hashed =
+            Hashed::<&mut dyn Write>::new(if size <= Pointer::MAX_SIZE as u64 { &mut small } else { &mut nowhere });
+        self.write_to(id, &mut hashed)?;
+        let measured = Measured { digest: hashed.finish().0, size, is_lfs_pointer: Pointer::parse(&small).is_some() };
+        self.caches.blobs.insert((self.scope, id), measured);
+        Ok(measured)
+    }
+
+    /// Follows tags down to the commit.
+    pub(super) fn head(self: &Arc<Self>, target: &Target) -> Result<Arc<Head>, Error> {
+        let mut id = target.id;
+        for _ in 0..MAX_TAG_DEPTH {
+            let read = self.read(id, |kind, data| Ok((kind, Summary::parse(data))));
+            match read.map_err(Error::unreadable)? {
+                (ObjectType::Tag, Summary { object: Some(next), .. }) => id = next,
+                (ObjectType::Commit, Summary { tree: Some(tree), message, time, .. }) => {
+                    return Ok(Arc::new(Head {
+                        label: target.label.clone(),
+                        target: target.id,
+                        commit: id,
+                        tree: object_id(tree),
+                        message,
+                        time,
+                        may_have_lfs_pointers: self.may_have_lfs_pointers(),
+                        objects: self.clone(),
+                    }));
+                }
+                _ => break,
+            }
+        }
+        Err(Error::new(ErrorKind::RefNotFound, format!("{} does not lead to a commit; correct ref", target.id)))
+    }
+}
+
+/// What is used of a commit or a tag.
+pub(super) struct Summary {
+    pub object: Option<Oid>,
+    pub tree: Option<Oid>,
+    pub message: String,
+    pub time: Option<Timestamp>,
+}
+
+impl Summary {
+    pub fn parse(data: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(data);
+        let (headers, message) = text.split_once("\n\n").unwrap_or((&text, ""));
+        let header = |name: &str| headers.lines().find_map(|line| line.strip_prefix(name));
+        // libgit2 would fill a short id with zeros.
+        let link = |name: &str| header(name).filter(|id| id.len() == 40).and_then(|id| Oid::from_str(id).ok());
+        let seconds = header("committer ").and_then(|line| line.rsplit(' ').nth(1)?.parse().ok());
+        Self {
+            object: link("object "),
+            tree: link("tree "),
+            message: message.lines().next().unwrap_or_default().chars().take(MAX_MESSAGE).collect(),
+            time: seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+        }
+    }
+}
+
+fn of_libgit2(error: git2::Error) -> io::Error {
+    io::Error::other(error.message().to_owned())
+}
+
+/// Tells a writer's failure, such as a full disk, from a damaged object.
+struct Watched<'a> {
+    to: &'a mut dyn Write,
+    has_failed: bool,
+}
+
+impl Write for Watched<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.to.write(bytes).inspect_err(|_| self.has_failed = true)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.to.flush()
+    }
+}
+
+impl Blobs for Objects {
+    fn copy(&self, id: ObjectId, to: &mut dyn Write) -> io::Result<()> {
+        self.write_to(oid(id)?, to)
+    }
+}
+
+impl Tree for Objects {
+    fn list(&self, directory: ObjectId) -> io::Result<Arc<[Entry]>> {
+        let id = oid(directory)?;
+        self.caches.trees.get_or_insert_with(&(self.scope, id), || {
+            self.read(id, |kind, data| {
+                let entries = parse_tree(data).filter(|_| kind == ObjectType::Tree);
+                entries.ok_or_else(|| io::Error::other(format!("Git tree {id} is malformed; git fsck says how")))
+            })
+        })
+    }
+
+    fn known(&self, blob: ObjectId) -> Option<(Digest, u64)> {
+        let measured = match self.is_local {
+            true => self.caches.blobs.peek(&(self.scope, oid(blob).ok()?)),
+            false => self.measured(blob).ok(),
+        };
+        measured.map(|blob| (blob.digest, blob.size))
+    }
+
+    fn measure(&self, blob: ObjectId) -> io::Result<(Digest, u64)> {
+        self.measured(blob).map(|blob| (blob.digest, blob.size))
+    }
+
+    fn is_lfs_pointer(&self, blob: ObjectId) -> bool {
+        self.measured(blob).is_ok_and(|blob| blob.is_lfs_pointer)
+    }
+}
+
+/// Each entry is `<octal mode> <name>\0<20 bytes of id>`.
+pub(super) fn parse_tree(mut data: &[u8]) -> Option<Arc<[Entry]>> {
+    let mut entries = Vec::new();
+    while !data.is_empty() {
+        let (mode, rest) = data.split_at(data.iter().position(|byte| *byte == b' ')?);
+        let (name, rest) = rest[1..].split_at(rest[1..].iter().position(|byte| *byte == 0)?);
+        let (id, rest) = rest[1..].split_at_checked(20)?;
+        let mode = u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?;
+        let kind = match mode & 0o170000 {
+            0o040000 => NodeKind::Directory,
+            0o120000 => NodeKind::Symlink,
+            0o160000 => NodeKind::Submodule,
+            0o100000 if mode & 0o100 != 0 => NodeKind::Executable,
+            0o100000 => NodeKind::File,
+            _ => return None,
+        };
+        entries.push(Entry { name: name.into(), node: Node { kind, id: object_id(Oid::from_bytes(id).ok()?) } });
+        data = rest;
+    }
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    entries.windows(2).all(|pair| pair[0].name != pair[1].name).then(|| entries.into())
+}

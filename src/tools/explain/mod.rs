@@ -1,0 +1,11 @@
+//! An operator's questions, answered by plain functions: what is there, what changed, who has it,
+//! and why that one is stuck.
+
+pub mod files;
+pub mod impact;
+pub mod overview;
+mod standing;
+#[cfg(test)]
+mod tests;
+pub mod tree;
+pub mod why;

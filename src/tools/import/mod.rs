@@ -1,0 +1,305 @@
+//! Flux's manifests to Bundles with the same files. Pure, except for `verify`.
+
+mod copy;
+mod exclude;
+mod generator;
+mod origin;
+mod repository;
+pub mod verify;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use self::origin::Origin;
+use crate::{
+    cluster::client::text,
+    model::{FluxId, FluxKind, Key, Object, manifest},
+};
+
+pub struct Input {
+    pub object: Value,
+    /// As `file:line:column`.
+    pub place: String,
+}
+
+#[derive(Default)]
+pub struct Imported {
+    /// Each Bundle, with the source that it replaces.
+    pub bundles: Vec<(Value, FluxId)>,
+    /// The GitRepositories as they were, and the Kustomizations and HelmReleases that read a Bundle.
+    pub flux_objects: Vec<Value>,
+    /// Where the result differs from what Flux does.
+    pub warnings: Vec<String>,
+    /// What could not be carried over.
+    pub failures: Vec<String>,
+}
+
+/// One of Flux's objects.
+struct Source<'a> {
+    key: Key,
+    object: &'a Value,
+    place: &'a str,
+    origin: Origin,
+}
+
+impl Source<'_> {
+    fn spec(&self) -> &Value {
+        &self.object["spec"]
+    }
+
+    /// Even a name may come from a Secret.
+    fn label(&self) -> String {
+        match self.origin {
+            Origin::AsWritten | Origin::Filled => format!("{} {}", text(self.object, "/kind"), self.key),
+            Origin::Unknown | Origin::Secret => format!("the {} at {}", text(self.object, "/kind"), self.place),
+        }
+    }
+
+    /// Whether its fields may be printed. If not, says so, and what to do by `advice`.
+    fn admit(&self, advice: &str, imported: &mut Imported) -> bool {
+        let label = self.label();
+        let why = match self.origin {
+            Origin::Secret => "Flux may have put values from Secrets into it",
+            Origin::Unknown => {
+                "the Kustomization or HelmRelease that applied it, or a ConfigMap which that reads, is not in the input, and may have put values from Secrets into it"
+            }
+            _ if !self.object["sops"].is_null() => {
+                let advice = "import a decrypted copy, and encrypt the result";
+                imported.failures.push(format!("{label} is left out: an edit would break its SOPS checksum; {advice}"));
+                return false;
+            }
+            Origin::Filled => {
+                imported.warnings.push(format!(
+                    "{label} is printed with its variables filled in; to keep them, import its manifest from Git"
+                ));
+                return true;
+            }
+            Origin::AsWritten => return true,
+        };
+        imported.failures.push(format!("{label} is left out: {why}; {advice}"));
+        false
+    }
+
+    /// The source that a `{kind, name, namespace}` names.
+    fn resolve(&self, reference: &Value) -> Option<FluxId> {
+        let namespace = reference["namespace"].as_str().unwrap_or(&self.key.namespace);
+        Some(FluxId {
+            kind: serde_json::from_value(reference["kind"].clone()).ok()?,
+            key: Key::new(namespace, text(reference, "/name")),
+        })
+    }
+}
+
+/// A Bundle whose includes still name Flux's sources.
+struct Draft {
+    replaces: FluxId,
+    label: String,
+    labels: Value,
+    spec: Value,
+    includes: Vec<(Value, Option<FluxId>)>,
+}
+
+pub fn import(inputs: &[Input], default_namespace: &str) -> Imported {
+    const ADVICE: &str = "import its manifest from Git instead";
+    let of_flux = || inputs.iter().filter(|input| text(&input.object, "/apiVersion").contains(".fluxcd.io/"));
+    let config_maps = inputs.iter().filter(|input| input.object["kind"] == "ConfigMap");
+    let all: Vec<&Value> = of_flux().chain(config_maps).map(|input| &input.object).collect();
+    let of_kind = |kind: &'static str| {
+        of_flux().filter(move |input| input.object["kind"] == kind).map(|Input { object, place }| {
+            let namespace = object["metadata"]["namespace"].as_str().unwrap_or(default_namespace);
+            let key = Key::new(namespace, text(object, "/metadata/name"));
+            Source { key, object, place, origin: origin::of(object, &all) }
+        })
+    };
+    let mut imported = Imported::default();
+    let mut drafts = Vec::new();
+    for repository in of_kind("GitRepository") {
+        if repository.admit(ADVICE, &mut imported) {
+            drafts.extend(repository::draft(&repository, &mut imported));
+            imported.flux_objects.push(cleaned(repository.object));
+        }
+    }
+    for generator in of_kind("ArtifactGenerator") {
+        if generator.admit(ADVICE, &mut imported) {
+            drafts.extend(generator::drafts(&generator, &mut imported));
+        }
+    }
+    let replaced = finish(drafts, &mut imported);
+    if !replaced.is_empty() {
+        imported
+            .warnings
+            .push("Receivers and Alerts still name the old sources; add each Bundle's ExternalArtifact to them".into());
+    }
+    for consumer in of_kind("Kustomization").chain(of_kind("HelmRelease")) {
+        repoint(&consumer, &replaced, &mut imported);
+    }
+    imported
+}
+
+/// Turns the drafts that are valid into Bundles, and returns the sources that those replace.
+fn finish(mut drafts: Vec<Draft>, imported: &mut Imported) -> BTreeSet<FluxId> {
+    // Dropping one changes how the others must include it, so this repeats until none is dropped.
+    loop {
+        let replaced: BTreeSet<FluxId> = drafts.iter().map(|draft| draft.replaces.clone()).collect();
+        let mut shared: BTreeMap<&FluxId, BTreeSet<&str>> = BTreeMap::new();
+        for (draft, source) in drafts
+            .iter()
+            .flat_map(|draft| draft.includes.iter().filter_map(move |(_, source)| Some((draft, source.as_ref()?))))
+        {
+            shared
+                .entry(source)
+                .or_default()
+                .extend(Some(&*draft.replaces.key.namespace).filter(|from| *from != source.key.namespace));
+        }
+        let mut names = BTreeSet::new();
+        let bundles: Vec<Result<Value, String>> = (drafts.iter())
+            .map(|draft| {
+                let is_free = names.insert(&draft.replaces.key);
+                let bundle = bundle(draft, &replaced, shared.get(&draft.replaces))?;
+                if is_free {
+                    Ok(bundle)
+                } else {
+                    Err(format!("another Bundle is named {} already; rename one", draft.replaces.key))
+                }
+            })
+            .collect();
+        let Some((at, why)) = bundles.iter().enumerate().find_map(|(at, bundle)| Some((at, bundle.clone().err()?)))
+        else {
+            imported.bundles =
+                bundles.into_iter().flatten().zip(drafts.into_iter().map(|draft| draft.replaces)).collect();
+            return replaced;
+        };
+        imported.failures.push(format!("{}: {why}", drafts.remove(at).label));
+    }
+}
+
+fn bundle(draft: &Draft, replaced: &BTreeSet<FluxId>, share_with: Option<&BTreeSet<&str>>) -> Result<Value, String> {
+    let key = &draft.replaces.key;
+    let mut includes = Vec::new();
+    for (include, source) in &draft.includes {
+        let mut include = include.clone();
+        match source {
+            Some(source) if replaced.contains(source) => {
+                let namespace = Some(&source.key.namespace).filter(|namespace| **namespace != key.namespace);
+                include["bundle"] = json!({"name": source.key.name, "namespace": namespace});
+            }
+            Some(source) if source.key.namespace == key.namespace => {
+                include["flux"] = json!({"kind": source.kind, "name": source.key.name})
+            }
+            Some(source) => {
+                return Err(format!(
+                    "{source} is in another namespace; import it in the same run, so that its Bundle can be shared"
+                ));
+            }
+            None => {}
+        }
+        includes.push(include);
+    }
+    let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": draft.labels});
+    let mut bundle = json!({"apiVersion": "sheaf.dev/v1", "kind": "Bundle", "metadata": metadata, "spec": draft.spec});
+    bundle["spec"]["includes"] = includes.into();
+    bundle["spec"]["shareWith"] = json!(share_with);
+    match manifest::parse(bundle.to_string().as_bytes(), &key.namespace)
+        .map(|mut documents| documents.pop().map(|document| document.object))
+    {
+        Ok(Some(object @ Object::Bundle(_))) => Ok(json!(object)),
+        Ok(_) => Err("it gives no Bundle".into()),
+        // A manifest from Git may be valid only once Flux has filled it in.
+        Err(error) if has_variable(&bundle, &error.field) => Ok(without_empty_fields(bundle)),
+        Err(error) => Err(format!("{}: {}", error.field, error.message)),
+    }
+}
+
+/// Whether there is a `${…}` in the field at a path such as `spec.includes[0].git.url`.
+fn has_variable(object: &Value, field: &str) -> bool {
+    let pointer = format!("/{}", field.replace(['.', '['], "/").replace(']', ""));
+    object.pointer(&pointer).and_then(Value::as_str).is_some_and(|text| text.contains("${"))
+}
+
+fn without_empty_fields(value: Value) -> Value {
+    let is_empty = |value: &Value| value.is_null() || *value == "" || *value == json!([]) || *value == json!({});
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, value)| !is_empty(value))
+            .map(|(key, value)| (key, without_empty_fields(value)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_empty_fields).collect(),
+        scalar => scalar,
+    }
+}
+
+fn repoint(consumer: &Source<'_>, replaced: &BTreeSet<FluxId>, imported: &mut Imported) {
+    let is_replaced = |reference: &Value| consumer.resolve(reference).is_some_and(|source| replaced.contains(&source));
+    let (label, spec) = (consumer.label(), consumer.spec());
+    if is_replaced(&spec["chart"]["spec"]["sourceRef"]) {
+        let advice =
+            "write a Bundle with the chart's directory as fromPath and its name as toPath, and name that in chartRef";
+        imported.failures.push(format!("{label}: chart.spec cannot read an ExternalArtifact; {advice}"));
+    }
+    let Some(field) = ["sourceRef", "chartRef"].into_iter().find(|field| is_replaced(&spec[field])) else { return };
+    if consumer.key == Key::new("flux-system", "flux-system") {
+        imported
+            .warnings
+            .push(format!("{label} stays on its GitRepository: it installs Flux, which must not depend on Sheaf"));
+        return;
+    }
+    if field == "chartRef" {
+        imported.warnings.push(format!("{label} will upgrade once, because its chart's version carries the revision"));
+    }
+    let advice =
+        format!("in its manifest, set spec.{field}.kind to ExternalArtifact and remove any apiVersion beside that");
+    if !consumer.admit(&advice, imported) {
+        return;
+    }
+    let mut object = cleaned(consumer.object);
+    if let Some(reference) = object["spec"][field].as_object_mut() {
+        reference.remove("apiVersion");
+        reference.insert("kind".into(), json!(FluxKind::ExternalArtifact));
+    }
+    imported.flux_objects.push(object);
+}
+
+/// Without what a server has set, so that it can be applied again.
+fn cleaned(object: &Value) -> Value {
+    let mut object = object.clone();
+    object.as_object_mut().and_then(|fields| fields.remove("status"));
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|field, _| matches!(field.as_str(), "name" | "namespace" | "labels" | "annotations"));
+        metadata
+            .get_mut("annotations")
+            .and_then(Value::as_object_mut)
+            .and_then(|all| all.remove(manifest::LAST_APPLIED));
+        if let Some(labels) = metadata.get_mut("labels").and_then(Value::as_object_mut) {
+            labels.retain(|key, _| !names_applier(key));
+        }
+        metadata.retain(|_, value| *value != json!({}));
+    }
+    object
+}
+
+fn names_applier(label: &str) -> bool {
+    origin::APPLIERS.iter().any(|(_, prefix)| matches!(label.strip_prefix(prefix), Some("name" | "namespace")))
+}
+
+/// Labels such as a shard's carry over. Those that tell Flux how to apply the object do not.
+fn carried_labels(labels: &Value) -> Value {
+    let all = labels.as_object().into_iter().flatten();
+    all.filter(|(key, _)| !origin::APPLIERS.iter().any(|(_, prefix)| key.starts_with(prefix)))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// `name`, or `name-2` and so on if that is taken.
+fn unique_name(name: &str, includes: &[(Value, Option<FluxId>)]) -> String {
+    let candidates = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}-{number}")));
+    candidates
+        .into_iter()
+        .find(|candidate| includes.iter().all(|(include, _)| include["name"] != **candidate))
+        .unwrap_or_default()
+}
