@@ -31,13 +31,9 @@ pub struct Attempt {
     is_gone: bool,
 }
 
-fn bundle_of(consumer: &Consumer) -> String {
-    consumer.spec.bundle_ref.resolve(&consumer.metadata).to_string()
-}
-
 impl Attempt {
     pub fn new(consumer: &Consumer, at: Timestamp, input: String, revision: String) -> Self {
-        Self { at, input, bundle: bundle_of(consumer), revision, is_gone: false }
+        Self { at, input, bundle: consumer.bundle().to_string(), revision, is_gone: false }
     }
 
     /// The last one that the status tells of, if that succeeded.
@@ -58,7 +54,7 @@ impl Attempt {
 
     /// For a forgotten attempt: the wait that keeps the target from going back to an older input.
     pub fn hold_back(&self, claim: &Claim, status: &ConsumerStatus) -> Option<Wait> {
-        let bundle = bundle_of(&claim.consumer);
+        let bundle = claim.consumer.bundle().to_string();
         // An edit of the spec or the values gives an old artifact a new stamp, so the stamp's age is not enough.
         let is_other = bundle == self.bundle && claim.artifact.as_ref().is_some_and(|it| it.revision != self.revision);
         // A status that has never run is that of a new Consumer, or of a root that was silent for a while.

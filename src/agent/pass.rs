@@ -268,7 +268,7 @@ impl Pass<'_> {
                 return Ok((artifact.digest.clone(), Err(message)));
             }
             Err(Unavailable::Unreachable(cause)) => {
-                let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
+                let bundle = consumer.bundle();
                 return Err(Wait {
                     reason: Reason::ARTIFACT_NOT_READY,
                     message: format!("cannot download the artifact of Bundle {bundle}: {cause}"),

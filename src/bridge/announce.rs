@@ -146,7 +146,7 @@ fn notification(
         Object::Consumer(consumer)
             if is_failure && (consumer.status.stamp.is_some() || consumer.spec.bundle_ref.namespace.is_none()) =>
         {
-            let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
+            let bundle = consumer.bundle();
             metadata["source.toolkit.fluxcd.io/consumer"] = consumer.metadata.key().to_string().into();
             // The details of another namespace's failure are not for this one's alerts.
             let detail = if bundle.namespace == consumer.metadata.namespace {

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ConsumerStatus, Duration, Id, Key, Kind, Metadata, ObjectRef, is_default, meta::is_shared};
+use super::{ConsumerStatus, Duration, Id, Key, Kind, Metadata, ObjectRef, TargetSpec, is_default, meta::is_shared};
 
 /// Applies a Bundle's artifact to a target, after the Consumers that it depends on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,11 @@ pub struct Consumer {
 }
 
 impl Consumer {
+    /// The Bundle that it applies.
+    pub(crate) fn bundle(&self) -> Key {
+        self.spec.bundle_ref.resolve(&self.metadata)
+    }
+
     pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
         is_shared(&self.metadata, &self.spec.share_with, namespace)
     }
@@ -179,48 +184,4 @@ pub struct ValuesFrom {
 pub enum ValuesKind {
     ConfigMap,
     Secret,
-}
-
-/// Exactly one target.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct TargetSpec {
-    /// Keep a copy of the files on the agent's disk.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub directory: Option<DirectoryTarget>,
-    /// Run a program on the files.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub command: Option<CommandTarget>,
-    /// Apply the manifests to the agent's cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kubernetes: Option<super::KubernetesTarget>,
-}
-
-impl std::fmt::Display for TargetSpec {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&self.directory, &self.command) {
-            (Some(directory), _) => write!(f, "directory {}", directory.path),
-            (_, Some(command)) => write!(f, "command {}", command.name),
-            _ => f.write_str("kubernetes"),
-        }
-    }
-}
-
-/// A symlink that always points to one whole revision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct DirectoryTarget {
-    /// The symlink's place under the agent's `--target-root`.
-    pub path: String,
-}
-
-/// A program that the agent's operator registered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct CommandTarget {
-    /// The name given to `--command`.
-    pub name: String,
-    /// Arguments, passed as they are, without a shell.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub args: Vec<String>,
 }

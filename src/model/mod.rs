@@ -28,6 +28,7 @@ mod object;
 pub(crate) mod overview;
 pub(crate) mod path;
 mod revision;
+mod target;
 pub(crate) mod validate;
 pub(crate) mod version_range;
 
@@ -38,10 +39,7 @@ pub use bundle::{
 pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, StatusWrite, TargetRoot};
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};
-pub use consumer::{
-    CommandTarget, Consumer, ConsumerSpec, DeletionPolicy, Dependency, DirectoryTarget, TargetSpec, ValuesFrom,
-    ValuesKind,
-};
+pub use consumer::{Consumer, ConsumerSpec, DeletionPolicy, Dependency, ValuesFrom, ValuesKind};
 pub use consumer_status::{AgentStatus, AttemptReason, ConsumerStatus, Failure, KeptObject, NextAttempt, Repair, Wait};
 pub use data::{ConfigMap, Secret, SecretBytes};
 pub use duration::Duration;
@@ -62,6 +60,8 @@ pub(crate) use object::{Applied, Id, Object};
 pub use object::{List, Resource};
 pub use revision::{Provenance, Revision, RevisionInclude};
 pub(crate) use revision::{artifact_path, changes};
+pub(crate) use target::TargetKind;
+pub use target::{CommandTarget, DirectoryTarget, TargetSpec};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -149,7 +149,7 @@ impl Object {
                     .chain(secrets.map(|(_, secret)| Id::new(Kind::Secret, own.key().sibling(&secret.name))))
                     .collect()
             }
-            Self::Consumer(consumer) => [Id::new(Kind::Bundle, consumer.spec.bundle_ref.resolve(own))]
+            Self::Consumer(consumer) => [Id::new(Kind::Bundle, consumer.bundle())]
                 .into_iter()
                 .chain(consumer.value_sources().map(|(id, _)| id))
                 .chain(consumer.dependencies().map(|(key, _)| Id::new(Kind::Consumer, key)))

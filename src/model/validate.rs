@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{BundleSpec, ConsumerSpec, Duration, Include, Object, path};
+use super::{BundleSpec, ConsumerSpec, Duration, Include, Object, TargetKind, path};
 
 /// Completes a sentence about `git.url`.
 pub const LOCAL_REFUSED: &str = "is a local path, which this server reads only when started with --allow-local";
@@ -83,8 +83,10 @@ fn pattern_spelling(pattern: &str) -> Result<(), String> {
 fn consumer_spelling(spec: &ConsumerSpec) -> Checked {
     require("spec.dependsOn", spec.depends_on.len() <= MAX_ITEMS, "has more than 1,024 entries; group them")?;
     check("spec.path", path::check_spelling(&spec.path))?;
-    let mut directory = spec.target.directory.iter();
-    directory.try_for_each(|directory| check("spec.target.directory.path", path::check_spelling(&directory.path)))
+    match spec.target.kind() {
+        Some(TargetKind::Directory(target)) => check("spec.target.directory.path", path::check_spelling(&target.path)),
+        _ => Ok(()),
+    }
 }
 
 fn is_dns_label(text: &str) -> bool {
@@ -182,21 +184,7 @@ pub fn consumer_spec(spec: &ConsumerSpec) -> Checked {
     for (index, source) in spec.values_from.iter().enumerate() {
         check(format!("spec.valuesFrom[{index}].name"), name(&source.name))?;
     }
-    match (&spec.target.directory, &spec.target.command, &spec.target.kubernetes) {
-        (None, None, Some(target)) => within("spec.target.kubernetes", super::kubernetes::validate(target)),
-        (Some(directory), None, None) => {
-            let unused = "is not used by a directory target, which copies files as they are; remove it";
-            require("spec.values", spec.values.is_empty(), unused)?;
-            require("spec.valuesFrom", spec.values_from.is_empty(), unused)?;
-            check("spec.target.directory.path", directory_path(&directory.path))
-        }
-        (None, Some(command), None) => {
-            require("spec.target.command.name", !command.name.is_empty(), "must name a command of the agent")?;
-            let passable = command.args.iter().all(|argument| !argument.contains('\0'));
-            require("spec.target.command.args", passable, "cannot hold a NUL character")
-        }
-        _ => require("spec.target", false, "needs exactly one of directory, command and kubernetes"),
-    }
+    super::target::validate(spec)
 }
 
 /// The clean form of a directory target's path.

@@ -98,7 +98,7 @@ fn describe_consumer(consumer: &Consumer) -> Vec<String> {
     let (spec, status) = (&consumer.spec, &consumer.status);
     let listed = |names: Vec<String>| Some(names.join(", ")).filter(|names| !names.is_empty());
     let facts = fields([
-        ("Bundle", Some(spec.bundle_ref.resolve(&consumer.metadata).to_string())),
+        ("Bundle", Some(consumer.bundle().to_string())),
         ("Path", Some(spec.path.clone()).filter(|path| !path.is_empty())),
         ("Target", Some(spec.target.to_string())),
         ("Agent", Some(spec.agent.clone())),

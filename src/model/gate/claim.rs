@@ -58,7 +58,7 @@ pub fn claim(
     }
     let mut runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();
     let own_root = || TargetRoot { id: request.holder.clone(), host: String::new(), path: String::new() };
-    let root = consumer.spec.target.directory.is_some().then(|| request.root.clone().unwrap_or_else(own_root));
+    let root = consumer.spec.target.has_copy_per_root().then(|| request.root.clone().unwrap_or_else(own_root));
     let id: SeatId = root.as_ref().map(|root| root.id.clone());
     // Only copies under different roots can be worked on side by side.
     let rivals = runtime.seats().filter(|(other, _)| other.is_none() || id.is_none() || *other == id.as_ref());
@@ -94,7 +94,7 @@ pub fn claim(
         artifact: inputs.as_ref().map(|inputs| inputs.artifact.clone()),
         served_at: inputs.as_ref().and_then(|inputs| inputs.served_at),
         may_be_stale: inputs.as_ref().is_some_and(|inputs| inputs.is_outdated || inputs.has_failed_fetch),
-        lacks_footprint: consumer.spec.target.kubernetes.is_some()
+        lacks_footprint: consumer.spec.target.renders_objects()
             && runtime.footprint.as_ref().map(|footprint| &footprint.stamp) != stamp.as_ref(),
         stamp,
         settings: inputs.map(|inputs| inputs.settings),

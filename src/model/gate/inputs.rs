@@ -42,7 +42,7 @@ pub fn missing(reason: Reason, object: &Id, from_namespace: &str) -> Wait {
 
 pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a>, Wait> {
     let namespace = &consumer.metadata.namespace;
-    let id = Id::new(Kind::Bundle, consumer.spec.bundle_ref.resolve(&consumer.metadata));
+    let id = Id::new(Kind::Bundle, consumer.bundle());
     let Some(bundle) = catalog.bundle(&id.key).filter(|bundle| bundle.is_shared_with(namespace)) else {
         return Err(missing(Reason::BUNDLE_NOT_FOUND, &id, namespace));
     };
@@ -96,7 +96,7 @@ pub fn values(catalog: &Catalog, consumer: &Consumer) -> BTreeMap<String, (Strin
 fn require_text(catalog: &Catalog, consumer: &Consumer) -> Result<(), Wait> {
     // No `${variable}` can name a key such as `keystore.jks`.
     let can_be_read =
-        |key: &str| consumer.spec.target.kubernetes.is_none() || key.chars().all(|c| c.is_alphanumeric() || c == '_');
+        |key: &str| !consumer.spec.target.renders_objects() || key.chars().all(|c| c.is_alphanumeric() || c == '_');
     for (key, (bytes, secret)) in merged(catalog, consumer) {
         if let Some(secret) = secret.filter(|_| can_be_read(key) && str::from_utf8(bytes).is_err()) {
             let fix = "store it as text such as base64, move it to another Secret, or override it in spec.values";

@@ -8,11 +8,11 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use super::Refusal;
 use crate::model::{
-    Bundle, ConditionStatus, Consumer, InventoryEntry, Key, Kind, Reason,
+    Bundle, ConditionStatus, Consumer, InventoryEntry, Key, Kind, Reason, TargetKind,
     catalog::Catalog,
     footprint::{Candidate, Footprint, ObjectNames, Outlook, PruneRequest, Verdict},
 };
-use wave::{Delay, bundle_of, overlap};
+use wave::{Delay, overlap};
 pub use wave::{Lagging, Wave, sources};
 
 /// One verdict for each candidate. `lagging` must be older than the catalog.
@@ -28,7 +28,7 @@ pub fn judge_pruning(
         return Ok(vec![keep(Outlook::Soon, "a newer input has arrived".into()); request.candidates.len()]);
     }
     let (wave, mut bundles) = (Wave::of(catalog, asker), BTreeMap::new());
-    let peers = catalog.consumers().filter(|it| it.spec.target.kubernetes.is_some()).filter_map(|consumer| {
+    let peers = catalog.consumers().filter(|it| it.spec.target.renders_objects()).filter_map(|consumer| {
         let runtime = catalog.runtimes.get(&consumer.metadata.key());
         let footprint = runtime.and_then(|runtime| runtime.footprint.as_deref());
         let is_in_cluster = match (&request.cluster, footprint.and_then(|footprint| footprint.cluster.as_ref())) {
@@ -41,9 +41,9 @@ pub fn judge_pruning(
             (is_reached, is_reached.then(|| wave.delay(catalog, asker, consumer, lagging)).flatten())
         };
         let namespace = &consumer.metadata.namespace;
-        let (is_in_wave, delay) = match catalog.bundle(&bundle_of(consumer)).filter(|it| it.is_shared_with(namespace)) {
+        let (is_in_wave, delay) = match catalog.bundle(&consumer.bundle()).filter(|it| it.is_shared_with(namespace)) {
             Some(bundle) => {
-                let (is_reached, delay) = *bundles.entry(bundle_of(consumer)).or_insert_with(judge_bundle);
+                let (is_reached, delay) = *bundles.entry(consumer.bundle()).or_insert_with(judge_bundle);
                 (is_reached && (*namespace == asker.metadata.namespace || may_have_access(bundle)), delay)
             }
             None => (
@@ -190,7 +190,7 @@ impl Peer<'_> {
     }
 
     fn prunes(&self) -> bool {
-        self.consumer.spec.target.kubernetes.as_ref().is_some_and(|target| target.prune)
+        matches!(self.consumer.spec.target.kind(), Some(TargetKind::Kubernetes(target)) if target.prune)
             && !((self.is_leaving || self.consumer.is_deleting()) && self.consumer.orphans())
     }
 

@@ -15,7 +15,7 @@ pub const MAX_SITES: usize = 64;
 
 /// Any other site only waits for its agent to clean up.
 pub fn is_active(consumer: &Consumer, site: &Site) -> bool {
-    site.agent == consumer.spec.agent && consumer.spec.target.directory.is_some()
+    site.agent == consumer.spec.agent && consumer.spec.target.has_copy_per_root()
 }
 
 /// Former agents keep their copies until the present one has made its own.

@@ -90,7 +90,7 @@ fn obstacle(after: &Catalog, consumer: &Consumer, held: &BTreeSet<Key>) -> Optio
             None => Some((Effect::MayRun, format!("{id} does not exist, or you may not see it"))),
         }
     };
-    let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
+    let bundle = consumer.bundle();
     let of_bundle = lacking(Kind::Bundle, bundle.clone(), after.bundle(&bundle).map(|it| it.is_shared_with(namespace)));
     let open = consumer.dependencies().filter(|(key, _)| !consumer.status.satisfied_once.contains(&key.to_string()));
     let of_edges = open.filter_map(|(key, _)| match held.contains(&key) {
@@ -107,7 +107,7 @@ fn cause(before: &Catalog, after: &Catalog, consumer: &Consumer, changes: &Chang
     if (ConsumerSpec { suspend: old.spec.suspend, ..consumer.spec.clone() }) != old.spec {
         causes.push((Effect::Runs, "its spec changes".to_owned()));
     }
-    let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
+    let bundle = consumer.bundle();
     causes.extend(changes.files.get(&bundle).map(|paths| by_files(consumer, &bundle, paths)));
     let values = |catalog: &Catalog, id: &Id| match catalog.get(id) {
         Some(Object::ConfigMap(map)) => Some(Some(map.data.clone())),
@@ -135,7 +135,7 @@ fn by_files(consumer: &Consumer, bundle: &Key, paths: &[String]) -> (Effect, Str
         1 => format!("1 file changes {place}"),
         _ => format!("{count} files change {place}"),
     };
-    match (consumer.spec.target.kubernetes.is_some() && !paths.is_empty(), count) {
+    match (consumer.spec.target.renders_objects() && !paths.is_empty(), count) {
         (true, 0) => (Effect::MayRun, format!("{what}, but its overlay may reach outside that")),
         (true, _) => (Effect::MayRun, format!("{what}; it runs if the rendered objects differ")),
         (false, 0) => (Effect::Unchanged, what),

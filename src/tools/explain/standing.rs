@@ -53,7 +53,7 @@ impl<'a> Standings<'a> {
 
     pub fn consumer(&mut self, consumer: &Consumer) -> Standing {
         let (mut found, status) = (of_consumer(consumer), &consumer.status);
-        let bundle = Id::new(Kind::Bundle, consumer.spec.bundle_ref.resolve(&consumer.metadata));
+        let bundle = Id::new(Kind::Bundle, consumer.bundle());
         let is_outdated = self.catalog.bundle(&bundle.key).is_some_and(|bundle| is_outdated(bundle));
         let holds_up = |key: &Key, skip_unchanged: bool| {
             let is_skipped = skip_unchanged && self.catalog.consumer(key).is_some_and(|it| self.is_unchanged(it));
@@ -72,7 +72,7 @@ impl<'a> Standings<'a> {
     }
 
     fn is_unchanged(&self, consumer: &Consumer) -> bool {
-        let bundle = self.catalog.bundle(&consumer.spec.bundle_ref.resolve(&consumer.metadata));
+        let bundle = self.catalog.bundle(&consumer.bundle());
         consumer.status.is_unchanged_at(consumer.status.stamp.as_ref())
             && !bundle.is_some_and(|bundle| is_outdated(bundle))
     }

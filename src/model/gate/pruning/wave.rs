@@ -31,10 +31,6 @@ pub type Lagging = Option<BTreeMap<Key, Outlook>>;
 /// Why a Bundle may not serve the wave's commit.
 pub(super) type Delay = (Outlook, &'static str);
 
-pub(super) fn bundle_of(consumer: &Consumer) -> Key {
-    consumer.spec.bundle_ref.resolve(&consumer.metadata)
-}
-
 /// A Bundle and those under it, leaving out one and what is reached only through that.
 fn under<'a>(catalog: &'a Catalog, top: &Key, except: Option<&Key>) -> Vec<&'a Bundle> {
     let is_kept = |key: &Key| Some(key) != except;
@@ -49,7 +45,7 @@ fn leaves(bundles: Vec<&Bundle>) -> BTreeSet<Source> {
 
 /// The sources under a Consumer's Bundle.
 pub fn sources(catalog: &Catalog, consumer: &Consumer) -> BTreeSet<Source> {
-    leaves(under(catalog, &bundle_of(consumer), None))
+    leaves(under(catalog, &consumer.bundle(), None))
 }
 
 pub(super) fn overlap(some: &BTreeSet<Source>, others: &BTreeSet<Source>) -> bool {
@@ -64,7 +60,7 @@ impl Wave {
         let named = |bundle: &Bundle| (bundle.metadata.namespace.clone(), bundle.metadata.name.clone());
         Self {
             sources,
-            bundles: under(catalog, &bundle_of(consumer), None).into_iter().map(named).collect(),
+            bundles: under(catalog, &consumer.bundle(), None).into_iter().map(named).collect(),
             since: consumer.metadata.deletion_timestamp.or(consumer.status.stamped_at).unwrap_or_default(),
             has_fetched: !consumer.is_deleting(),
         }
@@ -88,7 +84,7 @@ impl Wave {
             let has_ref = status.conditions.ready().is_none_or(|ready| ready.reason != Reason::REF_NOT_FOUND);
             // What the asker gets only through this Bundle is held for both.
             let holds_back = || {
-                let bypassing = || leaves(under(catalog, &bundle_of(asker), Some(&key)));
+                let bypassing = || leaves(under(catalog, &asker.bundle(), Some(&key)));
                 overlap(&leaves(under(catalog, &key, None)), &if is_own { bypassing() } else { self.sources.clone() })
             };
             let may_lag = !(is_own && self.has_fetched);
@@ -101,6 +97,6 @@ impl Wave {
                 _ => None,
             }
         };
-        under(catalog, &bundle_of(peer), None).into_iter().filter_map(delay).max()
+        under(catalog, &peer.bundle(), None).into_iter().filter_map(delay).max()
     }
 }
