@@ -6,7 +6,7 @@ use std::{collections::HashMap, path::PathBuf};
 
 use sheaf::{
     client::{Client, Update},
-    model::{Bundle, Key},
+    model::{Bundle, Key, ProblemCode},
 };
 
 struct Controller {
@@ -21,7 +21,7 @@ impl Controller {
     async fn reconcile(&mut self, key: &Key) -> anyhow::Result<()> {
         let path = self.directory.join(format!("{}.{}.tar.gz", key.namespace, key.name));
         let artifact = match self.client.get::<Bundle>(key).await {
-            Err(error) if error.status() == Some(404) => None,
+            Err(error) if error.is(ProblemCode::NotFound) => None,
             bundle => bundle?.status.artifact,
         };
         match artifact {

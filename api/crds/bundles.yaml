@@ -351,6 +351,24 @@ spec:
                 - path
                 - lastUpdateTime
                 type: object
+              blame:
+                description: The include that the conditions complain of, if they are about one.
+                properties:
+                  include:
+                    description: The include's name.
+                    type: string
+                  message:
+                    description: What is wrong with it, for people.
+                    type: string
+                  object:
+                    description: >-
+                      The included Bundle or Flux source, or a Secret that is missing or unusable, as
+                      `kind/namespace/name`. It is always one that the include names.
+                    type: string
+                required:
+                - include
+                - message
+                type: object
               conditions:
                 description: Ready, Reconciling, Stalled, FetchFailed and ArtifactOutdated.
                 items:

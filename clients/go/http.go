@@ -18,14 +18,33 @@ const silence = 45 * time.Second
 
 var errSilent = fmt.Errorf("nothing came for %v", silence)
 
-// ErrNotFound matches, with errors.Is, the server's own 404. A bare 404 from a proxy that has lost
-// its route does not match, so that nobody cleans up after an object that still exists.
+// ErrNotFound matches, with errors.Is, the server's own 404 for an object or an artifact. A 404 from
+// a proxy that has lost its route, or for a route that the server lacks, does not match, so that
+// nobody cleans up after an object that still exists.
 var ErrNotFound = errors.New("not found")
+
+// ProblemCode says why the server refused. The API's documentation lists all of them.
+type ProblemCode string
+
+// The codes that this client's requests can meet. Later releases may add more.
+const (
+	BadRequest      ProblemCode = "BadRequest"
+	Unauthenticated ProblemCode = "Unauthenticated"
+	Forbidden       ProblemCode = "Forbidden"
+	NotFound        ProblemCode = "NotFound"
+	ContentNotFound ProblemCode = "ContentNotFound"
+	NoSuchRoute     ProblemCode = "NoSuchRoute"
+	CursorExpired   ProblemCode = "CursorExpired"
+	Busy            ProblemCode = "Busy"
+	Unavailable     ProblemCode = "Unavailable"
+)
 
 // StatusError is an HTTP answer other than 200. Find it with errors.As.
 type StatusError struct {
 	// Code is the HTTP status.
 	Code int
+	// Problem says why, for programs. It is empty if the answer has no code, as a proxy's has not.
+	Problem ProblemCode
 	// Detail gives the cause and the fix. It is empty if the answer was not the server's own.
 	Detail string
 
@@ -42,19 +61,20 @@ func (e *StatusError) Error() string {
 
 // Is matches [ErrNotFound].
 func (e *StatusError) Is(target error) bool {
-	return target == ErrNotFound && e.Code == http.StatusNotFound && e.Detail != ""
+	return target == ErrNotFound && e.Code == http.StatusNotFound && e.Detail != "" && e.Problem != NoSuchRoute
 }
 
 func statusError(response *http.Response) *StatusError {
 	var problem struct {
-		Detail string `json:"detail"`
+		Code   ProblemCode `json:"code"`
+		Detail string      `json:"detail"`
 	}
 	if mediaTypeOf(response) == "application/problem+json" {
 		// The status is worth reporting even if the body is broken.
 		_ = json.NewDecoder(io.LimitReader(response.Body, 64<<10)).Decode(&problem)
 	}
 	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 32)
-	return &StatusError{response.StatusCode, problem.Detail, time.Duration(min(seconds, 60)) * time.Second}
+	return &StatusError{response.StatusCode, problem.Code, problem.Detail, time.Duration(min(seconds, 60)) * time.Second}
 }
 
 // statusOf is zero if err is not an HTTP answer.

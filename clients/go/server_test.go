@@ -125,6 +125,8 @@ func TestReadsBundles(t *testing.T) {
 	}
 	_, err := server.Client.GetBundle(ctx, blog)
 	equal(t, errors.Is(err, sheaf.ErrNotFound), true)
+	var refusal *sheaf.StatusError
+	equal(t, errors.As(err, &refusal) && refusal.Problem == sheaf.NotFound, true)
 	_, err = server.Client.GetBundle(ctx, sheaf.Key{Name: "shop"})
 	failsWith(t, err, "give a namespace")
 }

@@ -72,9 +72,20 @@ type BundleSpec struct {
 type BundleStatus struct {
 	ObservedGeneration int64       `json:"observedGeneration"`
 	Conditions         []Condition `json:"conditions"`
+	// Blame is nil unless the conditions complain of one include.
+	Blame *Blame `json:"blame"`
 	// Artifact is nil while there is nothing to serve.
 	Artifact *Artifact       `json:"artifact"`
 	Includes []IncludeStatus `json:"includes"`
+}
+
+// Blame is the include that a Bundle's conditions complain of.
+type Blame struct {
+	Include string `json:"include"`
+	// Object is the included Bundle or Flux source, or an unusable Secret, as "kind/namespace/name".
+	// It is empty if the repository is at fault.
+	Object  string `json:"object"`
+	Message string `json:"message"`
 }
 
 // Artifact is a tar.gz that can be downloaded.

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     client::{Client, Error},
-    model::{self, AfterWrite, Artifact, ClaimRequest, Key, Reason, Wait, validate},
+    model::{self, AfterWrite, Artifact, ClaimRequest, Key, ProblemCode, Reason, Wait, validate},
     support::{clock, hash::Digest},
 };
 
@@ -66,7 +66,7 @@ pub async fn run(context: &Context, key: &Key, mut slot: Option<OwnedSemaphorePe
         let asked_at = Instant::now();
         let mut claim = match context.client.claim(key, &context.claim).await {
             Ok(claim) => claim,
-            Err(error) if error.status() == Some(409) => return clean_up::leave(context, key).await,
+            Err(error) if error.is(ProblemCode::OtherAgent) => return clean_up::leave(context, key).await,
             Err(error) => return after_error(context, key, &error).await,
         };
         // Suspending is an edit that changes no setting, and must not undo a finished run.
@@ -112,7 +112,7 @@ pub async fn run(context: &Context, key: &Key, mut slot: Option<OwnedSemaphorePe
             Err(error) => Err(error),
         };
         if let Err(error) = written {
-            if error.status() == Some(412) {
+            if error.is(ProblemCode::GenerationChanged) {
                 refused = has_outcome.then(|| (lease.claim.settings.clone(), lease.status()));
                 continue;
             }
@@ -130,13 +130,13 @@ fn time_until(time: model::Timestamp) -> Duration {
 }
 
 async fn after_error(context: &Context, key: &Key, error: &Error) -> Next {
-    match error.status() {
-        Some(404) => {
+    match error.code() {
+        Some(ProblemCode::NotFound) => {
             context.attempts.mark_gone(key).await;
             return Next::Never;
         }
-        // Someone else has the lease.
-        Some(409 | 423) => {}
+        // The lease or the Consumer has changed hands, which the next look sorts out.
+        Some(ProblemCode::LeaseHeld | ProblemCode::LeaseLost | ProblemCode::OtherAgent | ProblemCode::SameAgent) => {}
         _ => tracing::warn!(consumer = %key, %error, "cannot reach a verdict; trying again"),
     }
     Next::After(PAUSE_AFTER_ERROR)

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::access::{Action, Caller},
     model::{
-        Claim, ClaimRequest, Id, Kind, Leave, LeaveRequest,
+        Claim, ClaimRequest, Id, Kind, Leave, LeaveRequest, ProblemCode,
         catalog::Catalog,
         footprint::{PruneRequest, Verdict},
         gate::{self, Refusal},
@@ -25,21 +25,23 @@ const STATUS_SIZE_FACTOR: u64 = 4;
 const MAX_ROOT_SIZE: usize = 4608;
 
 fn refused(id: &Id, refusal: Refusal) -> Problem {
-    match refusal {
-        Refusal::NotFound => Problem::not_found(id),
-        Refusal::Held(_) => Problem::new(StatusCode::LOCKED, refusal),
-        Refusal::Outdated { .. } => Problem::new(StatusCode::PRECONDITION_FAILED, refusal),
-        Refusal::TooManySites => Problem::new(StatusCode::UNPROCESSABLE_ENTITY, refusal),
-        Refusal::OtherAgent(_) | Refusal::SameAgent | Refusal::LeaseLost | Refusal::NotDeleting => {
-            Problem::new(StatusCode::CONFLICT, refusal)
-        }
-    }
+    let code = match refusal {
+        Refusal::NotFound => return Problem::not_found(id),
+        Refusal::Held(_) => ProblemCode::LeaseHeld,
+        Refusal::Outdated { .. } => ProblemCode::GenerationChanged,
+        Refusal::TooManySites => ProblemCode::TooManyAgents,
+        Refusal::OtherAgent(_) => ProblemCode::OtherAgent,
+        Refusal::SameAgent => ProblemCode::SameAgent,
+        Refusal::LeaseLost => ProblemCode::LeaseLost,
+        Refusal::NotDeleting => ProblemCode::NotDeleting,
+    };
+    Problem::new(code, refusal)
 }
 
 async fn read_json<T: DeserializeOwned>(app: &App, body: Body) -> Result<T, Problem> {
     let bytes =
         read_body(app, body, Some(app.settings.limits.max_object_size.saturating_mul(STATUS_SIZE_FACTOR))).await?;
-    serde_json::from_slice(&bytes).map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))
+    serde_json::from_slice(&bytes).map_err(|error| Problem::new(ProblemCode::Invalid, error))
 }
 
 pub async fn claim(
@@ -50,11 +52,11 @@ pub async fn claim(
 ) -> Result<Json<Claim>, Problem> {
     let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<ClaimRequest>(&app, body).await?);
     if request.root.as_ref().is_some_and(|root| root.id.len() + root.host.len() + root.path.len() > MAX_ROOT_SIZE) {
-        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "the path of --target-root is too long"));
+        return Err(Problem::new(ProblemCode::Invalid, "the path of --target-root is too long"));
     }
     // The gate refuses a Consumer of any other agent.
     caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
-    let token = random_token().map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    let token = random_token().map_err(|error| Problem::new(ProblemCode::Unavailable, error))?;
     let claimed = app.store.write(move |catalog| {
         gate::claim(catalog, &id.key, request, token, clock::now()).map_err(|refusal| refused(&id, refusal))
     });

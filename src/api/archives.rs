@@ -2,13 +2,13 @@
 
 use std::{fmt, fs::File, io, ops::Range, os::unix::fs::FileExt};
 
-use axum::{body::Body, http::StatusCode};
+use axum::body::Body;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::{App, problem::Problem};
 use crate::{
-    model::{Key, artifact_path},
+    model::{Key, ProblemCode, artifact_path},
     store::{Artifacts, Bucket},
     support::{hash::Digest, work},
 };
@@ -89,7 +89,7 @@ impl Archive {
 
 pub fn unreadable(artifact: impl fmt::Display, error: impl fmt::Display) -> Problem {
     tracing::warn!(%artifact, %error, "cannot read an artifact");
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the artifact cannot be read just now; see the server's log")
+    Problem::new(ProblemCode::Unavailable, "the artifact cannot be read just now; see the server's log")
 }
 
 /// The open file outlives its name, so retention never cuts a download short.

@@ -18,7 +18,7 @@ use super::{
     problem::{Problem, Segments},
 };
 use crate::{
-    model::Key,
+    model::{Key, ProblemCode},
     support::{hash::Digest, metrics::METRICS},
 };
 
@@ -31,7 +31,7 @@ pub fn routes() -> Router<Arc<App>> {
 
 fn not_found() -> Problem {
     METRICS.downloads.get_or_create(&[("result", "missing")]).inc();
-    Problem::new(StatusCode::NOT_FOUND, "no such artifact; take the URL from the Bundle's status")
+    Problem::new(ProblemCode::ContentNotFound, "no such artifact; take the URL from the Bundle's status")
 }
 
 async fn download(
@@ -71,7 +71,7 @@ async fn download(
     match status {
         StatusCode::NOT_MODIFIED => return Ok((status, AppendHeaders(headers)).into_response()),
         StatusCode::RANGE_NOT_SATISFIABLE => {
-            let problem = Problem::new(status, format!("the artifact has {length} bytes"));
+            let problem = Problem::new(ProblemCode::RangeNotSatisfiable, format!("the artifact has {length} bytes"));
             return Ok(([(header::CONTENT_RANGE, format!("bytes */{length}"))], problem).into_response());
         }
         StatusCode::PARTIAL_CONTENT => {

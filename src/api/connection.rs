@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, http::StatusCode, response::Response};
+use axum::{Router, response::Response};
 use futures_util::TryFutureExt;
 use hyper::{
     server::conn::http1,
@@ -22,6 +22,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{problem::Problem, tls::Tls};
+use crate::model::ProblemCode;
 
 /// Longer than clients and load balancers keep an idle connection, so that they close it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -122,7 +123,7 @@ impl Connections {
     fn too_slow(&self) -> Problem {
         let detail =
             format!("the headers took over {:?}; send them at once, or raise --header-timeout", self.header_timeout);
-        Problem::new(StatusCode::REQUEST_TIMEOUT, detail).counted("header_time")
+        Problem::new(ProblemCode::RequestTimeout, detail).counted("header_time")
     }
 
     /// Gives up after `limit`, or at shutdown.

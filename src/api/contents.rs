@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     extract::State,
-    http::{StatusCode, header},
+    http::header,
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
@@ -24,7 +24,7 @@ use crate::{
         compose::{File, Listing},
     },
     model::{
-        self, Bundle, Id, Kind, Revision,
+        self, Bundle, Id, Kind, ProblemCode, Revision,
         catalog::{
             History,
             revisions::{self, Comparison},
@@ -57,7 +57,7 @@ impl Subject {
     }
 
     fn lacks(&self, what: String) -> Problem {
-        Problem::new(StatusCode::NOT_FOUND, format!("{} {what}", self.id))
+        Problem::new(ProblemCode::ContentNotFound, format!("{} {what}", self.id))
     }
 
     /// By default, the served one.
@@ -88,7 +88,7 @@ impl Subject {
         let unpacked = archive::unpack(file, &settings.data_dir.join("scratch"), &settings.limits);
         let listing = unpacked.map_err(|error| match error {
             // A limit has been lowered since it was built, so asking again is of no use.
-            UnpackError::Limit(_) => Problem::new(StatusCode::CONFLICT, error),
+            UnpackError::Limit(_) => Problem::new(ProblemCode::LimitLowered, error),
             UnpackError::Invalid(_) | UnpackError::Io(_) => self.unreadable(error),
         })?;
         cache.lock().insert(record.digest.clone(), listing.clone());

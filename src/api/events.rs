@@ -6,7 +6,7 @@ use axum::{
     Extension,
     body::Body,
     extract::State,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, header},
     response::{IntoResponse, Response},
 };
 use futures_util::StreamExt;
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     api::access::{Action, Caller, Denial, Scope, Verb},
-    model::{CURSOR_HEADER, Event, EventData, Kind, Summary},
+    model::{CURSOR_HEADER, Event, EventData, Kind, ProblemCode, Summary},
     store::{Cursor, Logged, Snapshot},
     support::metrics::METRICS,
 };
@@ -79,14 +79,14 @@ pub async fn stream(
     let Some(position) = app.store.position_of(&cursor).await? else {
         let detail =
             "the cursor is pruned, or from another or a restored database; list again and follow the new cursor";
-        return Err(Problem::new(StatusCode::GONE, detail));
+        return Err(Problem::new(ProblemCode::CursorExpired, detail));
     };
     // Other readers must not be able to shut out the server's own agent.
     let place =
         (!caller.is_own_agent).then(|| app.subscribers.clone().try_acquire_owned()).transpose().map_err(|_| {
             let limit = app.request_limits.max_subscribers;
             let detail = format!("{limit} event streams are open; try again, or raise --max-subscribers");
-            Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).counted("subscribers")
+            Problem::new(ProblemCode::Busy, detail).counted("subscribers")
         })?;
     METRICS.subscribers.inc();
     let mut keep_alive = tokio::time::interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);

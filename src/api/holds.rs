@@ -1,6 +1,6 @@
 //! Placing and lifting an operator's holds.
 
-use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
+use axum::{Extension, Json, body::Body, extract::State};
 
 use super::{
     Shared,
@@ -11,7 +11,7 @@ use crate::{
     api::access::{Caller, Denial},
     bridge,
     model::{
-        Hold, Id, Kind, Object,
+        Hold, Id, Kind, Object, ProblemCode,
         catalog::{Catalog, revisions},
     },
 };
@@ -35,7 +35,7 @@ pub async fn set(
     let hold = if let Some(cluster) = &app.cluster {
         let (stored, hold) = check(&app.snapshot().await?.catalog, &id, wanted)?;
         let patched = bridge::set_hold(cluster, &app.store, &stored, &hold).await;
-        patched.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))?;
+        patched.map_err(|error| Problem::new(ProblemCode::Unavailable, format!("{error:#}")))?;
         hold
     } else {
         let id = id.clone();
@@ -53,12 +53,12 @@ pub async fn set(
 /// The object, and the hold with its revision in full.
 fn check(catalog: &Catalog, id: &Id, wanted: Hold) -> Result<(Object, Hold), Problem> {
     let stored = catalog.get(id).ok_or_else(|| Problem::not_found(id))?;
-    catalog.refuse_if_deleting(id).map_err(|why| Problem::new(StatusCode::CONFLICT, why))?;
+    catalog.refuse_if_deleting(id).map_err(|why| Problem::new(ProblemCode::BeingDeleted, why))?;
     let hold = match wanted {
         Hold::Pin(_) if id.kind != Kind::Bundle => return Err(unprocessable("only a Bundle can be pinned".into())),
         Hold::Pin(start) if !start.is_empty() => {
             let record = revisions::find(catalog.history(&id.key), &start);
-            let record = record.map_err(|why| Problem::new(StatusCode::NOT_FOUND, format!("{id} {why}")))?;
+            let record = record.map_err(|why| Problem::new(ProblemCode::ContentNotFound, format!("{id} {why}")))?;
             Hold::Pin(record.revision.clone())
         }
         hold => hold,
@@ -67,5 +67,5 @@ fn check(catalog: &Catalog, id: &Id, wanted: Hold) -> Result<(Object, Hold), Pro
 }
 
 fn unprocessable(detail: String) -> Problem {
-    Problem::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
+    Problem::new(ProblemCode::Invalid, detail)
 }

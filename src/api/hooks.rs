@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::{Problem, Shared};
 use crate::{
-    model::{git_url::GitUrl, limits::format_size},
+    model::{ProblemCode, git_url::GitUrl, limits::format_size},
     support::{work, yaml::encoding},
 };
 
@@ -62,29 +62,29 @@ pub async fn receive(
     body: Body,
 ) -> Result<(StatusCode, Json<HookReceipt>), Problem> {
     let file = (app.settings.git.webhook_secret_file.clone()).ok_or_else(|| {
-        Problem::new(StatusCode::NOT_FOUND, "webhooks are off; start the server with --webhook-secret-file")
+        Problem::new(ProblemCode::NoSuchRoute, "webhooks are off; start the server with --webhook-secret-file")
     })?;
     // Anyone can send a body, and it must be read whole before its signature can be checked.
     static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(MAX_READERS);
     let limit = app.request_limits.max_body_size.min(MAX_BODY);
     let read = async { (READERS.acquire().await, axum::body::to_bytes(body, limit as usize).await) };
     let (_turn, body) = tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| {
-        Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time; the next poll finds the push")
+        Problem::new(ProblemCode::RequestTimeout, "the body did not arrive in time; the next poll finds the push")
     })?;
     let body = body.map_err(|_| {
         let detail =
             format!("the body broke off, or is larger than {}; the next poll finds the push", format_size(limit));
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+        Problem::new(ProblemCode::BodyTooLarge, detail)
     })?;
     let repositories = work::blocking(move || {
         // Read each time, so that a rotated secret needs no restart.
         let secret = read_secret(&file).map_err(|error| {
             tracing::warn!(%error, "cannot read --webhook-secret-file");
-            Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the webhook secret cannot be read; see the server's log")
+            Problem::new(ProblemCode::Unavailable, "the webhook secret cannot be read; see the server's log")
         })?;
         if !is_authentic(&secret, &headers, &body) {
             let detail = "the signature is missing or wrong; give the hook the secret in --webhook-secret-file";
-            return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+            return Err(Problem::new(ProblemCode::Unauthenticated, detail));
         }
         repositories(&body).ok_or_else(|| {
             Problem::bad_request(r#"the body is not JSON; send a push event, or {"url": "<the repository>"}"#)

@@ -3,7 +3,7 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum::{Router, http::StatusCode};
+use axum::Router;
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::Semaphore,
@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{connection::Connections, problem::Problem, tls::Tls};
-use crate::model::limits::RequestLimits;
+use crate::model::{ProblemCode, limits::RequestLimits};
 
 const BACKLOG: u32 = 4096;
 /// How many connections past the limit are being told so at once. Further ones are only closed.
@@ -63,7 +63,7 @@ impl Listener {
                 tasks.spawn(async move { (connections.serve(stream, Ok(routes)).await, drop(place)) });
                 continue;
             }
-            let refusal = Problem::new(StatusCode::SERVICE_UNAVAILABLE, &full).counted("connections");
+            let refusal = Problem::new(ProblemCode::Unavailable, &full).counted("connections");
             if let Ok(place) = refusals.clone().try_acquire_owned() {
                 let refuse = async move { (connections.serve(stream, Err(refusal)).await, drop(place)) };
                 tasks.spawn(tokio::time::timeout(REFUSAL_TIMEOUT, refuse));

@@ -28,7 +28,7 @@ mod views;
 
 use std::sync::Arc;
 
-use axum::{extract::State, http::StatusCode};
+use axum::extract::State;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
@@ -40,7 +40,7 @@ use problem::Problem;
 use crate::{
     bundler::{self, Bundler},
     cluster::Cluster,
-    model::limits::RequestLimits,
+    model::{ProblemCode, limits::RequestLimits},
     store::{self, Snapshot, Store},
 };
 
@@ -101,13 +101,10 @@ type Shared = State<Arc<App>>;
 
 async fn readiness(State(app): Shared) -> Result<&'static str, Problem> {
     if !app.started.is_cancelled() {
-        Err(Problem::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the cluster's objects are not read yet; see the server's log",
-        ))
+        Err(Problem::new(ProblemCode::Unavailable, "the cluster's objects are not read yet; see the server's log"))
     } else if app.store.is_healthy().await {
         Ok("ok\n")
     } else {
-        Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the store does not answer; see the server's log"))
+        Err(Problem::new(ProblemCode::Unavailable, "the store does not answer; see the server's log"))
     }
 }

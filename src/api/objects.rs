@@ -18,7 +18,7 @@ use super::{
 use crate::{
     api::access::{Action, Caller, Denial, Scope, Verb},
     model::{
-        Applied, HistoryEntry, Id, Key, Kind, List, Object, RESULT_HEADER, Revision,
+        Applied, HistoryEntry, Id, Key, Kind, List, Object, ProblemCode, RESULT_HEADER, Revision,
         catalog::{Catalog, Declared, Log},
         gate, manifest,
     },
@@ -27,7 +27,7 @@ use crate::{
 
 fn refuse_if_in_cluster(app: &App) -> Result<(), Problem> {
     let why = "this server takes its objects from Kubernetes; change them with kubectl";
-    app.cluster.as_ref().map_or(Ok(()), |_| Err(Problem::new(StatusCode::FORBIDDEN, why)))
+    app.cluster.as_ref().map_or(Ok(()), |_| Err(Problem::new(ProblemCode::ManagedByKubernetes, why)))
 }
 
 /// Objects as reads show them: with what is not stored, and without a Secret's values.
@@ -126,13 +126,13 @@ pub async fn put(
         let document = manifest::single(&bytes, named.kind, &named.key)?;
         document.admit(settings.allow_local, &settings.limits).map(|()| Declared::of_put(&document))
     });
-    let declared = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    let declared = parsed.await?;
     let (applied, catalog) = write(&app, options.dry_run, move |catalog| {
         let id = declared.object.id();
         let generation = catalog.get(&id).map_or(0, |old| old.metadata().generation);
         if options.if_generation.is_some_and(|expected| expected != generation) {
             let detail = format!("{id} is at generation {generation}; read it again");
-            return Err(Problem::new(StatusCode::PRECONDITION_FAILED, detail));
+            return Err(Problem::new(ProblemCode::GenerationChanged, detail));
         }
         Ok((apply_one(catalog, declared)?, catalog.clone()))
     })
@@ -164,7 +164,7 @@ pub async fn apply(
             .map(|document| document.admit(settings.allow_local, &settings.limits).map(|()| (&document).into()));
         admitted.collect::<Result<Vec<Declared>, yaml::Error>>()
     });
-    let objects = parsed.await.map_err(|error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    let objects = parsed.await?;
     for Declared { object, .. } in &objects {
         let scope = Scope::Object { namespace: &object.metadata().namespace, name: &object.metadata().name };
         caller.require(Action::Objects(Verb::Write, object.kind(), scope)).await?;
@@ -175,7 +175,7 @@ pub async fn apply(
 }
 
 fn apply_one(catalog: &mut Catalog, declared: Declared) -> Result<Applied, Problem> {
-    catalog.apply(declared, random_id(), clock::now()).map_err(|why| Problem::new(StatusCode::CONFLICT, why))
+    catalog.apply(declared, random_id(), clock::now()).map_err(|why| Problem::new(ProblemCode::BeingDeleted, why))
 }
 
 async fn write<T: Send + 'static>(
@@ -228,13 +228,13 @@ pub async fn reconcile(
     let mut status = StatusCode::ACCEPTED;
     if id.kind == Kind::Bundle {
         let asked = app.stopping.run_until_cancelled(app.bundler.reconcile(id.key.clone(), options.wait)).await;
-        asked.ok_or_else(|| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping; ask again"))??;
+        asked.ok_or_else(|| Problem::new(ProblemCode::Unavailable, "the server is stopping; ask again"))??;
         if options.wait {
             status = StatusCode::OK;
         }
     } else if let Some(cluster) = &app.cluster {
         let requested = crate::bridge::request_run(cluster, &app.store, &id).await;
-        requested.map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+        requested.map_err(|error| Problem::new(ProblemCode::Unavailable, error))?;
     } else {
         let (id, token) = (id.clone(), jiff::Timestamp::now().to_string());
         app.store.write(move |catalog| catalog.request_run(&id, token).ok_or_else(|| Problem::not_found(&id))).await?;

@@ -3,19 +3,19 @@
 
 use axum::{
     extract::Request,
-    http::{HeaderName, StatusCode, header},
+    http::{HeaderName, header},
     middleware::Next,
     response::Response,
 };
 
 use super::problem::Problem;
-use crate::support::net;
+use crate::{model::ProblemCode, support::net};
 
 pub async fn refuse_foreign(request: Request, next: Next) -> Result<Response, Problem> {
     let headers = request.headers();
     let text = |name: HeaderName| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     check(text(header::HOST), text(header::ORIGIN))
-        .map_err(|why| Problem::new(StatusCode::FORBIDDEN, why).counted("foreign_origin"))?;
+        .map_err(|why| Problem::new(ProblemCode::ForeignOrigin, why).counted("foreign_origin"))?;
     Ok(next.run(request).await)
 }
 

@@ -1,12 +1,12 @@
 //! The dashboard's page and files. They hold no data, so they take no token.
 
 use axum::{
-    http::{StatusCode, header},
+    http::header,
     response::{IntoResponse, Response},
 };
 
 use super::problem::{Problem, Segments};
-use crate::api::dashboard;
+use crate::{api::dashboard, model::ProblemCode};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
@@ -17,7 +17,7 @@ pub async fn index() -> Response {
 }
 
 pub async fn asset(Segments(name): Segments<String>) -> Result<Response, Problem> {
-    let missing = || Problem::new(StatusCode::NOT_FOUND, "the dashboard has no such file; reload the page");
+    let missing = || Problem::new(ProblemCode::NoSuchRoute, "the dashboard has no such file; reload the page");
     dashboard::asset(&name).map(|(media_type, text)| respond(media_type, text)).ok_or_else(missing)
 }
 

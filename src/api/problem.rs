@@ -1,5 +1,7 @@
 //! Errors as `application/problem+json`, and extractors that fail with them.
 
+use std::error::Error as _;
+
 use axum::{
     body::Body,
     extract::{FromRequestParts, Path, Query},
@@ -7,15 +9,16 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use http_body_util::LengthLimitError;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::App;
 use crate::{
     api::access::Denial,
-    model::{Id, Key, Kind, limits::format_size, validate},
+    model::{Id, InvalidField, Key, Kind, ProblemCode, limits::format_size, validate},
     store,
-    support::metrics::METRICS,
+    support::{metrics::METRICS, yaml},
 };
 
 const MEDIA_TYPE: &str = "application/problem+json";
@@ -27,17 +30,20 @@ pub struct Problem {
     title: &'static str,
     /// The HTTP status.
     status: u16,
+    /// Why, for programs.
+    code: ProblemCode,
     /// The cause, and the fix.
     detail: String,
+    /// For a manifest that is not valid, the field at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<Box<InvalidField>>,
 }
 
 impl Problem {
-    pub fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self {
-            title: status.canonical_reason().unwrap_or_default(),
-            status: status.as_u16(),
-            detail: detail.to_string(),
-        }
+    pub fn new(code: ProblemCode, detail: impl ToString) -> Self {
+        let status = code.status();
+        let title = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or_default();
+        Self { title, status, code, detail: detail.to_string(), field: None }
     }
 
     /// Counts this as a refusal by access control or by a limit.
@@ -54,20 +60,20 @@ impl Problem {
     }
 
     pub fn bad_request(detail: impl ToString) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, detail)
+        Self::new(ProblemCode::BadRequest, detail)
     }
 
     pub fn not_found(id: &Id) -> Self {
-        Self::new(StatusCode::NOT_FOUND, format!("{id} does not exist"))
+        Self::new(ProblemCode::NotFound, format!("{id} does not exist"))
     }
 
     pub fn no_route() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "no such route; /openapi.json lists them")
+        Self::new(ProblemCode::NoSuchRoute, "no such route; /openapi.json lists them")
     }
 
     pub fn wrong_method() -> Self {
         Self::new(
-            StatusCode::METHOD_NOT_ALLOWED,
+            ProblemCode::MethodNotAllowed,
             "the route does not take this method; /openapi.json lists those it does",
         )
     }
@@ -75,18 +81,27 @@ impl Problem {
 
 impl From<store::Error> for Problem {
     fn from(error: store::Error) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+        Self::new(ProblemCode::Unavailable, error)
+    }
+}
+
+impl From<yaml::Error> for Problem {
+    fn from(error: yaml::Error) -> Self {
+        let problem = Self::new(ProblemCode::Invalid, &error);
+        let yaml::Error { at, field: path, message } = error;
+        let field = at.filter(|_| !path.is_empty()).map(|at| Box::new(InvalidField { line: at.line, path, message }));
+        Self { field, ..problem }
     }
 }
 
 impl From<Denial> for Problem {
     fn from(denial: Denial) -> Self {
-        let (status, reason) = match denial {
-            Denial::NoToken | Denial::BadToken => (StatusCode::UNAUTHORIZED, "unauthenticated"),
-            Denial::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
-            Denial::Undecided => (StatusCode::SERVICE_UNAVAILABLE, "review_failed"),
+        let (code, reason) = match denial {
+            Denial::NoToken | Denial::BadToken => (ProblemCode::Unauthenticated, "unauthenticated"),
+            Denial::Forbidden(_) => (ProblemCode::Forbidden, "forbidden"),
+            Denial::Undecided => (ProblemCode::Unavailable, "review_failed"),
         };
-        Self::new(status, denial).counted(reason)
+        Self::new(code, denial).counted(reason)
     }
 }
 
@@ -161,15 +176,15 @@ pub async fn read_body(app: &App, body: Body, object_limit: Option<u64>) -> Resu
     let read = axum::body::to_bytes(body, usize::try_from(limit).unwrap_or(usize::MAX));
     match tokio::time::timeout(limits.body_timeout, read).await {
         Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(error)) if crate::support::net::root_cause(&error).contains("length limit") => {
+        Ok(Err(error)) if error.source().is_some_and(|cause| cause.is::<LengthLimitError>()) => {
             let detail = format!("the body is larger than {}; shorten it, or raise {flag}", format_size(limit));
-            Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail).counted("body_size"))
+            Err(Problem::new(ProblemCode::BodyTooLarge, detail).counted("body_size"))
         }
         Ok(Err(_)) => Err(Problem::bad_request("the body broke off; send it again")),
         Err(_) => {
             let detail =
                 format!("the body took over {:?}; send it again, or raise --body-timeout", limits.body_timeout);
-            Err(Problem::new(StatusCode::REQUEST_TIMEOUT, detail).counted("body_time"))
+            Err(Problem::new(ProblemCode::RequestTimeout, detail).counted("body_time"))
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json,
-    http::{HeaderName, StatusCode, header},
+    http::{HeaderName, header},
     response::{IntoResponse, Response},
 };
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::problem::Problem;
-use crate::{api::dashboard::Layouter, content::compose::Listing, support::work};
+use crate::{api::dashboard::Layouter, content::compose::Listing, model::ProblemCode, support::work};
 
 /// Of the scratch space and the memory that unpacked revisions take.
 const CACHED_BYTES: u64 = 512 << 20;
@@ -73,7 +73,7 @@ impl Turns {
         &self,
         work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
     ) -> Result<Response, Problem> {
-        let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many such requests are waiting; try again");
+        let busy = |_| Problem::new(ProblemCode::Busy, "too many such requests are waiting; try again");
         let _place = self.admitted.try_acquire().map_err(busy)?;
         let turn = self.running.clone().acquire_owned().await;
         work::blocking(move || {

@@ -59,7 +59,7 @@ impl Binder<'_> {
 
     fn access(&self, source: &GitSource, url: &GitUrl) -> Result<Access, Problem> {
         let mut access = Access::new(self.mode == Mode::Caller);
-        let refused = |why| Problem::new(Severity::Fetch, Reason::AUTHENTICATION_FAILED, why);
+        let refused = |(key, why)| Problem::of_secret(Severity::Fetch, Reason::AUTHENTICATION_FAILED, key, why);
         // A manifest that is written for a cluster builds on a laptop without the cluster's Secrets.
         let is_needed = |name: &&LocalRef| {
             self.mode != Mode::Caller || self.catalog.secret(&self.bundle.sibling(&name.name)).is_some()
@@ -79,7 +79,9 @@ impl Binder<'_> {
             .verify
             .as_ref()
             .map(|verify| self.read(&verify.secret_ref, |keys| Ok(Trust::new(verify.mode, keys))));
-        let trust = trust.transpose().map_err(|why| Problem::new(Severity::Build, Reason::VERIFICATION_FAILED, why))?;
+        let trust = trust
+            .transpose()
+            .map_err(|(key, why)| Problem::of_secret(Severity::Build, Reason::VERIFICATION_FAILED, key, why))?;
         let submodules = source.recurse_submodules == Some(true);
         if trust.is_none() && !submodules && !source.fetches_lfs() {
             return Ok(None);
@@ -95,9 +97,9 @@ impl Binder<'_> {
         &self,
         name: &LocalRef,
         take: impl FnOnce(&crate::source::git::SecretData) -> Result<T, &'static str>,
-    ) -> Result<T, String> {
+    ) -> Result<T, (Key, &'static str)> {
         let key = self.bundle.sibling(&name.name);
         let secret = self.catalog.secret(&key).ok_or("does not exist; create it");
-        secret.and_then(|secret| take(&secret.data)).map_err(|why| format!("Secret {key} {why}"))
+        secret.and_then(|secret| take(&secret.data)).map_err(|why| (key, why))
     }
 }

@@ -209,7 +209,7 @@ impl Builder {
             record(spec, &contributions.collect::<Vec<_>>(), (content, written), previous.map(|p| &**p), clock::now());
         let built = previous.filter(|previous| ***previous == built).cloned().unwrap_or_else(|| Arc::new(built));
         let problem = (spec.includes.iter().zip(&inputs))
-            .find_map(|(include, input)| Some(input.stale.clone()?.about(format!("include {:?}", include.name))));
+            .find_map(|(include, input)| Some(input.stale.clone()?.about_include(&include.name)));
         Ok(Outcome { built: Some(built), problem, files: Some(files), taken, ..Outcome::default() })
     }
 
@@ -247,7 +247,7 @@ impl Builder {
             });
             match result {
                 Ok(taken) => results.push(taken),
-                Err(problem) => problems.push(problem.about(format!("include {:?}", include.name))),
+                Err(problem) => problems.push(problem.about_include(&include.name)),
             }
         }
         is_behind |= problems.iter().any(|problem| problem.is_behind);
@@ -269,7 +269,7 @@ impl Builder {
             |(include, input): (&Include, &Input)| Some((include.clone(), input.as_ref().ok()?.source.clone()));
         let sources = bundle.spec.includes.iter().zip(inputs).filter_map(available).collect();
         let gathered = source::gather(like, sources, earlier.as_ref(), &self.limits)
-            .map_err(|(include, error)| Problem::from(error).about(format!("include {include:?}")))?;
+            .map_err(|(include, error)| Problem::from(error).about_include(&include))?;
         Ok(Some(memo.gathered.insert(gathered).rules.clone()))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     content::compose::{self, Listing},
-    model::{Provenance, Reason, Revision},
+    model::{Key, Provenance, Reason, Revision},
     source::{Source, git},
 };
 
@@ -28,11 +28,22 @@ pub struct Problem {
     pub message: String,
     /// Something new is known to have arrived, and is not built.
     pub is_behind: bool,
+    /// What the status is to blame.
+    pub culprit: Option<Box<Culprit>>,
+}
+
+/// What a problem is about.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Culprit {
+    /// The include's name, and the message as it was before that name was put in front of it.
+    pub include: Option<(String, String)>,
+    /// A Secret that is missing or unusable.
+    pub secret: Option<Key>,
 }
 
 impl Problem {
     pub fn new(severity: Severity, reason: Reason, message: impl Into<String>) -> Self {
-        Self { severity, reason, message: message.into(), is_behind: severity >= Severity::Build }
+        Self { severity, reason, message: message.into(), is_behind: severity >= Severity::Build, culprit: None }
     }
 
     pub fn pending(message: impl Into<String>) -> Self {
@@ -42,6 +53,18 @@ impl Problem {
     pub fn storage(error: impl std::fmt::Display) -> Self {
         let message = format!("cannot store the artifact: {error}; make room, or mend the storage");
         Self::new(Severity::Build, Reason::STORAGE_FAILED, message)
+    }
+
+    /// Blames an include, in place of any that an included Bundle has blamed.
+    pub fn about_include(mut self, name: &str) -> Self {
+        self.culprit.get_or_insert_default().include = Some((name.to_owned(), self.message.clone()));
+        self.about(format!("include {name:?}"))
+    }
+
+    /// Blames a Secret. The message completes a sentence about it.
+    pub fn of_secret(severity: Severity, reason: Reason, secret: Key, message: &str) -> Self {
+        let problem = Self::new(severity, reason, format!("Secret {secret} {message}"));
+        Self { culprit: Some(Box::new(Culprit { include: None, secret: Some(secret) })), ..problem }
     }
 
     /// Puts what it is about in front of the message.

@@ -9,7 +9,7 @@ use super::{
     input::{Problem, Severity},
 };
 use crate::model::{
-    self, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision,
+    self, Blame, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision,
     catalog::{History, Log, log_served},
 };
 
@@ -27,9 +27,18 @@ pub fn next_status(bundle: &Bundle, outcome: &Outcome, base_url: &str, now: Time
     }
     if let Some(observed) = observe(bundle, outcome, status.artifact.is_some()) {
         status.observed_generation = bundle.metadata.generation;
+        status.blame = outcome.problem.as_ref().and_then(|problem| blame(bundle, problem, &observed)).map(Box::new);
         status.conditions = status.conditions.replaced(observed, bundle.metadata.generation, now);
     }
     status
+}
+
+/// The include at fault, if the conditions report `problem` as a failure.
+fn blame(bundle: &Bundle, problem: &Problem, observed: &[Observation]) -> Option<Blame> {
+    let is_reported = observed.iter().any(|(_, _, reason, _)| *reason == problem.reason);
+    let culprit = problem.culprit.as_ref().filter(|_| is_reported && problem.severity != Severity::Pending)?;
+    let (include, message) = culprit.include.as_ref()?;
+    Blame::of(bundle, include, culprit.secret.as_ref(), message)
 }
 
 /// The conditions, or nothing if there is no news yet.

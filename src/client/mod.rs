@@ -28,7 +28,10 @@ pub use subscription::{Subscription, Update};
 use token::Token;
 
 use crate::{
-    model::{Applied, Bundle, Id, Key, Kind, List, Resource, Revision, catalog::Declared, validate},
+    model::{
+        Applied, Bundle, Id, InvalidField, Key, Kind, List, ProblemCode, Resource, Revision, catalog::Declared,
+        validate,
+    },
     support::net,
 };
 
@@ -57,8 +60,12 @@ pub enum Error {
     Refused {
         /// The HTTP status.
         status: u16,
+        /// Why. `None` if a proxy answered, or if this library does not know the code.
+        code: Option<ProblemCode>,
         /// The server's explanation.
         detail: String,
+        /// For a manifest that is not valid, the field at fault.
+        field: Option<Box<InvalidField>>,
     },
     /// A download is not what its digest says.
     #[error("the artifact does not match its digest {expected}; check what stands between here and the server")]
@@ -81,6 +88,19 @@ impl Error {
             Self::Refused { status, .. } => Some(*status),
             _ => None,
         }
+    }
+
+    /// Why the server refused. Unlike the status, this tells a missing object from a proxy that has lost its route.
+    pub fn code(&self) -> Option<ProblemCode> {
+        match self {
+            Self::Refused { code, .. } => *code,
+            _ => None,
+        }
+    }
+
+    /// Whether the server refused with this code.
+    pub fn is(&self, code: ProblemCode) -> bool {
+        self.code() == Some(code)
     }
 
     /// Whether the same call may succeed later.
@@ -307,6 +327,10 @@ async fn checked(response: Response) -> Result<Response, Error> {
     #[derive(Deserialize)]
     struct Problem {
         detail: String,
+        /// Read apart, so that a code of a later release does not lose the detail.
+        #[serde(default)]
+        code: serde_json::Value,
+        field: Option<Box<InvalidField>>,
     }
     let status = response.status();
     if status.is_success() {
@@ -316,6 +340,11 @@ async fn checked(response: Response) -> Result<Response, Error> {
     let location = response.headers().get(LOCATION).and_then(|to| response.url().join(to.to_str().ok()?).ok());
     let advice = location.map(|to| format!(" and points to {}; if that is the server, name it instead", origin(&to)));
     let fallback = format!("{} answered {status}{}", origin(response.url()), advice.unwrap_or_default());
-    let detail = response.json::<Problem>().await.map_or(fallback, |problem| problem.detail);
-    Err(Error::Refused { status: status.as_u16(), detail })
+    let status = status.as_u16();
+    Err(match response.json().await {
+        Ok(Problem { detail, code, field }) => {
+            Error::Refused { status, code: ProblemCode::deserialize(code).ok(), detail, field }
+        }
+        Err(_) => Error::Refused { status, code: None, detail: fallback, field: None },
+    })
 }

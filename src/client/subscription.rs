@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::{Client, Error, EventFilter, Feed, events::Retry};
-use crate::model::{Event, Resource};
+use crate::model::{Event, ProblemCode, Resource};
 
 /// What a [`Subscription`] yields.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ impl<T: Resource> Subscription<T> {
     pub async fn next(&mut self) -> Result<Update<T>, Error> {
         if let Some(feed) = &mut self.feed {
             match feed.next().await {
-                Err(error) if error.status() == Some(410) => self.feed = None,
+                Err(error) if error.is(ProblemCode::CursorExpired) => self.feed = None,
                 next => return next.map(|event| Update::Changed(Box::new(event))),
             }
         }

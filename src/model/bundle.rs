@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Duration, FluxRef, GitSource, Metadata, ObjectRef, is_default, meta::is_shared};
+use super::{Blame, Conditions, Duration, FluxRef, GitSource, Metadata, ObjectRef, is_default, meta::is_shared};
 
 /// Composes its includes into one artifact, whose revision is a checksum of what they give.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -156,6 +156,9 @@ pub struct BundleStatus {
     pub observed_generation: i64,
     /// Ready, Reconciling, Stalled, FetchFailed and ArtifactOutdated.
     pub conditions: Conditions,
+    /// The include that the conditions complain of, if they are about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blame: Option<Box<Blame>>,
     /// The artifact being served.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub artifact: Option<Artifact>,

@@ -7,6 +7,15 @@ use serde::{Deserialize, Serialize};
 /// Kubernetes refuses messages past 32,768 bytes; nobody reads past this many.
 const MAX_MESSAGE: usize = 4096;
 
+/// Cuts a message to the length that a status may hold.
+pub(super) fn shortened(mut message: String) -> String {
+    if message.len() > MAX_MESSAGE {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE - '…'.len_utf8()));
+        message.push('…');
+    }
+    message
+}
+
 /// Why a condition has its status: one word for programs to match on.
 ///
 /// Later releases may add reasons, so this is a string with named constants.
@@ -194,11 +203,8 @@ impl Conditions {
         now: Timestamp,
     ) -> Self {
         let whole_second = Timestamp::from_second(now.as_second()).unwrap_or(now);
-        let dated = observed.into_iter().map(|(kind, status, reason, mut message)| {
-            if message.len() > MAX_MESSAGE {
-                message.truncate(message.floor_char_boundary(MAX_MESSAGE - '…'.len_utf8()));
-                message.push('…');
-            }
+        let dated = observed.into_iter().map(|(kind, status, reason, message)| {
+            let message = shortened(message);
             let last_transition_time = self
                 .get(&kind)
                 .filter(|before| before.status == status)

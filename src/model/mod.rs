@@ -2,6 +2,7 @@
 //!
 //! Schemas derive from these types. Nothing here does I/O, reads a clock or draws a random number.
 
+mod blame;
 mod bundle;
 pub(crate) mod catalog;
 mod claim;
@@ -27,11 +28,13 @@ mod meta;
 mod object;
 pub(crate) mod overview;
 pub(crate) mod path;
+mod problem;
 mod revision;
 mod target;
 pub(crate) mod validate;
 pub(crate) mod version_range;
 
+pub use blame::Blame;
 pub use bundle::{
     Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, LikeFlux, LikeFluxKind, OnConflict,
     RemoteStatus,
@@ -58,6 +61,7 @@ pub use meta::{Key, Kind, LocalRef, Metadata, ObjectRef};
 pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT};
 pub(crate) use object::{Applied, Id, Object};
 pub use object::{List, Resource};
+pub use problem::{InvalidField, ProblemCode};
 pub use revision::{Provenance, Revision, RevisionInclude};
 pub(crate) use revision::{artifact_path, changes};
 pub(crate) use target::TargetKind;

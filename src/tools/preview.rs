@@ -17,7 +17,7 @@ use crate::{
     client::Client,
     content::archive,
     model::{
-        Bundle, Consumer, Hold, Id, Key, Kind, Object,
+        Bundle, Consumer, Hold, Id, Key, Kind, Object, ProblemCode,
         catalog::{Catalog, Declared, revisions},
         contents::FileDiff,
         limits::Limits,
@@ -88,8 +88,8 @@ impl Proposal {
                     before.put(Object::deserialize(id.kind, found)?);
                     uncompared.extend((id.kind == Kind::Secret).then_some(id));
                 }
-                Err(error) if error.status() == Some(404) => {}
-                Err(error) if error.status() == Some(403) && is_data => drop(uncompared.insert(id)),
+                Err(error) if error.is(ProblemCode::NotFound) => {}
+                Err(error) if error.is(ProblemCode::Forbidden) && is_data => drop(uncompared.insert(id)),
                 Err(error) => return Err(error.into()),
             }
         }
@@ -197,7 +197,7 @@ impl Served<'_> {
             return Ok(Ok(known.clone()));
         }
         let history = match self.client.revisions(key).await {
-            Err(error) if error.status() == Some(404) => Vec::new(),
+            Err(error) if error.is(ProblemCode::NotFound) => Vec::new(),
             history => history?,
         };
         let Some(record) = history.iter().find(|record| record.revision == wanted) else {

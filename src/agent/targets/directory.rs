@@ -23,7 +23,7 @@ use crate::{
     agent::run::write_files,
     client::{self, Client},
     content::compose::{File, Listing},
-    model::{Consumer, DeletionPolicy, Key, Leave, LeaveRequest, path, validate},
+    model::{Consumer, DeletionPolicy, Key, Leave, LeaveRequest, ProblemCode, path, validate},
     support::{hash::Digest, work},
 };
 
@@ -77,8 +77,8 @@ impl Directory {
         // An agent's token shows it no other agent's Consumer.
         let consumer = match self.client.get::<Consumer>(&key).await {
             _ if owner.is_orphan => return Ok(Standing::Orphan),
-            Err(error) if error.status() == Some(404) => return Ok(Standing::Orphan),
-            Err(error) if error.status() == Some(403) => None,
+            Err(error) if error.is(ProblemCode::NotFound) => return Ok(Standing::Orphan),
+            Err(error) if error.is(ProblemCode::Forbidden) => None,
             found => Some(found?),
         };
         let kept_here = taker.agent.clone().filter(|_| owner.agent == taker.agent);
@@ -98,7 +98,7 @@ impl Directory {
                         Standing::Vacated
                     })
                 }
-                Err(error) if error.status() == Some(403) => Ok(Standing::Wanted),
+                Err(error) if error.is(ProblemCode::Forbidden) => Ok(Standing::Wanted),
                 Err(error) => Err(error),
             },
         }

@@ -77,8 +77,7 @@ fn lifting_command(id: &Id, hold: &Hold) -> String {
 
 /// Moves a refusal by the server's own rules to its place in the files.
 fn locate(error: &Error, manifests: &[Manifest]) -> Option<anyhow::Error> {
-    let Error::Refused { status: 422, detail } = error else { return None };
-    let [position, field, message] = detail.splitn(3, ": ").collect::<Vec<_>>()[..] else { return None };
-    let manifest = manifests.get(position.split(':').next()?.parse::<usize>().ok()?.checked_sub(1)?)?;
-    Some(manifest.refuse(&manifest.document.error(field, message)))
+    let Error::Refused { field: Some(field), .. } = error else { return None };
+    let manifest = manifests.get(field.line.checked_sub(1)?)?;
+    Some(manifest.refuse(&manifest.document.error(&field.path, &field.message)))
 }

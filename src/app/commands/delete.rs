@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Id, Kind, Object, catalog::Catalog, graph},
+    model::{Id, Kind, Object, ProblemCode, catalog::Catalog, graph},
 };
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let (mut deleted, mut missing) = (Vec::new(), Vec::new());
     for id in dependents_first(client, ids).await {
         match client.delete_by_id(&id, args.force).await {
-            Err(error) if error.status() == Some(404) => missing.push(error.to_string()),
+            Err(error) if error.is(ProblemCode::NotFound) => missing.push(error.to_string()),
             result => deleted.push(result.map(|()| id)?),
         }
     }

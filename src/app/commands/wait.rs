@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::{Client, EventFilter, Feed},
-    model::{Bundle, Condition, ConditionType, Consumer, Id, Object, Reason},
+    model::{Bundle, Condition, ConditionType, Consumer, Id, Object, ProblemCode, Reason},
 };
 
 #[derive(clap::Args)]
@@ -114,7 +114,7 @@ pub async fn until(
         loop {
             let object = match client.get_as::<serde_json::Value>(id).await {
                 Ok(json) => Some(Object::deserialize(id.kind, json)?),
-                Err(error) if error.status() == Some(404) => None,
+                Err(error) if error.is(ProblemCode::NotFound) => None,
                 Err(error) if error.is_transient() => {
                     state = error.to_string();
                     tokio::time::sleep(Duration::from_millis(250)).await;
@@ -128,7 +128,7 @@ pub async fn until(
                 Progress::Pending(message) => state = message,
             }
             spinner.set_message(terminal::one_line(&format!("{}: {state}", label(id))));
-            if feed.next().await.is_err_and(|error| error.status() == Some(410)) {
+            if feed.next().await.is_err_and(|error| error.is(ProblemCode::CursorExpired)) {
                 feed = Feed::new(client.clone(), filter.clone(), None);
                 feed.connect().await?;
             }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::{self, Client, EventFilter, Feed},
-    model::{Id, Kind, Object},
+    model::{Id, Kind, Object, ProblemCode},
     support::hash::Digest,
 };
 
@@ -40,7 +40,7 @@ pub async fn run(client: &Client, selectors: &[Selector], scope: &Scope, format:
             Some(feed) => watch.show_next(feed).await,
             None => watch.start_again().await.map(|fresh| feed = Some(fresh)),
         };
-        let may_pass = |error: &client::Error| error.is_transient() || error.status() == Some(410);
+        let may_pass = |error: &client::Error| error.is_transient() || error.is(ProblemCode::CursorExpired);
         match step {
             Ok(()) => is_connected = true,
             Err(error) if error.downcast_ref().is_some_and(may_pass) => {
@@ -69,7 +69,7 @@ impl Watch<'_> {
         let (feed, mut objects) = (self.connect().await?, Vec::new());
         for selector in self.selectors {
             match get::fetch(self.client, std::slice::from_ref(selector), self.scope).await {
-                Err(error) if error.downcast_ref().and_then(client::Error::status) == Some(404) => {}
+                Err(error) if error.downcast_ref().and_then(client::Error::code) == Some(ProblemCode::NotFound) => {}
                 found => objects.extend(found?),
             }
         }
@@ -86,9 +86,9 @@ impl Watch<'_> {
         let id = Id::new(*kind, event.key());
         match self.client.get_as::<Value>(&id).await {
             Ok(json) => self.show(&Object::deserialize(id.kind, &json)?, &json),
-            Err(error) if error.status() == Some(404) => self.show_gone(&id),
+            Err(error) if error.is(ProblemCode::NotFound) => self.show_gone(&id),
             // An agent's stream names Consumers that it may not read.
-            Err(error) if error.status() == Some(403) && !self.printed.contains_key(&id) => Ok(()),
+            Err(error) if error.is(ProblemCode::Forbidden) && !self.printed.contains_key(&id) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }

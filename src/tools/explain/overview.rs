@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::standing::{Standings, about, source_id, standing};
+use super::standing::{Standings, source_id, standing};
 use crate::model::{
     Bundle, Id, Include, Kind, Object,
     catalog::Catalog,
@@ -87,10 +87,10 @@ fn add_source(nodes: &mut BTreeMap<String, Node>, bundle: &Bundle, include: &Inc
         _ => return,
     };
     let id = source_id(bundle, include);
-    let blame = found.message.strip_prefix(&about(include)).filter(|_| found.cause.as_ref() == Some(&id));
+    let blame = bundle.status.blame.as_ref().filter(|_| found.cause.as_ref() == Some(&id));
     let quiet = standing(NodeState::Unknown, "", "");
     let node = nodes.entry(id.clone()).or_insert(Node { id, kind, namespace, name, standing: quiet, revision: None });
-    if let Some(message) = blame {
-        node.standing = standing(NodeState::Failed, &found.reason, message);
+    if let Some(blame) = blame {
+        node.standing = standing(NodeState::Failed, &found.reason, &blame.message);
     }
 }

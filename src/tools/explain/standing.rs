@@ -23,11 +23,6 @@ pub fn source_id(bundle: &Bundle, include: &Include) -> String {
     }
 }
 
-/// The bundler puts the include's name in front of each message about one.
-pub fn about(include: &Include) -> String {
-    format!("include {:?}: ", include.name)
-}
-
 /// Judges objects, each after those that it names.
 pub struct Standings<'a> {
     catalog: &'a Catalog,
@@ -104,7 +99,8 @@ fn of_bundle(bundle: &Bundle) -> Standing {
         ConditionStatus::False if ready.reason == Reason::SUSPENDED => as_said(NodeState::Held),
         ConditionStatus::False => {
             let is_upstream = OF_REMOTES.contains(&ready.reason) || ready.reason == Reason::INCLUDE_UNAVAILABLE;
-            let blamed = spec.includes.iter().find(|include| is_upstream && ready.message.starts_with(&about(include)));
+            let blame = status.blame.as_ref().filter(|_| is_upstream);
+            let blamed = blame.and_then(|blame| spec.includes.iter().find(|include| include.name == blame.include));
             let is_bundle = blamed.is_some_and(|include| include.bundle.is_some());
             let state = if is_bundle { NodeState::Waiting } else { NodeState::Failed };
             Standing { cause: blamed.map(|include| source_id(bundle, include)), ..as_said(state) }

@@ -37,6 +37,10 @@ fn failing(reason: &str, message: &str) -> Value {
     json!({"observedGeneration": 1, "conditions": [condition("Ready", "False", reason, message)]})
 }
 
+fn unfetched(message: &str) -> Value {
+    merged(failing("FetchFailed", "any text"), json!({"blame": {"include": "i", "message": message}}))
+}
+
 fn waiting(reason: &str, object: &str) -> Value {
     json!({"waitingFor": {"reason": reason, "message": "", "object": object}})
 }
@@ -108,14 +112,24 @@ fn why_follows_includes_to_a_failing_fetch_and_to_a_pin() {
     let top = || consumer("top", json!({}), ready());
     let objects = [
         top(),
-        bundle("b", "base", json!({}), failing("FetchFailed", "include \"i\": Bundle a/base: include \"i\": down")),
-        bundle("base", "git", json!({}), failing("FetchFailed", "include \"i\": down")),
+        bundle("b", "base", json!({}), unfetched("Bundle a/base: include \"i\": down")),
+        bundle("base", "git", json!({}), unfetched("down")),
     ];
     assert_eq!(why(objects.clone()), "top:Succeeded b:FetchFailed base:FetchFailed");
     assert_eq!(graph(objects).by_id()["source/https://example.com/r"].standing.message, "down");
     let pinned = [top(), bundle("b", "base", json!({}), ready()), bundle("base", "git", json!({"pin": "r"}), ready())];
     assert_eq!(why(pinned), "top:Succeeded b:Succeeded base:Pinned");
     assert_eq!(why([top()]), "top:Succeeded");
+}
+
+#[test]
+fn a_bundle_whose_stored_status_blames_nothing_is_its_own_root_cause() {
+    let failed = bundle("b", "git", json!({}), failing("FetchFailed", "include \"i\": down"));
+    let objects = [consumer("top", json!({}), ready()), failed];
+    assert_eq!(why(objects.clone()), "top:Succeeded b:FetchFailed");
+    let graph = graph(objects);
+    let found = &graph.by_id()["bundle/a/b"].standing;
+    assert_eq!((&*found.message, &found.cause), ("include \"i\": down", &None));
 }
 
 #[test]

@@ -14,12 +14,12 @@ let prompt = null;
 
 export class Refusal extends Error {
   /**
-   * @param {number} status
+   * @param {string | undefined} code The server's word for the cause. A proxy's answer has none.
    * @param {string} detail
    */
-  constructor(status, detail) {
+  constructor(code, detail) {
     super(detail);
-    this.status = status;
+    this.code = code;
   }
 }
 
@@ -42,7 +42,7 @@ export async function request(route, query, signal) {
     if (response.ok) return response;
     const problem = await response.json().catch(() => null);
     const detail = String(problem?.detail ?? `the server answered ${response.status}`);
-    if (response.status !== 401) throw new Refusal(response.status, detail);
+    if (response.status !== 401) throw new Refusal(problem?.code, detail);
     if (token === sessionStorage.getItem(KEY)) {
       prompt ??= askForToken(token ? detail : "");
       await prompt;

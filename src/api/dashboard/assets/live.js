@@ -50,7 +50,7 @@ export async function follow(namespace, listener, stopped) {
     } catch (error) {
       attempt.abort();
       // The cursor is no longer known. That is no outage: the next read brings a new one.
-      const isGone = error instanceof Refusal && error.status === 410 && failures === 0;
+      const isGone = error instanceof Refusal && error.code === "CursorExpired" && failures === 0;
       if (!stopped.aborted && !isGone) listener.onError(error);
       await pause(isGone ? 0 : Math.min(250 * 2 ** failures, MAX_BACKOFF_MS) * (0.5 + Math.random() / 2));
       failures += 1;

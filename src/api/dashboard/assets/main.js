@@ -73,7 +73,7 @@ function onGraph(fresh) {
 
 /** @param {unknown} error */
 function onError(error) {
-  const isRefused = error instanceof Refusal && [400, 403].includes(error.status);
+  const isRefused = error instanceof Refusal && ["BadRequest", "Forbidden", "ForeignOrigin"].includes(error.code ?? "");
   showConnection("lost", isRefused ? "Refused" : "Reconnecting", error instanceof Error ? error.message : "");
   if (!graph) showNotice("The graph cannot be read", failure(error));
 }
