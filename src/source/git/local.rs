@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeSet, HashSet},
     ffi::OsStr,
+    fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use git2::{ErrorCode, Repository, RepositoryOpenFlags, StatusOptions};
+use git2::{Config, ErrorCode, Repository, RepositoryOpenFlags, StatusOptions};
 
 use super::{Error, protocol::Listing, refs};
 use crate::model::GitRef;
@@ -28,10 +29,10 @@ pub fn ignored_files(directory: &Path) -> HashSet<PathBuf> {
 /// The wanted refs, and the directory of the objects. Blocks.
 pub fn list(path: &Path, references: &BTreeSet<GitRef>) -> Result<(Listing, PathBuf), Error> {
     let failed = |error: git2::Error| match error.code() {
-        _ if error.message().contains("sha256") || error.message().contains("objectformat") => Error::sha256(),
         ErrorCode::NotFound => {
             Error::unreachable("it is not the root of a Git repository; correct url, and name a directory in fromPath")
         }
+        _ if object_format(path).is_ok_and(|format| format == "sha256") => Error::sha256(),
         _ => Error::unreachable(format!("cannot open it: {}", error.message())),
     };
     let no_ceilings: [&Path; 0] = [];
@@ -49,4 +50,12 @@ pub fn list(path: &Path, references: &BTreeSet<GitRef>) -> Result<(Listing, Path
         listing.head = head.symbolic_target().ok().flatten().map(str::to_owned);
     }
     Ok((listing, repository.commondir().join("objects")))
+}
+
+/// The hash that the repository's configuration names. libgit2 opens no repository with one that it lacks.
+fn object_format(path: &Path) -> Result<String, git2::Error> {
+    let git_directory = Repository::discover_path(path, path.parent())?;
+    // That of a linked work tree says where the shared files are.
+    let shared = fs::read_to_string(git_directory.join("commondir")).unwrap_or_default();
+    Config::open(&git_directory.join(shared.trim_end()).join("config"))?.get_string("extensions.objectformat")
 }

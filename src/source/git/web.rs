@@ -20,7 +20,7 @@ use crate::{
     model::git_url::{Address, GitUrl},
     support::{
         hash::Digest,
-        net::{self, credentials},
+        net::{self, CertificateFault, Failure, credentials},
         work,
     },
 };
@@ -164,14 +164,15 @@ fn client(access: &Access) -> Result<Client, String> {
 
 pub async fn execute(request: RequestBuilder) -> Result<Response, Error> {
     request.send().await.map_err(|error| {
-        let cause = net::root_cause(&error.without_url());
-        let advice = if cause.contains("invalid peer certificate") {
-            "check the host's name, and put its authority in the Secret as ca.crt"
-        } else if cause.contains("received fatal alert") {
-            "if it wants a client certificate, check tls.crt and tls.key in the Secret"
-        } else {
-            "check the URL, the network and any proxy"
+        let advice = match Failure::of(&error) {
+            Failure::Certificate(CertificateFault::Expired | CertificateFault::NotYetValid) => {
+                "renew the server's certificate, or correct this machine's clock"
+            }
+            Failure::Certificate(_) => "check the host's name, and put its authority in the Secret as ca.crt",
+            Failure::TlsAlert => "if it wants a client certificate, check tls.crt and tls.key in the Secret",
+            _ => "check the URL, the network and any proxy",
         };
+        let cause = net::root_cause(&error.without_url());
         Error::unreachable(format!("cannot connect: {cause}; {advice}"))
     })
 }

@@ -1,6 +1,7 @@
 //! How outgoing HTTP is set up, for Git, the API and downloads alike.
 
 pub mod credentials;
+mod failure;
 pub mod tls;
 
 use std::{
@@ -12,6 +13,8 @@ use std::{
 
 use reqwest::redirect::Policy;
 use rustls::{ClientConfig, RootCertStore};
+
+pub use failure::{CertificateFault, Failure};
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -48,7 +51,7 @@ fn with_tls(tls: ClientConfig) -> reqwest::ClientBuilder {
         .connect_timeout(Duration::from_secs(30))
 }
 
-/// The innermost cause, which is the one that says "connection refused" or "unknown issuer".
+/// The text of the innermost cause, such as "connection refused", for people to read. Code decides by [`Failure`].
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -13,6 +13,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
+use super::failure::is_authority_as_server;
 use crate::support::net;
 
 type Certificates = Vec<CertificateDer<'static>>;
@@ -57,8 +58,8 @@ impl ServerCertVerifier for SelfSigned {
     ) -> Result<ServerCertVerified, Error> {
         match self.usual.verify_server_cert(certificate, intermediates, name, ocsp, now) {
             // webpki has checked the dates by the time that it raises this.
-            Err(Error::InvalidCertificate(CertificateError::Other(why)))
-                if format!("{why:?}").contains("CaUsedAsEndEntity")
+            Err(Error::InvalidCertificate(why))
+                if is_authority_as_server(&why)
                     && self.authorities.iter().any(|authority| authority == certificate) =>
             {
                 verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
