@@ -61,7 +61,7 @@ impl Filter {
     /// A stream of a namespace in which the caller may watch nothing would stay silent for ever.
     async fn check(&self, caller: &Caller) -> Result<(), Denial> {
         let scope = given(&self.namespace).map_or(Scope::Somewhere, Scope::Namespace);
-        caller.require_any(Kind::ALL.map(|kind| Action::Objects(Verb::Watch, kind, scope))).await
+        caller.require_for_any(&Kind::ALL, Verb::Watch, scope).await
     }
 }
 
@@ -171,8 +171,7 @@ impl Subscriber {
 
     /// The event as this reader gets it, if it does.
     async fn shown<'a>(&self, event: &'a Logged) -> Result<Option<Cow<'a, str>>, Denial> {
-        let singular = event.event_type.split('.').nth(2);
-        let kind = Kind::ALL.into_iter().find(|kind| Some(kind.singular()) == singular);
+        let kind = Kind::from_event_type(&event.event_type);
         let Some(kind) = kind.filter(|_| self.filter.admits(event)) else { return Ok(None) };
         if !self.caller.may(Action::Objects(Verb::Watch, kind, Scope::Namespace(&event.key.namespace))).await? {
             return Ok(None);

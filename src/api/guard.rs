@@ -83,7 +83,7 @@ async fn enforce(
             caller.require(Action::Objects(verb, kind, Scope::Somewhere)).await?
         }
         (Rule::EachObject(verb), None, _) => {
-            caller.require_any(Kind::ALL.map(|kind| Action::Objects(verb, kind, Scope::Somewhere))).await?;
+            caller.require_for_any(&Kind::ALL, verb, Scope::Somewhere).await?;
         }
         (Rule::Metrics, ..) => caller.require(Action::Scrape).await?,
         (Rule::InPath(_) | Rule::Public, ..) => return Err(Problem::no_route()),

@@ -11,7 +11,7 @@ use crate::{
     api::access::{Caller, Denial},
     bridge,
     model::{
-        Hold, Id, Kind, Object, ProblemCode,
+        Ability, Hold, Id, Kind, Object, ProblemCode,
         catalog::{Catalog, revisions},
     },
 };
@@ -22,7 +22,7 @@ pub async fn set(
     named: Named,
     body: Body,
 ) -> Result<Json<Object>, Problem> {
-    let id = named.of(&[Kind::Bundle, Kind::Consumer])?;
+    let id = named.of(&Kind::with(Ability::Suspend))?;
     // The server patches with its own rights, so only the cluster can say that the caller has them too.
     if app.cluster.is_some() && !caller.is_cluster_user() {
         let why = "this server takes its objects from Kubernetes; use a token of an account that may patch the object";
@@ -55,7 +55,9 @@ fn check(catalog: &Catalog, id: &Id, wanted: Hold) -> Result<(Object, Hold), Pro
     let stored = catalog.get(id).ok_or_else(|| Problem::not_found(id))?;
     catalog.refuse_if_deleting(id).map_err(|why| Problem::new(ProblemCode::BeingDeleted, why))?;
     let hold = match wanted {
-        Hold::Pin(_) if id.kind != Kind::Bundle => return Err(unprocessable("only a Bundle can be pinned".into())),
+        Hold::Pin(_) if !id.kind.has(Ability::Revisions) => {
+            return Err(unprocessable("only a Bundle can be pinned".into()));
+        }
         Hold::Pin(start) if !start.is_empty() => {
             let record = revisions::find(catalog.history(&id.key), &start);
             let record = record.map_err(|why| Problem::new(ProblemCode::ContentNotFound, format!("{id} {why}")))?;

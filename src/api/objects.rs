@@ -18,7 +18,7 @@ use super::{
 use crate::{
     api::access::{Action, Caller, Denial, Scope, Verb},
     model::{
-        Applied, HistoryEntry, Id, Key, Kind, List, Object, ProblemCode, RESULT_HEADER, Revision,
+        Ability, Applied, HistoryEntry, Id, Key, Kind, List, Object, ProblemCode, RESULT_HEADER, Revision,
         catalog::{Catalog, Declared, Log},
         gate, manifest,
     },
@@ -53,7 +53,7 @@ fn shown_from_store(catalog: &Catalog, object: Object) -> Object {
     match object {
         Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer).into(),
         Object::Secret(secret) => secret.redacted().into(),
-        Object::Bundle(_) | Object::ConfigMap(_) => object,
+        other => other,
     }
 }
 
@@ -223,7 +223,7 @@ pub async fn reconcile(
     named: Named,
     Params(options): Params<ReconcileOptions>,
 ) -> Result<Response, Problem> {
-    let id = named.of(&[Kind::Bundle, Kind::Consumer])?;
+    let id = named.of(&Kind::with(Ability::Reconcile))?;
     app.snapshot().await?.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let mut status = StatusCode::ACCEPTED;
     if id.kind == Kind::Bundle {

@@ -11,10 +11,10 @@ use super::{
     problem::{Params, Problem},
 };
 use crate::{
-    api::access::{Action, Caller, Scope, Verb},
-    model::{Id, Kind, Object, catalog::Catalog, validate},
+    api::access::{Caller, Scope, Verb},
+    model::{Ability, Id, Kind, Object, catalog::Catalog, validate},
     support::work,
-    tools::explain::overview::{KINDS, overview},
+    tools::explain::overview::overview,
 };
 
 #[derive(Deserialize)]
@@ -32,7 +32,7 @@ pub async fn get(
 ) -> Result<Response, Problem> {
     if let Some(namespace) = &options.namespace {
         validate::namespace(namespace).map_err(Problem::bad_request)?;
-        caller.require_any(KINDS.map(|kind| Action::Objects(Verb::List, kind, Scope::Namespace(namespace)))).await?;
+        caller.require_for_any(&Kind::with(Ability::Graph), Verb::List, Scope::Namespace(namespace)).await?;
     }
     let snapshot = app.snapshot().await?;
     let catalog = snapshot.catalog.clone();
@@ -57,11 +57,11 @@ pub async fn get(
 }
 
 fn objects(catalog: &Catalog) -> impl Iterator<Item = &Object> {
-    KINDS.into_iter().flat_map(|kind| catalog.list(kind, None))
+    Kind::with(Ability::Graph).into_iter().flat_map(|kind| catalog.list(kind, None))
 }
 
 /// The kind and namespace of each node that a graph could have.
 fn places(catalog: &Catalog) -> BTreeSet<(Kind, String)> {
     let ids = objects(catalog).flat_map(|object| object.references().into_iter().chain([object.id()]));
-    ids.filter(|id| KINDS.contains(&id.kind)).map(|id| (id.kind, id.key.namespace)).collect()
+    ids.filter(|id| id.kind.has(Ability::Graph)).map(|id| (id.kind, id.key.namespace)).collect()
 }

@@ -4,7 +4,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Blame, Conditions, Duration, FluxRef, GitSource, Metadata, ObjectRef, is_default, meta::is_shared};
+use super::{
+    Behaviour, Blame, Conditions, Duration, FluxRef, GitSource, Hold, Id, Kind, Metadata, ObjectRef, is_default,
+    meta::is_shared, validate,
+};
 
 /// Composes its includes into one artifact, whose revision is a checksum of what they give.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +34,49 @@ impl Bundle {
 
     pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
         is_shared(&self.metadata, &self.spec.share_with, namespace)
+    }
+}
+
+impl Behaviour for Bundle {
+    fn has_same_spec(&self, other: &Self) -> bool {
+        self.spec == other.spec
+    }
+
+    fn validate(&self) -> validate::Checked {
+        validate::bundle_spec(&self.spec).and_then(|()| validate::bundle_spelling(&self.spec))
+    }
+
+    fn references(&self) -> Vec<Id> {
+        let (own, includes) = (&self.metadata, self.spec.includes.iter());
+        let bundles = includes.clone().filter_map(|include| include.bundle.as_ref());
+        let secrets = includes.filter_map(|include| include.git.as_ref()).flat_map(|git| git.secrets());
+        (bundles.map(|bundle| Id::new(Kind::Bundle, bundle.resolve(own))))
+            .chain(secrets.map(|(_, secret)| Id::new(Kind::Secret, own.key().sibling(&secret.name))))
+            .collect()
+    }
+
+    fn conditions(&self) -> Option<&Conditions> {
+        Some(&self.status.conditions)
+    }
+
+    fn start_status(&mut self, now: Timestamp) {
+        let waiting = Conditions::progressing("waiting for the first build");
+        self.status.conditions = self.status.conditions.replaced(waiting, 1, now);
+    }
+
+    fn take_status_of(&mut self, other: &Self) {
+        self.status = other.status.clone();
+    }
+
+    fn holds(&self) -> Vec<Hold> {
+        vec![Hold::Pin(self.spec.pin.clone()), Hold::Suspend(self.spec.suspend)]
+    }
+
+    fn set_hold(&mut self, hold: Hold) {
+        match hold {
+            Hold::Pin(revision) => self.spec.pin = revision,
+            Hold::Suspend(is_on) => self.spec.suspend = is_on,
+        }
     }
 }
 

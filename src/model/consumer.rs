@@ -3,7 +3,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ConsumerStatus, Duration, Id, Key, Kind, Metadata, ObjectRef, TargetSpec, is_default, meta::is_shared};
+use super::{
+    Behaviour, Conditions, ConsumerStatus, Duration, Hold, Id, Key, Kind, Metadata, ObjectRef, Summary, TargetSpec,
+    is_default, meta::is_shared, validate,
+};
 
 /// Applies a Bundle's artifact to a target, after the Consumers that it depends on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +24,47 @@ pub struct Consumer {
     /// What was applied. Set by the agent and the server.
     #[serde(default, skip_serializing_if = "is_default")]
     pub status: ConsumerStatus,
+}
+
+impl Behaviour for Consumer {
+    fn has_same_spec(&self, other: &Self) -> bool {
+        self.spec == other.spec
+    }
+
+    fn validate(&self) -> validate::Checked {
+        validate::consumer_spec(&self.spec).and_then(|()| validate::consumer_spelling(&self.spec))
+    }
+
+    fn references(&self) -> Vec<Id> {
+        [Id::new(Kind::Bundle, self.bundle())]
+            .into_iter()
+            .chain(self.value_sources().map(|(id, _)| id))
+            .chain(self.dependencies().map(|(key, _)| Id::new(Kind::Consumer, key)))
+            .collect()
+    }
+
+    fn conditions(&self) -> Option<&Conditions> {
+        Some(&self.status.conditions)
+    }
+
+    fn take_status_of(&mut self, other: &Self) {
+        self.status = other.status.clone();
+    }
+
+    fn holds(&self) -> Vec<Hold> {
+        vec![Hold::Suspend(self.spec.suspend)]
+    }
+
+    fn set_hold(&mut self, hold: Hold) {
+        if let Hold::Suspend(is_on) = hold {
+            self.spec.suspend = is_on;
+        }
+    }
+
+    fn event_details(&self) -> Summary {
+        let last_applied_revision = self.status.last_applied_revision.clone();
+        Summary { agent: Some(self.spec.agent.clone()), last_applied_revision, ..Summary::default() }
+    }
 }
 
 impl Consumer {

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Metadata, is_default};
+use super::{Behaviour, Metadata, is_default, validate};
 
 /// Plain values for Consumers, in the format of Kubernetes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +26,12 @@ pub struct ConfigMap {
     /// Kept, but not enforced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub immutable: Option<bool>,
+}
+
+impl Behaviour for ConfigMap {
+    fn has_same_spec(&self, other: &Self) -> bool {
+        self.data == other.data && self.binary_data == other.binary_data
+    }
 }
 
 /// Credentials or confidential values, in the format of Kubernetes. Reads never return the values.
@@ -56,13 +62,27 @@ pub struct Secret {
     pub immutable: Option<bool>,
 }
 
-impl Secret {
+impl Behaviour for Secret {
+    fn has_same_spec(&self, other: &Self) -> bool {
+        self.data == other.data
+    }
+
     /// Folds `stringData` into `data`.
-    pub(crate) fn normalize(&mut self) {
+    fn normalize(&mut self) {
         let plain = std::mem::take(&mut self.string_data);
         self.data.extend(plain.into_iter().map(|(key, text)| (key, SecretBytes(text.into_bytes()))));
     }
 
+    fn validate(&self) -> validate::Checked {
+        validate::require(
+            "keys",
+            self.keys.is_empty() || !self.data.is_empty(),
+            "this Secret was read back without its values, and applying it would erase them; give data or stringData",
+        )
+    }
+}
+
+impl Secret {
     /// The Secret as reads show it.
     pub(crate) fn redacted(&self) -> Self {
         let mut metadata = self.metadata.clone();

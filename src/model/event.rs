@@ -36,8 +36,7 @@ impl Event {
 
     /// The kind of that object, unless it is one that this library does not know.
     pub fn kind(&self) -> Option<Kind> {
-        let singular = self.event_type.split('.').nth(2)?;
-        Kind::ALL.into_iter().find(|kind| kind.singular() == singular)
+        Kind::from_event_type(&self.event_type)
     }
 
     /// Whether the object is gone.

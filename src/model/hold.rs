@@ -1,7 +1,5 @@
 //! Holds: the fields of a spec that an operator sets beside the manifest.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -51,25 +49,6 @@ pub enum Origin {
 const MANIFEST: &str = "manifest";
 
 impl Object {
-    /// Each hold that its kind has, whether on or off.
-    pub fn holds(&self) -> Vec<Hold> {
-        match self {
-            Self::Bundle(bundle) => vec![Hold::Pin(bundle.spec.pin.clone()), Hold::Suspend(bundle.spec.suspend)],
-            Self::Consumer(consumer) => vec![Hold::Suspend(consumer.spec.suspend)],
-            Self::ConfigMap(_) | Self::Secret(_) => Vec::new(),
-        }
-    }
-
-    /// Does nothing if its kind has no such field.
-    pub fn set_hold(&mut self, hold: Hold) {
-        match (self, hold) {
-            (Self::Bundle(bundle), Hold::Pin(revision)) => Arc::make_mut(bundle).spec.pin = revision,
-            (Self::Bundle(bundle), Hold::Suspend(is_on)) => Arc::make_mut(bundle).spec.suspend = is_on,
-            (Self::Consumer(consumer), Hold::Suspend(is_on)) => Arc::make_mut(consumer).spec.suspend = is_on,
-            _ => {}
-        }
-    }
-
     /// The origin that is recorded for the field of `hold`.
     pub fn origin_of(&self, hold: &Hold) -> Option<Origin> {
         match self.metadata().annotations.get(&hold.annotation())?.as_str() {

@@ -1,7 +1,5 @@
 //! Manifests, as people save them, to valid objects.
 
-use std::sync::Arc;
-
 use crate::{
     model::{
         Include, Key, Kind, Object,
@@ -76,14 +74,8 @@ pub fn document(node: Node, namespace: &str) -> Result<Document, Error> {
         .map_err(|error| Error { at: error.at.or(Some(node.at)), ..error })?;
     normalize(&mut object, namespace);
     let document = Document { object, node };
-    match (validate::object(&document.object), &document.object) {
-        (Err(violation), _) => Err(document.error(&violation.field, violation.message)),
-        (Ok(()), Object::Secret(secret)) if !secret.keys.is_empty() && secret.data.is_empty() => Err(document.error(
-            "keys",
-            "this Secret was read back without its values, and applying it would erase them; give data or stringData",
-        )),
-        (Ok(()), _) => Ok(document),
-    }
+    validate::object(&document.object).map_err(|violation| document.error(&violation.field, violation.message))?;
+    Ok(document)
 }
 
 /// Whether it is plainly another project's object, and not one of Sheaf's with a typo.
@@ -138,9 +130,7 @@ fn normalize(object: &mut Object, namespace: &str) {
     metadata.generation = 0;
     metadata.creation_timestamp = None;
     metadata.deletion_timestamp = None;
-    if let Object::Secret(secret) = object {
-        Arc::make_mut(secret).normalize();
-    }
+    object.normalize();
 }
 
 /// The one object in the body of a request for `kind` and `key`.

@@ -11,52 +11,6 @@ pub(crate) const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";
 /// The artifact metadata from which Flux takes the commit for commit statuses.
 pub(crate) const ORIGIN_REVISION: &str = "org.opencontainers.image.revision";
 
-/// The kinds of object that Sheaf stores.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Kind {
-    /// See [`Bundle`](super::Bundle).
-    Bundle,
-    /// See [`Consumer`](super::Consumer).
-    Consumer,
-    /// See [`ConfigMap`](super::ConfigMap).
-    ConfigMap,
-    /// See [`Secret`](super::Secret).
-    Secret,
-}
-
-impl Kind {
-    pub(crate) const ALL: [Self; 4] = [Self::Bundle, Self::Consumer, Self::ConfigMap, Self::Secret];
-
-    /// The name in commands and event types.
-    pub(crate) fn singular(self) -> &'static str {
-        self.plural().trim_end_matches('s')
-    }
-
-    /// The name in routes.
-    pub(crate) fn plural(self) -> &'static str {
-        match self {
-            Self::Bundle => "bundles",
-            Self::Consumer => "consumers",
-            Self::ConfigMap => "configmaps",
-            Self::Secret => "secrets",
-        }
-    }
-
-    pub(crate) fn api_version(self) -> &'static str {
-        match self {
-            Self::Bundle | Self::Consumer => "sheaf.dev/v1",
-            Self::ConfigMap | Self::Secret => "v1",
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
 /// Names one object of a kind. Displays as `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {

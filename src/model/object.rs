@@ -1,11 +1,12 @@
 use std::{fmt, sync::Arc};
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Bundle, Conditions, ConfigMap, Consumer, Key, Kind, Metadata, Secret, Summary};
+use super::{Conditions, Hold, Key, Kind, Metadata, Summary, kind::with_each_kind, validate::Checked};
 
-/// One of the four kinds of object.
+/// One of the kinds of object.
 pub trait Resource: sealed::Sealed + Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Which one.
     const KIND: Kind;
@@ -67,13 +68,70 @@ impl fmt::Display for Id {
     }
 }
 
+/// How one kind's type takes part in what is done to every object. Each kind implements this beside
+/// its type. The defaults suit a kind that has no status and names nothing.
+pub(crate) trait Behaviour: Resource {
+    /// Whether the parts that count towards the generation are equal.
+    fn has_same_spec(&self, other: &Self) -> bool;
+
+    /// Brings what was read from a manifest into the form that is stored.
+    fn normalize(&mut self) {}
+
+    /// The rules for a manifest that the types alone do not carry.
+    fn validate(&self) -> Checked {
+        Ok(())
+    }
+
+    /// Every object that the spec names.
+    fn references(&self) -> Vec<Id> {
+        Vec::new()
+    }
+
+    fn conditions(&self) -> Option<&Conditions> {
+        None
+    }
+
+    /// Gives a new object its first status.
+    fn start_status(&mut self, _now: Timestamp) {}
+
+    fn take_status_of(&mut self, _other: &Self) {}
+
+    /// Each hold that the kind has, whether on or off.
+    fn holds(&self) -> Vec<Hold> {
+        Vec::new()
+    }
+
+    /// Does nothing if the kind has no such field.
+    fn set_hold(&mut self, _hold: Hold) {}
+
+    /// What events say of it, besides its generation and its Ready condition.
+    fn event_details(&self) -> Summary {
+        Summary::default()
+    }
+}
+
+/// A type that an [`Object`] may hold.
+pub(crate) trait Variant: Resource {
+    fn of(object: &Object) -> Option<&Arc<Self>>;
+}
+
+/// Makes `Object`, with a variant for each kind, and passes its methods on to the kinds' types.
 macro_rules! objects {
     ($($kind:ident),*) => {
         /// An object of any kind, cheap to clone.
         #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(untagged)]
         pub(crate) enum Object {
-            $($kind(Arc<$kind>),)*
+            $($kind(Arc<super::$kind>),)*
+        }
+
+        /// Evaluates `$then` with `$typed` bound to the `Arc` in an object, whatever its kind.
+        macro_rules! typed {
+            ($object:expr, $typed:ident => $then:expr) => {
+                match $object {
+                    $(Object::$kind($typed) => $then,)*
+                }
+            };
         }
 
         impl Object {
@@ -83,29 +141,27 @@ macro_rules! objects {
                 }
             }
 
-            pub fn metadata(&self) -> &Metadata {
-                match self {
-                    $(Self::$kind(object) => &object.metadata,)*
-                }
-            }
-
-            pub fn metadata_mut(&mut self) -> &mut Metadata {
-                match self {
-                    $(Self::$kind(object) => &mut Arc::make_mut(object).metadata,)*
-                }
-            }
-
             pub fn deserialize<'de, D: serde::Deserializer<'de>>(kind: Kind, from: D) -> Result<Self, D::Error> {
                 match kind {
-                    $(Kind::$kind => $kind::deserialize(from).map(Self::from),)*
+                    $(Kind::$kind => super::$kind::deserialize(from).map(Self::from),)*
+                }
+            }
+        }
+
+        impl Kind {
+            /// The schema of one object.
+            #[cfg(test)]
+            pub(crate) fn schema(self, generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                match self {
+                    $(Self::$kind => generator.subschema_for::<super::$kind>(),)*
                 }
             }
         }
 
         $(
-            impl sealed::Sealed for $kind {}
+            impl sealed::Sealed for super::$kind {}
 
-            impl Resource for $kind {
+            impl Resource for super::$kind {
                 const KIND: Kind = Kind::$kind;
 
                 fn metadata(&self) -> &Metadata {
@@ -113,8 +169,14 @@ macro_rules! objects {
                 }
             }
 
-            impl From<$kind> for Object {
-                fn from(object: $kind) -> Self {
+            impl Variant for super::$kind {
+                fn of(object: &Object) -> Option<&Arc<Self>> {
+                    if let Object::$kind(typed) = object { Some(typed) } else { None }
+                }
+            }
+
+            impl From<super::$kind> for Object {
+                fn from(object: super::$kind) -> Self {
                     Self::$kind(Arc::new(object))
                 }
             }
@@ -122,75 +184,67 @@ macro_rules! objects {
     };
 }
 
-objects!(Bundle, Consumer, ConfigMap, Secret);
+with_each_kind!(objects);
 
+/// Where a method has the name of one in [`Behaviour`], that says what it does.
 impl Object {
     pub fn id(&self) -> Id {
         Id::new(self.kind(), self.metadata().key())
     }
 
-    pub fn conditions(&self) -> Option<&Conditions> {
-        match self {
-            Self::Bundle(bundle) => Some(&bundle.status.conditions),
-            Self::Consumer(consumer) => Some(&consumer.status.conditions),
-            Self::ConfigMap(_) | Self::Secret(_) => None,
-        }
+    pub fn metadata(&self) -> &Metadata {
+        typed!(self, object => &object.metadata)
     }
 
-    /// Every object that the spec names.
-    pub fn references(&self) -> Vec<Id> {
-        let own = self.metadata();
-        match self {
-            Self::Bundle(bundle) => {
-                let includes = bundle.spec.includes.iter();
-                let bundles = includes.clone().filter_map(|include| include.bundle.as_ref());
-                let secrets = includes.filter_map(|include| include.git.as_ref()).flat_map(|git| git.secrets());
-                (bundles.map(|bundle| Id::new(Kind::Bundle, bundle.resolve(own))))
-                    .chain(secrets.map(|(_, secret)| Id::new(Kind::Secret, own.key().sibling(&secret.name))))
-                    .collect()
-            }
-            Self::Consumer(consumer) => [Id::new(Kind::Bundle, consumer.bundle())]
-                .into_iter()
-                .chain(consumer.value_sources().map(|(id, _)| id))
-                .chain(consumer.dependencies().map(|(key, _)| Id::new(Kind::Consumer, key)))
-                .collect(),
-            Self::ConfigMap(_) | Self::Secret(_) => Vec::new(),
-        }
+    pub fn metadata_mut(&mut self) -> &mut Metadata {
+        typed!(self, object => &mut Arc::make_mut(object).metadata)
     }
 
-    /// Whether the parts that count towards the generation are equal.
     pub fn has_same_spec(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Bundle(a), Self::Bundle(b)) => a.spec == b.spec,
-            (Self::Consumer(a), Self::Consumer(b)) => a.spec == b.spec,
-            (Self::ConfigMap(a), Self::ConfigMap(b)) => a.data == b.data && a.binary_data == b.binary_data,
-            (Self::Secret(a), Self::Secret(b)) => a.data == b.data,
-            _ => false,
-        }
+        typed!(self, object => Variant::of(other).is_some_and(|other| Behaviour::has_same_spec(&**object, Arc::as_ref(other))))
     }
 
-    /// Replaces the status with that of `other`.
+    pub(super) fn normalize(&mut self) {
+        typed!(self, object => Arc::make_mut(object).normalize());
+    }
+
+    pub(super) fn validate(&self) -> Checked {
+        typed!(self, object => object.validate())
+    }
+
+    pub fn references(&self) -> Vec<Id> {
+        typed!(self, object => object.references())
+    }
+
+    pub fn conditions(&self) -> Option<&Conditions> {
+        typed!(self, object => object.conditions())
+    }
+
+    pub(super) fn start_status(&mut self, now: Timestamp) {
+        typed!(self, object => Arc::make_mut(object).start_status(now));
+    }
+
     pub fn take_status_of(&mut self, other: &Self) {
-        match (self, other) {
-            (Self::Bundle(a), Self::Bundle(b)) => Arc::make_mut(a).status = b.status.clone(),
-            (Self::Consumer(a), Self::Consumer(b)) => Arc::make_mut(a).status = b.status.clone(),
-            _ => {}
-        }
+        typed!(self, object => Variant::of(other).into_iter().for_each(|other| Arc::make_mut(object).take_status_of(Arc::as_ref(other))));
     }
 
+    pub fn holds(&self) -> Vec<Hold> {
+        typed!(self, object => object.holds())
+    }
+
+    pub fn set_hold(&mut self, hold: Hold) {
+        typed!(self, object => Arc::make_mut(object).set_hold(hold));
+    }
+
+    /// What an event says of it.
     pub fn summary(&self) -> Summary {
         let ready = self.conditions().and_then(Conditions::ready);
-        let consumer = match self {
-            Self::Consumer(consumer) => Some(consumer),
-            _ => None,
-        };
         Summary {
             generation: self.metadata().generation,
             ready: ready.map(|ready| ready.status),
             reason: ready.map(|ready| ready.reason.clone()),
             message: ready.map(|ready| ready.message.clone()),
-            agent: consumer.map(|consumer| consumer.spec.agent.clone()),
-            last_applied_revision: consumer.and_then(|consumer| consumer.status.last_applied_revision.clone()),
+            ..typed!(self, object => object.event_details())
         }
     }
 }

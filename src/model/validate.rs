@@ -26,7 +26,7 @@ pub struct Violation {
     pub message: String,
 }
 
-pub(super) type Checked = Result<(), Violation>;
+pub type Checked = Result<(), Violation>;
 
 pub(super) fn check<T>(field: impl Into<String>, result: Result<T, String>) -> Checked {
     result.map(drop).map_err(|message| Violation { field: field.into(), message })
@@ -47,15 +47,11 @@ pub(super) fn within(parent: &str, result: Checked) -> Checked {
 pub fn object(object: &Object) -> Checked {
     check("metadata.name", name(&object.metadata().name))?;
     check("metadata.namespace", namespace(&object.metadata().namespace))?;
-    match object {
-        Object::Bundle(bundle) => bundle_spec(&bundle.spec).and_then(|()| bundle_spelling(&bundle.spec)),
-        Object::Consumer(consumer) => consumer_spec(&consumer.spec).and_then(|()| consumer_spelling(&consumer.spec)),
-        Object::ConfigMap(_) | Object::Secret(_) => Ok(()),
-    }
+    object.validate()
 }
 
 /// What the CRD asks beyond a spec that can be built, so that a manifest is good everywhere or nowhere.
-fn bundle_spelling(spec: &BundleSpec) -> Checked {
+pub(super) fn bundle_spelling(spec: &BundleSpec) -> Checked {
     require("spec.includes", spec.includes.len() <= MAX_ITEMS, "has more than 1,024 entries; split the Bundle")?;
     for (index, include) in spec.includes.iter().enumerate() {
         let field = |name: &str| format!("spec.includes[{index}].{name}");
@@ -80,7 +76,7 @@ fn pattern_spelling(pattern: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn consumer_spelling(spec: &ConsumerSpec) -> Checked {
+pub(super) fn consumer_spelling(spec: &ConsumerSpec) -> Checked {
     require("spec.dependsOn", spec.depends_on.len() <= MAX_ITEMS, "has more than 1,024 entries; group them")?;
     check("spec.path", path::check_spelling(&spec.path))?;
     match spec.target.kind() {

@@ -45,7 +45,7 @@ pub fn describe(id: &Id, before: &Catalog, after: &Catalog, cursor: &Cursor, tim
         specversion: "1.0".into(),
         id: cursor.to_string(),
         source: id.route(),
-        event_type: format!("dev.sheaf.{}.{verb}", id.kind.singular()),
+        event_type: id.kind.event_type(verb),
         subject: id.key.to_string(),
         time,
         datacontenttype: "application/json".into(),

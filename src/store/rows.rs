@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{
-        Id, Key, Kind, Object, Revision,
+        Ability, Id, Key, Kind, Object, Revision,
         catalog::{Catalog, differences},
     },
     support::{clock, metrics::METRICS},
@@ -38,9 +38,10 @@ impl Batch {
             |event: &Arc<Logged>| (event.cursor.position, event.cursor.tag.clone(), time, event.json.to_string());
         let mut batch = Self { events: events.iter().map(entry).collect(), ..Self::default() };
         for (id, _, new) in after.changes_since(before) {
-            let body = match (id.kind, secrets, new.map(serde_json::to_string).transpose()?) {
-                (Kind::Secret, Secrets::InMemory, _) => continue,
-                (Kind::Secret, Secrets::Sealed(keys), Some(body)) => Some(keys.seal(&id.key.to_string(), &body)?),
+            let body = match (id.kind.has(Ability::Confidential), secrets, new.map(serde_json::to_string).transpose()?)
+            {
+                (true, Secrets::InMemory, _) => continue,
+                (true, Secrets::Sealed(keys), Some(body)) => Some(keys.seal(&id.key.to_string(), &body)?),
                 (.., body) => body,
             };
             batch.objects.push((id.kind, id.key.namespace.clone(), id.key.name.clone(), body));
@@ -76,8 +77,8 @@ impl Batch {
         let catalog = &mut snapshot.catalog;
         for (kind, namespace, name, body) in self.objects {
             let id = Id::new(kind, Key::new(namespace, name));
-            let body = match (kind, secrets, body) {
-                (Kind::Secret, Secrets::Sealed(keys), Some(body)) => Some(keys.open(&id.key.to_string(), &body)?.text),
+            let body = match (kind.has(Ability::Confidential), secrets, body) {
+                (true, Secrets::Sealed(keys), Some(body)) => Some(keys.open(&id.key.to_string(), &body)?.text),
                 (.., body) => body,
             };
             match body {

@@ -4,7 +4,10 @@ use super::{
     Error, Keys,
     database::{Connection, Value},
 };
-use crate::{model::Kind, support::hash::random_id};
+use crate::{
+    model::{Ability, Kind},
+    support::hash::random_id,
+};
 
 /// The stored value, which is `value` if there was none.
 async fn settle(connection: &mut Connection, name: &str, value: &str) -> Result<String, Error> {
@@ -50,7 +53,13 @@ pub async fn check_key(connection: &mut Connection, keys: &Keys) -> Result<(), E
 
 /// Brings every Secret under the first key, after which the others can go.
 pub async fn rotate_key(connection: &mut Connection, keys: &Keys) -> Result<(), Error> {
-    let kind = Kind::Secret.to_string();
+    for kind in Kind::with(Ability::Confidential) {
+        seal_again(connection, keys, kind.to_string()).await?;
+    }
+    Ok(())
+}
+
+async fn seal_again(connection: &mut Connection, keys: &Keys, kind: String) -> Result<(), Error> {
     let rows: Vec<(String, String, String)> =
         connection.fetch("SELECT namespace, name, body FROM objects WHERE kind = $1", &[Value::Text(&kind)]).await?;
     for (namespace, name, body) in rows {

@@ -17,6 +17,25 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 type ByOneLabel<M> = Family<[(&'static str, &'static str); 1], M>;
 
+const REFUSAL_REASONS: &[&str] = &[
+    "unauthenticated",
+    "forbidden",
+    "foreign_origin",
+    "review_failed",
+    "body_size",
+    "body_time",
+    "header_time",
+    "connections",
+    "subscribers",
+];
+
+/// Each series starts at 0. Prometheus would miss the first count of one that appeared only then.
+fn counters(label: &'static str, values: &[&'static str]) -> ByOneLabel<Counter> {
+    let family = ByOneLabel::<Counter>::default();
+    values.iter().for_each(|value| drop(family.get_or_create(&[(label, *value)])));
+    family
+}
+
 pub struct Metrics {
     registry: Registry,
     pub polls: ByOneLabel<Counter>,
@@ -46,7 +65,7 @@ impl Metrics {
             }};
         }
         Self {
-            polls: add!("git_polls", "Polls of remotes, by result", ByOneLabel::<Counter>::default()),
+            polls: add!("git_polls", "Polls of remotes, by result", counters("result", &["ok", "failed"])),
             listings: add!("git_listings", "Listings of a remote's refs", Counter::default()),
             fetches: add!("git_fetches", "Packs fetched", Counter::default()),
             fetched_bytes: add!("git_fetched_bytes", "Bytes of packs fetched", Counter::default()),
@@ -69,11 +88,15 @@ impl Metrics {
             leader: add!("leader", "1 in the server that bundles", Gauge::default()),
             events: add!("events", "Events stored", Counter::default()),
             subscribers: add!("event_subscribers", "Open event streams", Gauge::default()),
-            downloads: add!("artifact_requests", "Requests for artifacts, by result", ByOneLabel::<Counter>::default()),
+            downloads: add!(
+                "artifact_requests",
+                "Requests for artifacts, by result",
+                counters("result", &["served", "missing"])
+            ),
             refusals: add!(
                 "refusals",
                 "Requests refused by access control or a limit, by reason",
-                ByOneLabel::<Counter>::default()
+                counters("reason", REFUSAL_REASONS)
             ),
             reload_failed: add!(
                 "reload_failed",

@@ -16,7 +16,7 @@ fn rig_of(files: usize) -> Rig {
 }
 
 fn count(rig: &Rig, path: &str) -> usize {
-    fs::read_dir(rig.path("targets").join(path)).map_or(0, Iterator::count)
+    fs::read_dir(rig.path("targets").join(path)).unwrap().count()
 }
 
 #[test]

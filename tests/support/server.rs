@@ -198,12 +198,14 @@ impl Server {
         events
     }
 
+    /// The value of one series. Fails if the server does not publish it.
+    #[track_caller]
     pub fn metric(&self, name: &str) -> f64 {
-        let metrics = self.send("GET", "/metrics", "").text();
-        metrics
-            .lines()
-            .find_map(|line| line.strip_prefix(&format!("sheaf_{name} ")))
-            .map_or(0.0, |value| value.parse().unwrap())
+        let (page, start) = (self.send("GET", "/metrics", "").text(), format!("sheaf_{name} "));
+        let Some(value) = page.lines().find_map(|line| line.strip_prefix(&start)) else {
+            panic!("the server has no metric {start}in:\n{page}")
+        };
+        value.parse().unwrap()
     }
 }
 

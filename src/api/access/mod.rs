@@ -119,17 +119,21 @@ impl Caller {
 
     /// The refusal depends on the request alone, never on what is stored.
     pub async fn require(&self, action: Action<'_>) -> Result<(), Denial> {
-        self.require_any([action]).await
+        if self.may(action).await? { Ok(()) } else { Err(self.refusal(action)) }
     }
 
-    pub async fn require_any<const N: usize>(&self, actions: [Action<'_>; N]) -> Result<(), Denial> {
-        for action in actions {
-            if self.may(action).await? {
+    /// Passes if the caller may do this to at least one of the kinds.
+    pub async fn require_for_any(&self, kinds: &[Kind], verb: Verb, scope: Scope<'_>) -> Result<(), Denial> {
+        for kind in kinds {
+            if self.may(Action::Objects(verb, *kind, scope)).await? {
                 return Ok(());
             }
         }
-        let action = actions[0];
-        Err(Denial::Forbidden(match &self.identity {
+        Err(kinds.first().map_or(Denial::Undecided, |kind| self.refusal(Action::Objects(verb, *kind, scope))))
+    }
+
+    fn refusal(&self, action: Action<'_>) -> Denial {
+        Denial::Forbidden(match &self.identity {
             Identity::User(user) => {
                 format!("{} may not {action}; bind it to a role with {}", user.name, review::rule_for(action))
             }
@@ -137,7 +141,7 @@ impl Caller {
                 format!("the token {:?} may not {action}; use one with the role and namespaces for that", grant.name)
             }
             Identity::Anyone => format!("you may not {action}"),
-        }))
+        })
     }
 
     /// For the log.

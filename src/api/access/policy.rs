@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use crate::model::Kind;
+use crate::model::{Ability, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -91,7 +91,7 @@ impl Grant {
                     // A claim would give it the values of Secrets.
                     Role::Admin => verb != Verb::Run,
                     Role::Reader => is_read,
-                    Role::Agent(_) => kind == Kind::Consumer && (is_read || verb == Verb::Run),
+                    Role::Agent(_) => kind.has(Ability::Claim) && (is_read || verb == Verb::Run),
                 };
                 fits_role && scope.namespace().is_none_or(|namespace| self.covers(namespace))
             }

@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     cluster::client::{Cluster, text},
-    model::Kind,
     support::hash::Digest,
 };
 
@@ -79,10 +78,10 @@ fn questions(action: Action<'_>) -> Vec<(&'static str, Value)> {
         Action::RunAs { agent, namespace } => ("use", "sheaf.dev", "agents", namespace, agent),
         Action::Objects(_, _, Scope::Somewhere) => return Vec::new(),
         Action::Objects(verb, kind, Scope::Namespace(namespace)) => {
-            (verb_of(verb), group_of(kind), kind.plural(), namespace, "")
+            (verb_of(verb), kind.group(), kind.plural(), namespace, "")
         }
         Action::Objects(verb, kind, Scope::Object { namespace, name }) => {
-            (verb_of(verb), group_of(kind), kind.plural(), namespace, name)
+            (verb_of(verb), kind.group(), kind.plural(), namespace, name)
         }
     };
     let question = |(namespace, name): (&str, &str)| {
@@ -113,10 +112,6 @@ fn verb_of(verb: Verb) -> &'static str {
         // As it takes to do the same with kubectl.
         Verb::Reconcile | Verb::Hold => "patch",
     }
-}
-
-fn group_of(kind: Kind) -> &'static str {
-    kind.api_version().split_once('/').map_or("", |(group, _)| group)
 }
 
 /// One kind of review, with its recent answers by the digest of the question.

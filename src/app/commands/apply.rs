@@ -2,12 +2,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     files::{Files, Manifest},
-    options::{ACTIVE_KINDS, Namespace, label},
+    options::{Namespace, label},
     terminal,
 };
 use crate::{
     client::{Client, Error},
-    model::{Hold, Id, Object, catalog::Declared},
+    model::{Ability, Hold, Id, Object, catalog::Declared},
 };
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
 
 /// The server's Bundles and Consumers, in the namespaces of those among `objects`.
 async fn stored(client: &Client, objects: &[Declared]) -> anyhow::Result<BTreeMap<Id, Object>> {
-    let ids = objects.iter().map(|declared| declared.object.id()).filter(|id| ACTIVE_KINDS.contains(&id.kind));
+    let ids = objects.iter().map(|declared| declared.object.id()).filter(|id| id.kind.has(Ability::Status));
     let places: BTreeSet<_> = ids.map(|id| (id.kind, id.key.namespace)).collect();
     let mut stored = BTreeMap::new();
     for (kind, namespace) in places {

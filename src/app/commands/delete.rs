@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Id, Kind, Object, ProblemCode, catalog::Catalog, graph},
+    model::{Ability, Id, Kind, Object, ProblemCode, catalog::Catalog, graph},
 };
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     }
     let deadline = tokio::time::Instant::now() + args.timeout;
     for id in deleted {
-        let is_pending = id.kind == Kind::Consumer && !args.force;
+        let is_pending = id.kind.has(Ability::Claim) && !args.force;
         if is_pending && args.wait {
             until(client, &id, deadline, |object| match object {
                 Some(Object::Consumer(consumer)) if consumer.is_deleting() => Progress::Pending(format!(

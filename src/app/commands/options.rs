@@ -8,7 +8,7 @@ use super::{bad_input, terminal};
 pub use crate::model::limits::parse_positive;
 use crate::{
     client::{Client, DEFAULT_SERVER, parse_switch},
-    model::{Id, Key, Kind, validate},
+    model::{Ability, Id, Key, Kind, validate},
     support::suggest,
 };
 
@@ -93,10 +93,12 @@ pub type Selector = (Kind, Option<String>);
 pub fn selectors(words: &[String]) -> anyhow::Result<Vec<Selector>> {
     match words {
         [kinds, names @ ..] if !kinds.contains('/') => {
-            let kinds = if kinds == "all" { "bundles,consumers" } else { kinds };
             let names: Vec<Option<String>> =
                 if names.is_empty() { vec![None] } else { names.iter().cloned().map(Some).collect() };
-            let kinds = kinds.split(',').map(kind).collect::<Result<Vec<_>, _>>()?;
+            let kinds = match kinds.as_str() {
+                "all" => Kind::with(Ability::Status),
+                listed => listed.split(',').map(kind).collect::<Result<_, _>>()?,
+            };
             Ok(kinds.into_iter().flat_map(|kind| names.iter().map(move |name| (kind, name.clone()))).collect())
         }
         _ => (words.iter())
@@ -109,8 +111,8 @@ pub fn selectors(words: &[String]) -> anyhow::Result<Vec<Selector>> {
 }
 
 fn kind(word: &str) -> anyhow::Result<Kind> {
-    let word = if word == "cm" { "configmap".to_owned() } else { word.to_lowercase() };
-    Kind::ALL.into_iter().find(|kind| word == kind.singular() || word == kind.plural()).ok_or_else(|| {
+    Kind::from_word(word).ok_or_else(|| {
+        let word = word.to_lowercase();
         let kinds = Kind::ALL.map(Kind::singular);
         let hint = suggest::hint(&word, kinds);
         bad_input(format!("{word:?} is not one of {}, as in bundle/NAME{hint}", kinds.join(", ")))
@@ -145,9 +147,6 @@ impl Objects {
         Ok(id)
     }
 }
-
-/// The kinds that have a Ready condition.
-pub const ACTIVE_KINDS: &[Kind] = &[Kind::Bundle, Kind::Consumer];
 
 /// `bundle/shop`, as it can be typed again.
 pub fn label(id: &Id) -> String {

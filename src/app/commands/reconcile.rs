@@ -4,13 +4,13 @@ use anyhow::{bail, ensure};
 use tokio::time::Instant;
 
 use super::{
-    options::{ACTIVE_KINDS, Objects, label, parse_positive},
+    options::{Objects, label, parse_positive},
     terminal,
     wait::{Progress, explained, settled, until},
 };
 use crate::{
     client::Client,
-    model::{Bundle, ConditionStatus, Consumer, Id, Kind, Object},
+    model::{Ability, Bundle, ConditionStatus, Consumer, Id, Kind, Object},
 };
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub struct Args {
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let deadline = Instant::now() + args.timeout;
-    for id in args.objects.ids(ACTIVE_KINDS)? {
+    for id in args.objects.ids(&Kind::with(Ability::Reconcile))? {
         let outcome = match (id.kind, args.wait) {
             (Kind::Bundle, true) => bundle(client, &id, deadline).await?,
             (Kind::Bundle, false) => client.reconcile::<Bundle>(&id.key).await.map(|_| "requested".into())?,

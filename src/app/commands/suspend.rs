@@ -1,10 +1,10 @@
 use super::{
-    options::{ACTIVE_KINDS, Objects, label},
+    options::{Objects, label},
     terminal,
 };
 use crate::{
     client::Client,
-    model::{Hold, Id, Object, Origin},
+    model::{Ability, Hold, Id, Kind, Object, Origin},
 };
 
 #[derive(clap::Args)]
@@ -14,7 +14,7 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args, suspend: bool) -> anyhow::Result<()> {
-    for id in args.objects.ids(ACTIVE_KINDS)? {
+    for id in args.objects.ids(&Kind::with(Ability::Suspend))? {
         set_hold(client, &id, Hold::Suspend(suspend)).await?;
         terminal::print(format!("{} {}", label(&id), if suspend { "suspended" } else { "resumed" }))?;
     }

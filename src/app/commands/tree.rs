@@ -1,11 +1,14 @@
 use super::{
     bad_input,
-    options::{ACTIVE_KINDS, Format, Objects},
+    options::{Format, Objects},
     terminal::{self, abbreviate},
 };
 use crate::{
     client::Client,
-    model::overview::{NodeState, node_id},
+    model::{
+        Ability, Kind,
+        overview::{NodeState, node_id},
+    },
     tools::explain::{
         tree::{self, Row},
         why::label,
@@ -25,7 +28,7 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let focus = (!args.objects.words.is_empty()).then(|| args.objects.one(ACTIVE_KINDS)).transpose()?;
+    let focus = (!args.objects.words.is_empty()).then(|| args.objects.one(&Kind::with(Ability::Graph))).transpose()?;
     if args.all_namespaces && args.objects.namespace.given.is_some() && focus.is_none() {
         return Err(bad_input("give -n or -A, or name an object"));
     }

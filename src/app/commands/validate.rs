@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let (analysis, field) = match id.kind {
             Kind::Bundle => (&includes, "spec.includes"),
             Kind::Consumer => (&dependencies, "spec.dependsOn"),
-            Kind::ConfigMap | Kind::Secret => continue,
+            _ => continue,
         };
         if let Some(cycle) = analysis.cycles.get(&id.key)
             && reported.insert((id.kind, analysis.groups.get(&id.key)))

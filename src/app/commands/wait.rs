@@ -6,12 +6,12 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     describe::sentence,
     files::Files,
-    options::{ACTIVE_KINDS, Objects, label, parse_positive},
+    options::{Objects, label, parse_positive},
     terminal,
 };
 use crate::{
     client::{Client, EventFilter, Feed},
-    model::{Bundle, Condition, ConditionType, Consumer, Id, Object, ProblemCode, Reason},
+    model::{Ability, Bundle, Condition, ConditionType, Consumer, Id, Kind, Object, ProblemCode, Reason},
 };
 
 #[derive(clap::Args)]
@@ -29,10 +29,10 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let mut ids = Vec::new();
     if !args.files.paths.is_empty() {
         let named = args.files.load(&args.objects.namespace)?.into_iter().map(|manifest| manifest.document.object.id());
-        ids.extend(named.filter(|id| ACTIVE_KINDS.contains(&id.kind)));
+        ids.extend(named.filter(|id| id.kind.has(Ability::Status)));
     }
     if args.files.paths.is_empty() || !args.objects.words.is_empty() {
-        ids.extend(args.objects.ids(ACTIVE_KINDS)?);
+        ids.extend(args.objects.ids(&Kind::with(Ability::Status))?);
     }
     let deadline = Instant::now() + args.timeout;
     for id in ids {

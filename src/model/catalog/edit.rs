@@ -1,11 +1,9 @@
 //! What users' writes do to a catalog.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use super::{Catalog, Declared};
-use crate::model::{Applied, Conditions, Hold, Id, Object, Origin, REQUESTED_AT};
+use crate::model::{Applied, Hold, Id, Object, Origin, REQUESTED_AT};
 
 impl Catalog {
     /// Creates or replaces an object, keeping its identity, its status and the holds of operators.
@@ -19,10 +17,7 @@ impl Catalog {
             metadata.uid = new_uid;
             metadata.generation = 1;
             metadata.creation_timestamp = Timestamp::from_second(now.as_second()).ok();
-            if let Object::Bundle(bundle) = &mut object {
-                let conditions = &mut Arc::make_mut(bundle).status.conditions;
-                *conditions = conditions.replaced(Conditions::progressing("waiting for the first build"), 1, now);
-            }
+            object.start_status(now);
             self.put(object);
             return Ok(Applied::Created);
         };

@@ -13,7 +13,7 @@ use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 pub use log::{Log, log_served, with_assumed_log};
 pub use runtime::*;
 
-use crate::model::{Bundle, Consumer, Id, Key, Kind, Object, Revision, Secret};
+use crate::model::{Ability, Bundle, Consumer, Id, Key, Kind, Object, Revision, Secret, object::Variant};
 
 /// A Bundle's retained revisions, newest first.
 pub type History = Vec<Arc<Revision>>;
@@ -51,25 +51,21 @@ impl Catalog {
         self.objects.get(id)
     }
 
+    /// The object of the kind `T` that has this key.
+    pub fn typed<T: Variant>(&self, key: &Key) -> Option<&Arc<T>> {
+        self.get(&Id::new(T::KIND, key.clone())).and_then(T::of)
+    }
+
     pub fn bundle(&self, key: &Key) -> Option<&Arc<Bundle>> {
-        match self.get(&Id::new(Kind::Bundle, key.clone()))? {
-            Object::Bundle(bundle) => Some(bundle),
-            _ => None,
-        }
+        self.typed(key)
     }
 
     pub fn consumer(&self, key: &Key) -> Option<&Arc<Consumer>> {
-        match self.get(&Id::new(Kind::Consumer, key.clone()))? {
-            Object::Consumer(consumer) => Some(consumer),
-            _ => None,
-        }
+        self.typed(key)
     }
 
     pub fn secret(&self, key: &Key) -> Option<&Arc<Secret>> {
-        match self.get(&Id::new(Kind::Secret, key.clone()))? {
-            Object::Secret(secret) => Some(secret),
-            _ => None,
-        }
+        self.typed(key)
     }
 
     pub fn history(&self, bundle: &Key) -> &[Arc<Revision>] {
@@ -83,18 +79,17 @@ impl Catalog {
             .map(|(_, object)| object)
     }
 
+    /// Every object of the kind `T`.
+    pub fn all<T: Variant>(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.list(T::KIND, None).filter_map(T::of)
+    }
+
     pub fn bundles(&self) -> impl Iterator<Item = &Arc<Bundle>> {
-        self.list(Kind::Bundle, None).filter_map(|object| match object {
-            Object::Bundle(bundle) => Some(bundle),
-            _ => None,
-        })
+        self.all()
     }
 
     pub fn consumers(&self) -> impl Iterator<Item = &Arc<Consumer>> {
-        self.list(Kind::Consumer, None).filter_map(|object| match object {
-            Object::Consumer(consumer) => Some(consumer),
-            _ => None,
-        })
+        self.all()
     }
 
     /// The objects of `kind` whose specs name `target`, whether or not that exists.
@@ -144,10 +139,11 @@ impl Catalog {
         if let Some(old) = self.objects.remove(id) {
             self.unlink(id, old.references());
         }
-        match id.kind {
-            Kind::Bundle => drop(self.histories.remove(&id.key)),
-            Kind::Consumer => drop(self.runtimes.remove(&id.key)),
-            Kind::ConfigMap | Kind::Secret => {}
+        if id.kind.has(Ability::Revisions) {
+            self.histories.remove(&id.key);
+        }
+        if id.kind.has(Ability::Claim) {
+            self.runtimes.remove(&id.key);
         }
     }
 

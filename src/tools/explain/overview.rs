@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::standing::{Standings, source_id, standing};
 use crate::model::{
-    Bundle, Id, Include, Kind, Object,
+    Ability, Bundle, Id, Include, Kind, Object,
     catalog::Catalog,
     graph,
     overview::{Edge, EdgeKind, Graph, Node, NodeKind, NodeState, Standing, node_id},
 };
-
-pub const KINDS: [Kind; 2] = [Kind::Bundle, Kind::Consumer];
 
 /// The objects of one namespace or of all, and all that they name.
 ///
@@ -19,9 +17,12 @@ pub const KINDS: [Kind; 2] = [Kind::Bundle, Kind::Consumer];
 pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&Id) -> bool) -> Graph {
     let named = |id: &Id| {
         let references = catalog.get(id).map(Object::references).unwrap_or_default();
-        references.into_iter().filter(|id| KINDS.contains(&id.kind))
+        references.into_iter().filter(|id| id.kind.has(Ability::Graph))
     };
-    let shown = graph::reachable(KINDS.iter().flat_map(|kind| catalog.list(*kind, namespace)).map(Object::id), named);
+    let shown = graph::reachable(
+        Kind::with(Ability::Graph).into_iter().flat_map(|kind| catalog.list(kind, namespace)).map(Object::id),
+        named,
+    );
     // A reference that is not allowed closes no cycle.
     let allowed = |id: &Id| {
         let keys =
@@ -67,7 +68,7 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
         to,
         kind,
     };
-    let all = KINDS.iter().flat_map(|kind| catalog.list(*kind, None));
+    let all = Kind::with(Ability::Graph).into_iter().flat_map(|kind| catalog.list(kind, None));
     let namespaces: BTreeSet<&String> = all.map(|object| &object.metadata().namespace).collect();
     Graph {
         nodes: nodes.into_values().collect(),
