@@ -32,14 +32,14 @@ impl LeaderTasks {
     /// Returns once requests can be answered. The future works until `stop`, or fails.
     pub async fn start(self, stop: CancellationToken) -> anyhow::Result<BoxFuture<'static, anyhow::Result<()>>> {
         if self.store.is_shared() {
-            return Ok(async move { self.take_turns(&stop).await }.boxed());
+            return Ok(async move { self.lead_when_elected(&stop).await }.boxed());
         }
-        let tasks = self.take_up(self.store.clone()).await?;
+        let tasks = self.start_tasks(self.store.clone()).await?;
         METRICS.leader.set(1);
         Ok(async move { stop.run_until_cancelled(until_failure(tasks)).await.unwrap_or(Ok(())) }.boxed())
     }
 
-    async fn take_turns(&self, stop: &CancellationToken) -> anyhow::Result<()> {
+    async fn lead_when_elected(&self, stop: &CancellationToken) -> anyhow::Result<()> {
         loop {
             let mut term = tokio::select! {
                 term = self.store.win_election(self.lease) => term,
@@ -51,7 +51,7 @@ impl LeaderTasks {
             METRICS.leader.set(1);
             let ended = tokio::select! {
                 () = term.keep() => None,
-                failed = async { until_failure(self.take_up(store).await?).await } => Some(failed),
+                failed = async { until_failure(self.start_tasks(store).await?).await } => Some(failed),
                 () = stop.cancelled() => Some(Ok(())),
             };
             METRICS.leader.set(0);
@@ -65,20 +65,37 @@ impl LeaderTasks {
     }
 
     /// Starts the leader's tasks, which write through `store` and end when the set is dropped.
-    async fn take_up(&self, store: Store) -> anyhow::Result<JoinSet<()>> {
-        let (mut tasks, bundling) = (JoinSet::new(), self.bundler.start_loop(store.clone()));
+    async fn start_tasks(&self, store: Store) -> anyhow::Result<JoinSet<()>> {
         // Until the store has what the cluster has, a build could go without its Secret.
-        if let Some(options) = self.kubernetes.clone() {
-            tasks.spawn(Bridge { options, store: store.clone(), bundler: self.bundler.clone() }.start().await?);
-        }
+        let bridge = match self.kubernetes.clone() {
+            Some(options) => Some(tokio::select! {
+                started = Bridge { options, store: store.clone(), bundler: self.bundler.clone() }.start() => started?,
+                never = self.decline_requests(&store) => match never {},
+            }),
+            None => None,
+        };
         if self.store.is_shared() {
             let _ = tokio::time::timeout(self.lease / 2, self.bundler.artifacts.list_bucket()).await;
         }
-        tasks.spawn(bundling);
+        // The bundler takes requests from here on, so nothing may come between this and its task.
+        let mut tasks = JoinSet::new();
+        tasks.spawn(self.bundler.start_loop(store.clone()));
+        if let Some(bridge) = bridge {
+            tasks.spawn(bridge);
+        }
         tasks.spawn(watch_agents(store.clone()));
         tasks.spawn(prune(store.clone(), self.event_retention, self.event_limit));
         tasks.spawn(sweep_bucket(store, self.bundler.clone()));
         Ok(tasks)
+    }
+
+    /// Requests wait through a short start, as through an election. One that lasts means that the cluster is away.
+    async fn decline_requests(&self, store: &Store) -> std::convert::Infallible {
+        if store.is_shared() {
+            sleep(self.lease).await;
+            Bundler::decline_questions(store).await;
+        }
+        std::future::pending().await
     }
 
     /// In the leader, the bundler does this between waves.

@@ -2,20 +2,23 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Event;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::external_artifact::ExternalArtifact;
 use crate::{
-    cluster::client::{Cluster, Route, text},
+    cluster::{ApiResource, Cluster, built_in},
     model::{
-        Condition, ConditionStatus, ConditionType, Conditions, FluxKind, Key, ORIGIN_REVISION, Object, Reason, Repair,
+        Condition, ConditionStatus, ConditionType, Conditions, FluxKind, Id, Key, ORIGIN_REVISION, Object, Reason,
+        Repair,
     },
-    support::{clock, net},
+    support::{backoff::Backoff, clock, net},
 };
 
 const BACKLOG: usize = 2048;
 const TRIES: u32 = 3;
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(4) };
 
 #[derive(Clone)]
 pub struct Announcer {
@@ -37,8 +40,7 @@ impl Announcer {
         let announcer = Self { events, notifications: flux.is_some().then_some(notifications) };
         let recording = async move {
             while let Some(event) = to_record.recv().await {
-                let collection = Route::new("v1", "Event", "events").collection(text(&event, "/metadata/namespace"));
-                if let Err(error) = cluster.create(&collection, &event).await {
+                if let Err(error) = cluster.create(&built_in::<Event>(), &event).await {
                     tracing::debug!(%error, "cannot record an Event");
                 }
             }
@@ -60,18 +62,25 @@ impl Announcer {
         external_artifact: Option<&ExternalArtifact>,
     ) {
         for (condition, is_failure) in news(before, after) {
-            let mut deliveries = vec![(&self.events, event(object, &condition, is_failure))];
-            if let Some(notifications) = &self.notifications {
-                deliveries.extend(
-                    notification(object, &condition, is_failure, external_artifact).map(|json| (notifications, json)),
-                );
-            }
-            for (queue, json) in deliveries {
-                if queue.try_send(json).is_err() {
-                    tracing::warn!(object = %object.id(), "too many events are waiting; dropping one");
-                }
+            let (id, Condition { reason, message, .. }) = (object.id(), &condition);
+            enqueue(&self.events, &id, event(&id, &object.metadata().uid, reason, message, is_failure));
+            if let Some(notifications) = &self.notifications
+                && let Some(json) = notification(object, &condition, is_failure, external_artifact)
+            {
+                enqueue(notifications, &id, json);
             }
         }
+    }
+
+    /// Tells of a failed write that no status can show.
+    pub fn warn_of_refusal(&self, id: &Id, uid: &str, message: String) {
+        enqueue(&self.events, id, event(id, uid, &Reason::WRITE_REFUSED, &message, true));
+    }
+}
+
+fn enqueue(queue: &mpsc::Sender<Value>, about: &Id, json: Value) {
+    if queue.try_send(json).is_err() {
+        tracing::warn!(object = %about, "too many events are waiting; dropping one");
     }
 }
 
@@ -100,23 +109,24 @@ fn news(before: &Value, after: &Value) -> Vec<(Condition, bool)> {
             Some(status == ConditionStatus::False && !waits.contains(&condition.reason))
         }
         _ if condition.kind == ConditionType::PRUNE_HELD => Some(false),
-        _ => [Reason::PROGRESS_DEADLINE_EXCEEDED, Reason::NAME_TAKEN].contains(&condition.reason).then_some(true),
+        _ => [Reason::PROGRESS_DEADLINE_EXCEEDED, Reason::NAME_TAKEN, Reason::WRITE_REFUSED]
+            .contains(&condition.reason)
+            .then_some(true),
     };
     let news = after.iter().filter(is_new).chain(&repair);
     news.filter_map(|condition| Some((condition.clone(), judge(condition)?))).collect()
 }
 
-fn event(object: &Object, condition: &Condition, is_failure: bool) -> Value {
-    let (metadata, kind, now) =
-        (object.metadata(), object.kind(), clock::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
+fn event(Id { kind, key }: &Id, uid: &str, reason: &Reason, message: &str, is_failure: bool) -> Value {
+    let now = clock::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     json!({
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"generateName": format!("{}-", metadata.name), "namespace": metadata.namespace},
-        "involvedObject": {"apiVersion": kind.api_version(), "kind": kind, "namespace": metadata.namespace, "name": metadata.name, "uid": metadata.uid},
+        "metadata": {"generateName": format!("{}-", key.name), "namespace": key.namespace},
+        "involvedObject": {"apiVersion": kind.api_version(), "kind": kind, "namespace": key.namespace, "name": key.name, "uid": uid},
         "type": if is_failure { "Warning" } else { "Normal" },
-        "reason": condition.reason,
-        "message": condition.message,
+        "reason": reason,
+        "message": message,
         "source": {"component": "sheaf"},
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -158,10 +168,10 @@ fn notification(
         }
         _ => return None,
     };
-    let route = Route::from(FluxKind::ExternalArtifact);
+    let resource = ApiResource::from(FluxKind::ExternalArtifact);
     let uid = own.map(|own| &*own.uid).unwrap_or_default();
     Some(json!({
-        "involvedObject": {"apiVersion": route.api_version, "kind": route.kind, "namespace": subject.namespace, "name": subject.name, "uid": uid},
+        "involvedObject": {"apiVersion": resource.api_version, "kind": resource.kind, "namespace": subject.namespace, "name": subject.name, "uid": uid},
         "severity": if is_failure { "error" } else { "info" },
         "timestamp": clock::now(),
         "reason": condition.reason,
@@ -182,7 +192,7 @@ async fn post(http: &reqwest::Client, url: &url::Url, notification: &Value) {
         if attempt == TRIES {
             tracing::warn!(cause, "cannot post to --events-addr; dropping an event");
         } else {
-            tokio::time::sleep(Duration::from_secs(attempt.into())).await;
+            tokio::time::sleep(BACKOFF.after(attempt)).await;
         }
     }
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::client::{Cluster, FIELD_MANAGER, Route, text},
+    cluster::{Address, Cluster, Error, FIELD_MANAGER, json::text},
     model::{Hold, Object, manifest::LAST_APPLIED},
     store::{Snapshot, Store},
 };
@@ -19,13 +19,17 @@ const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
 const OPERATORS: [&str; 3] = [FIELD_MANAGER, "kubectl-patch", "kubectl-edit"];
 const HOLD_FIELDS: [&str; 2] = ["f:pin", "f:suspend"];
 
-/// Patches the spec, and waits until that has come round to the store.
+/// Patches the spec, and waits until the store has the change.
 pub async fn set_hold(cluster: &Cluster, store: &Store, stored: &Object, hold: &Hold) -> anyhow::Result<()> {
     let (id, uid) = (stored.id(), &stored.metadata().uid);
     let spec = if hold.is_on() { json!(hold) } else { json!({hold.field(): null}) };
     let patch = json!({"metadata": {"uid": uid}, "spec": spec});
-    let patched = cluster.merge(&Route::from(id.kind).object(&id.key), &patch).await.map_err(|error| {
-        let advice = if error.code == Some(403) { "; is the RBAC from this release's deploy/ installed?" } else { "" };
+    let patched = cluster.merge(&Address::new(id.kind, id.key.clone()), &patch).await.map_err(|error| {
+        let advice = if matches!(error, Error::Forbidden(_)) {
+            "; is the RBAC from this release's deploy/ installed?"
+        } else {
+            ""
+        };
         anyhow::anyhow!("the server cannot patch {id}: {error}{advice}")
     })?;
     let generation = patched["metadata"]["generation"].as_i64().unwrap_or_default();

@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::holds;
 use crate::{
-    cluster::client::text,
+    cluster::json::text,
     model::{
-        self, ConditionType, Id, Kind, Object, Origin, Revision,
+        self, Ability, ConditionType, Id, Kind, Object, Origin, Revision,
         catalog::{Catalog, with_assumed_log},
     },
     support::{clock, hash::Digest},
@@ -20,21 +20,25 @@ use crate::{
 /// Each changed object as the cluster now has it, or nothing if it is gone.
 pub type Changes = BTreeMap<Id, Option<Object>>;
 
+/// Such a kind is watched by its metadata, and only the objects that a spec names are read and stored.
+pub fn is_read_on_demand(kind: Kind) -> bool {
+    !kind.has(Ability::CustomResource)
+}
+
 /// The error never quotes the object.
 pub fn decode(kind: Kind, mut json: Value) -> Result<Object, String> {
-    // Items of a list of built-in objects lack these.
     json["apiVersion"] = kind.api_version().into();
     json["kind"] = kind.to_string().into();
-    let mut object = Object::deserialize(kind, &json).map_err(|error| match kind {
-        Kind::Secret => "it is not a valid Secret".to_owned(),
-        _ => error.to_string(),
+    let mut object = Object::deserialize(kind, &json).map_err(|error| match kind.has(Ability::Confidential) {
+        true => format!("it is not a valid {kind}"),
+        false => error.to_string(),
     })?;
     for hold in object.holds() {
         object.set_origin(&hold, holds::is_set_by_manifest(&json, &hold).then_some(Origin::Manifest));
     }
     let metadata = object.metadata_mut();
     metadata.annotations.remove(crate::model::manifest::LAST_APPLIED);
-    if matches!(kind, Kind::ConfigMap | Kind::Secret) {
+    if is_read_on_demand(kind) {
         metadata.generation = generation_of(text(&json, "/metadata/resourceVersion"));
         // Tools copy values into annotations, and nothing here reads them.
         metadata.annotations.clear();
@@ -48,7 +52,7 @@ pub fn generation_of(resource_version: &str) -> i64 {
 }
 
 pub fn is_referenced(catalog: &Catalog, id: &Id) -> bool {
-    [Kind::Bundle, Kind::Consumer].into_iter().any(|kind| !catalog.referrers(id, kind).is_empty())
+    Kind::ALL.into_iter().any(|kind| !catalog.referrers(id, kind).is_empty())
 }
 
 /// Whether applying `object` would change nothing.
@@ -71,13 +75,13 @@ pub fn apply(catalog: &mut Catalog, changes: Changes) {
             Some(old) => object.take_status_of(&old),
             None => adopt(catalog, &mut object),
         }
-        let is_deleting = id.kind == Kind::Consumer && object.metadata().deletion_timestamp.is_some();
+        let is_deleting = id.kind.has(Ability::Claim) && object.metadata().deletion_timestamp.is_some();
         catalog.put(object);
         if is_deleting {
             catalog.delete(&id, false, clock::now());
         }
     }
-    for id in released.iter().filter(|id| matches!(id.kind, Kind::ConfigMap | Kind::Secret)) {
+    for id in released.iter().filter(|id| is_read_on_demand(id.kind)) {
         if !is_referenced(catalog, id) {
             catalog.remove(id);
         }

@@ -10,6 +10,9 @@ mod export;
 mod external_artifact;
 mod holds;
 mod ingest;
+mod intake;
+mod mirror;
+mod requests;
 mod run;
 pub mod sources;
 
@@ -19,7 +22,7 @@ pub use holds::set_hold;
 pub use run::Bridge;
 
 use crate::{
-    cluster::{Cluster, client::Route},
+    cluster::{Address, Cluster, Error},
     model::{Id, Kind, REQUESTED_AT},
     store::Store,
 };
@@ -36,23 +39,21 @@ pub struct Options {
 impl Options {
     /// Lets the API server judge the selector, so that a typo does not look like an outage.
     pub async fn check(&self) -> anyhow::Result<()> {
-        let selector: String = url::form_urlencoded::byte_serialize(self.selector.as_bytes()).collect();
-        let bundles = Route::from(Kind::Bundle).collection("");
-        match self.cluster.get(&format!("{bundles}?limit=1&labelSelector={selector}")).await {
-            Err(error) if error.code == Some(400) => anyhow::bail!("correct --watch-label-selector: {error}"),
+        match self.cluster.try_selector(&Kind::Bundle.into(), &self.selector).await {
+            Err(error @ Error::BadRequest(_)) => anyhow::bail!("correct --watch-label-selector: {error}"),
             _ => Ok(()),
         }
     }
 }
 
-/// Sets the annotation that asks for a run, and waits until that has come round to the store.
+/// Sets the annotation that asks for a run, and waits until the store has it.
 pub async fn request_run(cluster: &Cluster, store: &Store, id: &Id) -> anyhow::Result<()> {
     let requested_at = |catalog: &crate::model::catalog::Catalog| {
         catalog.get(id).and_then(|object| object.metadata().requested_at().cloned())
     };
     let before = requested_at(&store.snapshot().catalog);
     let patch = serde_json::json!({"metadata": {"annotations": {REQUESTED_AT: jiff::Timestamp::now().to_string()}}});
-    cluster.merge(&Route::from(id.kind).object(&id.key), &patch).await?;
+    cluster.merge(&Address::new(id.kind, id.key.clone()), &patch).await?;
     let mut snapshots = store.watch();
     let arrived = async { snapshots.wait_for(|snapshot| requested_at(&snapshot.catalog) != before).await.map(drop) };
     Ok(tokio::time::timeout(Duration::from_secs(30), arrived).await??)

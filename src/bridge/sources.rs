@@ -17,7 +17,8 @@ use crate::{
     bundler::{Bundler, External},
     client,
     cluster::{
-        client::{Cluster, key_of, text},
+        Cluster,
+        json::{key_of, text},
         watch::{Detail, Seen, watch},
     },
     content::archive::{self, UnpackError},

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::input::{Problem, Severity};
 use crate::{
-    model::{GitRef, GitSource, Include, Key, LikeFlux, LocalRef, Reason, catalog::Catalog, git_url::GitUrl},
+    model::{GitRef, GitSource, Id, Include, Key, Kind, LikeFlux, LocalRef, Reason, catalog::Catalog, git_url::GitUrl},
     source::git::{Access, Endpoint, Git, Head, Trust},
     support::hash::Digest,
 };
@@ -59,7 +59,8 @@ impl Binder<'_> {
 
     fn access(&self, source: &GitSource, url: &GitUrl) -> Result<Access, Problem> {
         let mut access = Access::new(self.mode == Mode::Caller);
-        let refused = |(key, why)| Problem::of_secret(Severity::Fetch, Reason::AUTHENTICATION_FAILED, key, why);
+        let refused =
+            |(key, why): (Key, String)| Problem::of_secret(Severity::Fetch, Reason::AUTHENTICATION_FAILED, key, &why);
         // A manifest that is written for a cluster builds on a laptop without the cluster's Secrets.
         let is_needed = |name: &&LocalRef| {
             self.mode != Mode::Caller || self.catalog.secret(&self.bundle.sibling(&name.name)).is_some()
@@ -79,9 +80,9 @@ impl Binder<'_> {
             .verify
             .as_ref()
             .map(|verify| self.read(&verify.secret_ref, |keys| Ok(Trust::new(verify.mode, keys))));
-        let trust = trust
-            .transpose()
-            .map_err(|(key, why)| Problem::of_secret(Severity::Build, Reason::VERIFICATION_FAILED, key, why))?;
+        let trust = trust.transpose().map_err(|(key, why): (Key, String)| {
+            Problem::of_secret(Severity::Build, Reason::VERIFICATION_FAILED, key, &why)
+        })?;
         let submodules = source.recurse_submodules == Some(true);
         if trust.is_none() && !submodules && !source.fetches_lfs() {
             return Ok(None);
@@ -97,9 +98,12 @@ impl Binder<'_> {
         &self,
         name: &LocalRef,
         take: impl FnOnce(&crate::source::git::SecretData) -> Result<T, &'static str>,
-    ) -> Result<T, (Key, &'static str)> {
+    ) -> Result<T, (Key, String)> {
         let key = self.bundle.sibling(&name.name);
+        if let Some(why) = self.catalog.unreadable(&Id::new(Kind::Secret, key.clone())) {
+            return Err((key, format!("cannot be read: {why}")));
+        }
         let secret = self.catalog.secret(&key).ok_or("does not exist; create it");
-        secret.and_then(|secret| take(&secret.data)).map_err(|why| (key, why))
+        secret.and_then(|secret| take(&secret.data)).map_err(|why| (key, why.to_owned()))
     }
 }

@@ -39,6 +39,8 @@ pub(super) struct Answer {
     pub remotes: Vec<Vec<RemoteStatus>>,
     /// By namespace and name.
     pub lagging: Option<Vec<(String, String, Outlook)>>,
+    /// The leader has no loop yet, since it cannot read the cluster.
+    pub is_declined: bool,
 }
 
 pub(super) enum Command {
@@ -73,6 +75,12 @@ impl Bundler {
                 () = this.store.answer_requests(|question| this.answer_replica(question)), if this.store.is_shared() => {}
             }
         }
+    }
+
+    /// Answers for a leader that cannot start its loop. No poll is lost, since a new loop polls everything.
+    pub async fn decline_questions(store: &Store) {
+        let declined = serde_json::json!(Answer { is_declined: true, ..Answer::default() }).to_string();
+        store.answer_requests(|_| std::future::ready(declined.clone())).await;
     }
 
     /// Whether the loop runs in this process.
@@ -112,7 +120,10 @@ impl Bundler {
     /// Polls every remote under a Bundle. With `wait`, returns once the outcome is published.
     pub async fn reconcile(&self, key: Key, wait: bool) -> Result<(), Error> {
         let question = Question::Reconcile { namespace: key.namespace, name: key.name, wait };
-        self.ask(question, if wait { Duration::MAX } else { Duration::ZERO }).await.map(drop)
+        if self.ask(question, if wait { Duration::MAX } else { Duration::ZERO }).await?.is_declined && wait {
+            return Err(Error::leader_not_started());
+        }
+        Ok(())
     }
 
     /// Polls the mirrors of a repository soon, and returns how many there are.

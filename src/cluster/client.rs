@@ -1,313 +1,247 @@
-//! Requests to the API server, as plain JSON. kube-rs supplies configuration, TLS and tokens.
+//! Requests to the API server through kube's `Api`, each with a time limit. Objects are plain JSON.
 
 use std::time::Duration;
 
-use http::{Method, Request, header};
-use kube::core::ApiResource;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use futures_util::TryStreamExt;
+use http::{HeaderValue, header};
+use kube::{
+    Api,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchEvent, WatchParams},
+    client::Body,
+    core::{ApiResource, DynamicObject, ObjectList, PartialObjectMeta, Request},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::cause;
+use super::{Address, Error, address::check_segment, error::root_cause, json};
 use crate::{
-    model::{FluxKind, Key, Kind},
-    support::net,
+    model::Key,
+    support::{backoff::Backoff, net},
 };
 
 pub const FIELD_MANAGER: &str = "sheaf";
 const TIMEOUT: Duration = Duration::from_secs(60);
-const APPLY_PATCH: &str = "application/apply-patch+yaml";
-const PAGE_SIZE: usize = 500;
+const BUSY_BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
+/// How often a 503 or a 504 is tried again. An aggregated API that is down answers so for as long as it is.
+const UNAVAILABLE_RETRIES: u32 = 6;
+const PAGE_SIZE: u32 = 500;
 const MAX_LISTED: usize = 20_000;
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Error {
-    /// The HTTP status, if the server answered.
-    pub code: Option<u16>,
-    pub message: String,
-}
-
-impl Error {
-    pub fn other(message: impl ToString) -> Self {
-        Self { code: None, message: message.to_string() }
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self { code: Some(status.code), message: status.message },
-            other => Self::other(format!("cannot reach the Kubernetes API server: {}", cause::of(&other))),
-        }
-    }
-}
-
-/// An error, with what the server said of its cause.
-#[derive(Debug)]
-pub struct Refusal {
-    pub error: Error,
-    /// Such as `Invalid` or `NotFound`. It may be empty.
-    pub reason: String,
-    /// The kind of the object that the error is about, which need not be the one that was sent.
-    pub kind: String,
-    /// Validation found fault with a field. A policy's denial names none.
-    pub names_field: bool,
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self { error, reason: String::new(), kind: String::new(), names_field: false }
-    }
-}
-
-impl From<kube::Error> for Refusal {
-    fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = &error else { return Error::from(error).into() };
-        let details = status.details.as_ref();
-        Self {
-            reason: status.reason.clone(),
-            kind: details.map(|details| details.kind.clone()).unwrap_or_default(),
-            names_field: details.is_some_and(|details| details.causes.iter().any(|cause| !cause.field.is_empty())),
-            error: error.into(),
-        }
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        refusal.error
-    }
-}
-
-/// A kind as the API server routes it.
-#[derive(Clone, Debug)]
-pub struct Route {
-    pub api_version: String,
-    pub kind: String,
-    pub plural: String,
-}
-
-impl Route {
-    pub fn new(api_version: &str, kind: &str, plural: &str) -> Self {
-        Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into() }
-    }
-
-    pub fn prefix(api_version: &str) -> String {
-        match api_version.split_once('/') {
-            Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
-            None => format!("/api/{}", segment(api_version)),
-        }
-    }
-
-    /// An empty namespace is the cluster's scope.
-    pub fn collection(&self, namespace: &str) -> String {
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", segment(namespace)) };
-        format!("{}{scope}/{}", Self::prefix(&self.api_version), segment(&self.plural))
-    }
-
-    pub fn object(&self, key: &Key) -> String {
-        format!("{}/{}", self.collection(&key.namespace), segment(&key.name))
-    }
-
-    pub fn resource(&self) -> ApiResource {
-        let (group, version) = self.api_version.split_once('/').unwrap_or(("", &self.api_version));
-        ApiResource::from_gvk_with_plural(&kube::core::GroupVersionKind::gvk(group, version, &self.kind), &self.plural)
-    }
-}
-
-/// Names come from users' manifests, and must stay one part of the path.
-fn segment(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b':');
-    const BUT_DOTS: &AsciiSet = &ESCAPED.remove(b'.');
-    utf8_percent_encode(text, if text.starts_with('.') { ESCAPED } else { BUT_DOTS }).to_string()
-}
-
-impl From<Kind> for Route {
-    fn from(kind: Kind) -> Self {
-        Self::new(kind.api_version(), &kind.to_string(), kind.plural())
-    }
-}
-
-impl From<FluxKind> for Route {
-    fn from(kind: FluxKind) -> Self {
-        Self::new("source.toolkit.fluxcd.io/v1", kind.names().0, kind.names().1)
-    }
-}
 
 #[derive(Clone)]
 pub struct Cluster {
     pub(super) client: kube::Client,
-    /// Whom to impersonate.
-    user: Option<String>,
 }
 
 impl Cluster {
     /// The cluster of the kubeconfig, or else the one that this process runs in.
     pub async fn connect() -> Result<Self, Error> {
         net::lend_crypto();
-        let config = kube::Config::infer().await.map_err(|error| {
-            Error::other(format!("found no cluster ({}); set KUBECONFIG, or run in a pod", cause::of(&error)))
+        let mut config = kube::Config::infer().await.map_err(|error| {
+            Error::NoCluster(format!("found no cluster ({}); set KUBECONFIG, or run in a pod", root_cause(&error)))
         })?;
         if config.auth_info.impersonate.is_some() {
-            return Err(Error::other(
-                "the kubeconfig impersonates a user, which would override serviceAccountName; remove \"as\"",
-            ));
+            let why = "the kubeconfig impersonates a user, which would override serviceAccountName; remove \"as\"";
+            return Err(Error::NoCluster(why.into()));
         }
-        Ok(Self { client: kube::Client::try_from(config)?, user: None })
+        // kube's retries outlast `TIMEOUT`, which would hide the cause of a failure.
+        config.default_retry = false;
+        Ok(Self { client: kube::Client::try_from(config)? })
     }
 
+    /// Impersonates the account, over the same connections.
     pub fn as_service_account(&self, account: &Key) -> Self {
-        Self { user: Some(format!("system:serviceaccount:{}:{}", account.namespace, account.name)), ..self.clone() }
-    }
-
-    async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-        parse(&self.request(request, body).await?)
-    }
-
-    async fn request(&self, mut request: http::request::Builder, body: Option<&Value>) -> Result<String, Refusal> {
-        if let Some(user) = &self.user {
-            request = request.header("impersonate-user", user);
-        }
-        let request =
-            request.body(body.map(Value::to_string).unwrap_or_default().into_bytes()).map_err(Error::other)?;
-        let answer = tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await;
-        Ok(answer.map_err(|_| Error::other("the Kubernetes API server did not answer in time"))??)
-    }
-
-    pub async fn get(&self, path: &str) -> Result<Option<Value>, Error> {
-        unless_missing(self.send(Method::GET, path, "application/json", None).await)
-    }
-
-    /// The objects of a collection, of which only `metadata` can be relied on. Empty if it does not exist.
-    pub async fn list_metadata(&self, collection: &str) -> Result<Vec<Value>, Error> {
-        // An aggregated API may know only the whole objects.
-        const ACCEPT: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        let (mut items, mut next) = (Vec::new(), String::new());
-        loop {
-            let uri =
-                format!("{collection}?limit={PAGE_SIZE}&continue={}", utf8_percent_encode(&next, NON_ALPHANUMERIC));
-            let request = Request::get(uri).header(header::ACCEPT, ACCEPT);
-            let page = self.request(request, None).await.map_err(Error::from).and_then(|text| parse(&text));
-            let Some(mut page) = unless_missing(page)? else { return Ok(items) };
-            next = text(&page, "/metadata/continue").to_owned();
-            items.extend(page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
-            if items.len() > MAX_LISTED {
-                return Err(Error::other(format!("{collection} has more than {MAX_LISTED} objects")));
+        let (client, user) =
+            (self.client.clone(), format!("system:serviceaccount:{}:{}", account.namespace, account.name));
+        let impersonating = tower::service_fn(move |mut request: http::Request<Body>| {
+            let (client, user) = (client.clone(), HeaderValue::try_from(&user));
+            async move {
+                let user = user.map_err(|error| kube::Error::HttpError(error.into()))?;
+                request.headers_mut().insert("impersonate-user", user);
+                client.send(request).await
             }
-            if next.is_empty() {
+        });
+        Self { client: kube::Client::new(impersonating, &account.namespace) }
+    }
+
+    /// An empty namespace is the whole cluster.
+    fn collection(&self, resource: &ApiResource, namespace: &str) -> Result<Api<DynamicObject>, Error> {
+        if namespace.is_empty() {
+            return Ok(Api::all_with(self.client.clone(), resource));
+        }
+        check_segment("namespace", namespace)?;
+        Ok(Api::namespaced_with(self.client.clone(), namespace, resource))
+    }
+
+    fn collection_of(&self, address: &Address) -> Result<Api<DynamicObject>, Error> {
+        check_segment("name", &address.key.name)?;
+        self.collection(&address.resource, &address.key.namespace)
+    }
+
+    pub async fn get(&self, address: &Address) -> Result<Option<Value>, Error> {
+        // No object has a name that cannot be part of a path.
+        let Ok(api) = self.collection_of(address) else { return Ok(None) };
+        let found = unless_missing(send(|| api.get(&address.key.name)).await)?;
+        Ok(found.map(|object| json::of(object, &address.resource)))
+    }
+
+    /// The objects of a kind, with nothing but `metadata`. Empty if the kind is not served.
+    pub async fn list_metadata(&self, resource: &ApiResource, namespace: &str) -> Result<Vec<Value>, Error> {
+        let collection = Request::new(self.collection(resource, namespace)?.resource_url());
+        let (mut items, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+        loop {
+            let read_page = || async {
+                let mut request = collection.list_metadata(&params).map_err(kube::Error::BuildRequest)?;
+                // An aggregated API may serve only whole objects, which kube's request does not accept.
+                let either = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+                request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(either));
+                self.client.request::<ObjectList<PartialObjectMeta>>(request).await
+            };
+            let Some(page) = unless_missing(send(read_page).await)? else { return Ok(items) };
+            items.extend(page.items.iter().map(|item| json!({"metadata": item.metadata})));
+            if items.len() > MAX_LISTED {
+                return Err(Error::TooMany { collection: collection.url_path, limit: MAX_LISTED });
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
                 return Ok(items);
             }
         }
     }
 
-    /// A list with the object of this name, or with none. Its resource version is recent even if the object's is not.
-    pub async fn list_one(&self, collection: &str, name: &str) -> Result<Value, Error> {
-        self.send(Method::GET, &only(collection, name), "application/json", None).await
+    /// Lets the API server parse a label selector.
+    pub async fn try_selector(&self, resource: &ApiResource, selector: &str) -> Result<(), Error> {
+        let (api, params) = (self.collection(resource, "")?, ListParams::default().labels(selector).limit(1));
+        send(|| api.list(&params)).await.map(drop)
     }
 
-    /// The watch events of an object since `resource_version`, and for a second from now.
-    pub async fn replay(&self, collection: &str, name: &str, resource_version: &str) -> Result<Vec<Value>, Error> {
-        let (only, since) = (only(collection, name), segment(resource_version));
-        let request = Request::get(format!("{only}&watch=true&resourceVersion={since}&timeoutSeconds=1"));
-        self.request(request, None).await?.lines().map(parse).collect()
+    /// The object, and a resource version that is recent even if the object's own is not. It needs the right to list.
+    pub async fn list_one(&self, address: &Address) -> Result<Option<(Value, String)>, Error> {
+        let (api, params) = (self.collection_of(address)?, ListParams::default().fields(&only(address)));
+        let ObjectList { mut items, metadata, .. } = send(|| api.list(&params)).await?;
+        let version = metadata.resource_version.unwrap_or_default();
+        Ok(items.pop().map(|object| (json::of(object, &address.resource), version)))
+    }
+
+    /// The object as it was when it was deleted, if that happened after `resource_version`. This takes a second.
+    pub async fn deleted_since(&self, address: &Address, resource_version: &str) -> Result<Option<Value>, Error> {
+        let (api, params) = (self.collection_of(address)?, WatchParams::default().fields(&only(address)).timeout(1));
+        let replay = || async {
+            let mut events = std::pin::pin!(api.watch(&params, resource_version).await?);
+            while let Some(event) = events.try_next().await? {
+                match event {
+                    WatchEvent::Deleted(object) => return Ok(Some(json::of(object, &address.resource))),
+                    WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                    _ => {}
+                }
+            }
+            Ok(None)
+        };
+        send(replay).await
+    }
+
+    pub async fn create(&self, resource: &ApiResource, object: &Value) -> Result<Value, Error> {
+        self.post(resource, object, false).await
     }
 
     /// What `create` would answer. Nothing is stored.
-    pub async fn try_create(&self, collection: &str, object: &Value) -> Result<Value, Error> {
-        let path = format!("{collection}?fieldManager={FIELD_MANAGER}&dryRun=All");
-        self.send(Method::POST, &path, "application/json", Some(object)).await
+    pub async fn try_create(&self, resource: &ApiResource, object: &Value) -> Result<Value, Error> {
+        self.post(resource, object, true).await
     }
 
-    pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, Error> {
-        self.send(Method::POST, &format!("{collection}?fieldManager={FIELD_MANAGER}"), "application/json", Some(object))
-            .await
+    async fn post(&self, resource: &ApiResource, object: &Value, dry_run: bool) -> Result<Value, Error> {
+        let api = self.collection(resource, json::text(object, "/metadata/namespace"))?;
+        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) };
+        // The parser's message would quote the value.
+        let object =
+            DynamicObject::deserialize(object).map_err(|_| Error::BadRequest("its metadata is not valid".into()))?;
+        Ok(json::of(send(|| api.create(&params, &object)).await?, resource))
     }
 
     /// A JSON patch, which fails unless the object is still the one with this `uid`.
     pub async fn patch(
         &self,
-        path: &str,
+        address: &Address,
         uid: &str,
         operations: impl IntoIterator<Item = Value>,
     ) -> Result<Value, Error> {
-        let guard = serde_json::json!({"op": "test", "path": "/metadata/uid", "value": uid});
-        let patch = [guard].into_iter().chain(operations).collect();
-        self.send(
-            Method::PATCH,
-            &format!("{path}?fieldManager={FIELD_MANAGER}"),
-            "application/json-patch+json",
-            Some(&patch),
-        )
-        .await
+        self.send_patch(address, own_params(), guarded(uid, operations)?).await
     }
 
-    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
-        self.send(
-            Method::PATCH,
-            &format!("{path}?fieldManager={FIELD_MANAGER}"),
-            "application/merge-patch+json",
-            Some(patch),
-        )
-        .await
+    /// Fails if the object has changed since `version`. So what a paused leader sends when it wakes cannot
+    /// undo its successor's status.
+    pub async fn set_status(
+        &self,
+        address: &Address,
+        uid: &str,
+        version: u128,
+        status: &Value,
+    ) -> Result<Value, Error> {
+        let operations = [json::set("/metadata/resourceVersion", version.to_string()), json::set("/status", status)];
+        let (api, params, patch) = (self.collection_of(address)?, own_params(), guarded(uid, operations)?);
+        Ok(json::of(send(|| api.patch_status(&address.key.name, &params, &patch)).await?, &address.resource))
+    }
+
+    pub async fn merge(&self, address: &Address, patch: &Value) -> Result<Value, Error> {
+        self.send_patch(address, own_params(), Patch::Merge(patch)).await
     }
 
     /// Server-side apply, which takes the fields from whoever has them.
-    pub async fn apply(&self, path: &str, object: &Value) -> Result<Value, Error> {
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true");
-        self.send(Method::PATCH, &path, APPLY_PATCH, Some(object)).await
+    pub async fn apply(&self, address: &Address, object: &Value) -> Result<Value, Error> {
+        self.send_patch(address, own_params().force(), Patch::Apply(object)).await
     }
 
     /// What `apply` would answer. Nothing is stored, and an object that would be new has no resource version.
-    pub async fn try_apply(&self, path: &str, object: &Value) -> Result<Value, Refusal> {
-        let request = Request::patch(format!("{path}?fieldManager={FIELD_MANAGER}&force=true&dryRun=All"));
-        Ok(parse(&self.request(request.header(header::CONTENT_TYPE, APPLY_PATCH), Some(object)).await?)?)
+    pub async fn try_apply(&self, address: &Address, object: &Value) -> Result<Value, Error> {
+        self.send_patch(address, own_params().force().dry_run(), Patch::Apply(object)).await
     }
 
-    /// Deletes the object as it was read. If it has been changed or replaced since, the answer is 409.
-    pub async fn delete(&self, path: &str, uid: &str, resource_version: &str) -> Result<(), Error> {
-        let preconditions = serde_json::json!({"uid": uid, "resourceVersion": resource_version});
-        let options = serde_json::json!({"propagationPolicy": "Background", "preconditions": preconditions});
-        unless_missing(self.send(Method::DELETE, path, "application/json", Some(&options)).await).map(drop)
+    async fn send_patch(&self, address: &Address, params: PatchParams, patch: Patch<&Value>) -> Result<Value, Error> {
+        let api = self.collection_of(address)?;
+        Ok(json::of(send(|| api.patch(&address.key.name, &params, &patch)).await?, &address.resource))
+    }
+
+    /// Deletes the object as it was read. If it has been changed or replaced since, that is a conflict.
+    pub async fn delete(&self, address: &Address, uid: &str, resource_version: &str) -> Result<(), Error> {
+        let as_read = Preconditions { uid: Some(uid.into()), resource_version: Some(resource_version.into()) };
+        let (api, params) = (self.collection_of(address)?, DeleteParams::background().preconditions(as_read));
+        unless_missing(send(|| api.delete(&address.key.name, &params)).await).map(drop)
     }
 }
 
-fn parse(answer: &str) -> Result<Value, Error> {
-    serde_json::from_str(answer).map_err(|_| Error::other("the Kubernetes API server's answer is not JSON"))
+/// Makes a request, and makes it again while the API server says that it is busy.
+pub(super) async fn send<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> Result<T, Error> {
+    let answer = async {
+        let mut failures = 0;
+        loop {
+            match request().await {
+                Err(kube::Error::Api(status))
+                    if status.code == 429 || (matches!(status.code, 503 | 504) && failures < UNAVAILABLE_RETRIES) => {}
+                answer => return answer,
+            }
+            failures += 1;
+            tokio::time::sleep(BUSY_BACKOFF.after(failures)).await;
+        }
+    };
+    Ok(tokio::time::timeout(TIMEOUT, answer).await.map_err(|_| Error::TimedOut)??)
 }
 
-fn only(collection: &str, name: &str) -> String {
-    format!("{collection}?fieldSelector=metadata.name%3D{}", segment(name))
-}
-
-fn unless_missing(answer: Result<Value, Error>) -> Result<Option<Value>, Error> {
+pub(super) fn unless_missing<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     match answer {
-        Err(Error { code: Some(404), .. }) => Ok(None),
+        Err(Error::NotFound { .. }) => Ok(None),
         answer => answer.map(Some),
     }
 }
 
-/// The operation of a JSON patch that sets a field.
-pub fn set(pointer: &str, value: impl serde::Serialize) -> Value {
-    serde_json::json!({"op": "add", "path": pointer, "value": value})
+fn own_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
-/// The operations that set a status, unless the object has changed since `version`. So what a paused
-/// leader sends when it wakes cannot undo its successor's.
-pub fn set_status(status: impl serde::Serialize, version: u128) -> [Value; 2] {
-    [set("/metadata/resourceVersion", version.to_string()), set("/status", status)]
+fn guarded<'a>(uid: &str, operations: impl IntoIterator<Item = Value>) -> Result<Patch<&'a Value>, Error> {
+    let guard = json!({"op": "test", "path": "/metadata/uid", "value": uid});
+    let patch = serde_json::from_value([guard].into_iter().chain(operations).collect());
+    patch.map(Patch::Json).map_err(|_| Error::BadRequest("the JSON patch is not valid".into()))
 }
 
-/// The text at a JSON pointer, or an empty one.
-pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-/// The items of a list, or none if the value is something else.
-pub fn list(value: &Value) -> std::slice::Iter<'_, Value> {
-    value.as_array().map_or(&[][..], Vec::as_slice).iter()
-}
-
-pub fn key_of(object: &Value) -> Key {
-    Key::new(text(object, "/metadata/namespace"), text(object, "/metadata/name"))
+fn only(address: &Address) -> String {
+    format!("metadata.name={}", address.key.name)
 }

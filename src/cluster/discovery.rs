@@ -1,96 +1,124 @@
-//! Which kinds a cluster serves, and under which routes.
+//! Which kinds a cluster serves. Each version of a group is asked on its own, so that one that is down harms no other.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use kube::{
+    core::ApiResource,
+    discovery::{self, Scope, verbs},
+};
 use quick_cache::sync::Cache;
 use serde_json::Value;
 
-use crate::{
-    cluster::client::{Cluster, Error, Route, list, text},
-    model::{InventoryEntry, Key},
+use super::{
+    Cluster, Error,
+    address::group_version,
+    client::{send, unless_missing},
 };
+use crate::model::InventoryEntry;
 
-/// Which kinds the cluster serves, asked with the agent's own identity.
+#[derive(Clone)]
+pub struct ServedKind {
+    pub resource: ApiResource,
+    pub is_namespaced: bool,
+    /// Its objects can be listed and deleted.
+    is_stored: bool,
+}
+
+/// Why the cluster's kinds are not all known.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot discover the kinds of {api_version}: {cause}")]
+pub struct Undiscovered {
+    api_version: String,
+    pub cause: Error,
+}
+
+/// Asks with the agent's own identity, and remembers the kinds of each `apiVersion`.
 pub struct Discovery {
     pub cluster: Cluster,
-    documents: Cache<String, Arc<Value>>,
+    kinds: Cache<String, Arc<[ServedKind]>>,
 }
 
 impl Discovery {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, documents: Cache::new(256) }
+        Self { cluster, kinds: Cache::new(256) }
     }
 
     /// Makes the next question about this version go to the cluster.
     pub fn forget(&self, api_version: &str) {
-        self.documents.remove(api_version);
+        self.kinds.remove(api_version);
     }
 
-    pub async fn has(&self, route: &Route, key: &Key) -> Result<bool, Error> {
-        Ok(self.cluster.get(&route.object(key)).await?.is_some())
-    }
-
-    /// The kind's route, and whether it is namespaced.
-    pub async fn find(&self, api_version: &str, kind: &str) -> Result<Option<(Route, bool)>, Error> {
-        let search = |document: &Value| {
-            let mut resources = document["resources"].as_array()?.iter();
-            let found =
-                resources.find(|resource| resource["kind"] == kind && !text(resource, "/name").contains('/'))?;
-            Some((Route::new(api_version, kind, text(found, "/name")), found["namespaced"] == true))
-        };
-        if let Some(found) = self.documents.get(api_version).and_then(|document| search(&document)) {
+    pub async fn find(&self, api_version: &str, kind: &str) -> Result<Option<ServedKind>, Error> {
+        let search = |kinds: &[ServedKind]| kinds.iter().find(|served| served.resource.kind == kind).cloned();
+        if let Some(found) = self.kinds.get(api_version).and_then(|kinds| search(&kinds)) {
             return Ok(Some(found));
         }
-        let Some(document) = self.cluster.get(&Route::prefix(api_version)).await? else { return Ok(None) };
-        let found = search(&document);
-        self.documents.insert(api_version.to_owned(), Arc::new(document));
+        let kinds = self.read_kinds(api_version).await?;
+        let found = search(&kinds);
+        if !kinds.is_empty() {
+            self.kinds.insert(api_version.to_owned(), kinds.into());
+        }
         Ok(found)
     }
 
-    /// Every namespaced kind that can be listed and deleted, in one version each, as the cluster has them now.
-    pub async fn namespaced_kinds(&self) -> Result<Vec<Route>, Error> {
-        let groups = self.cluster.get("/apis").await?.ok_or_else(|| Error::other("the cluster lists no API groups"))?;
-        let versions = list(&groups["groups"]).flat_map(|group| list(&group["versions"]));
-        let versions = ["v1"].into_iter().chain(versions.map(|version| text(version, "/groupVersion")));
-        let reads: Vec<_> = versions.map(|api_version| self.namespaced_kinds_of(api_version)).collect();
-        let mut routes: Vec<Route> = stream::iter(reads).buffered(8).try_concat().await?;
-        // A group lists the version that it prefers first.
-        let mut seen = BTreeSet::new();
-        routes.retain(|route| seen.insert((route.resource().group, route.plural.clone())));
-        Ok(routes)
-    }
-
-    async fn namespaced_kinds_of(&self, api_version: &str) -> Result<Vec<Route>, Error> {
-        let document = self.cluster.get(&Route::prefix(api_version)).await;
-        let document = document
-            .map_err(|error| Error {
-                message: format!("cannot discover the kinds of {api_version}: {error}"),
-                ..error
-            })?
-            .unwrap_or_default();
-        let is_wanted = |resource: &&Value| {
-            resource["namespaced"] == true
-                && !text(resource, "/name").contains('/')
-                && ["list", "delete"].iter().all(|wanted| list(&resource["verbs"]).any(|verb| verb == wanted))
-        };
-        let route = |resource: &Value| Route::new(api_version, text(resource, "/kind"), text(resource, "/name"));
-        Ok(list(&document["resources"]).filter(is_wanted).map(route).collect())
-    }
-
-    /// In any version that is still served.
-    pub async fn find_again(&self, entry: &InventoryEntry) -> Result<Option<Route>, Error> {
+    /// The entry's kind, in its own version or else in any that is still served.
+    pub async fn find_in_any_version(&self, entry: &InventoryEntry) -> Result<Option<ApiResource>, Error> {
         let mut found = self.find(&entry.api_version, &entry.kind).await?;
         if found.is_none() && !entry.group().is_empty() {
-            let group = self
-                .cluster
-                .get(Route::prefix(&format!("{}/", entry.group())).trim_end_matches('/'))
-                .await?
-                .unwrap_or_default();
-            for version in group["versions"].as_array().into_iter().flatten() {
-                found = found.or(self.find(text(version, "/groupVersion"), &entry.kind).await?);
+            for api_version in self.api_versions(Some(entry.group())).await? {
+                if found.is_none() {
+                    found = self.find(&api_version, &entry.kind).await?;
+                }
             }
         }
-        Ok(found.map(|(route, _)| route))
+        Ok(found.map(|served| served.resource))
+    }
+
+    /// Every namespaced kind that can be listed and deleted, in one version each, as the cluster has them now.
+    pub async fn namespaced_kinds(&self) -> Result<Vec<ApiResource>, Undiscovered> {
+        let named = self.api_versions(None).await;
+        let named = named.map_err(|cause| Undiscovered { api_version: "the cluster".into(), cause })?;
+        let read = async |api_version: String| {
+            self.read_kinds(&api_version).await.map_err(|cause| Undiscovered { api_version, cause })
+        };
+        let reads: Vec<_> = ["v1".to_owned()].into_iter().chain(named).map(read).collect();
+        let kinds: Vec<ServedKind> = stream::iter(reads).buffered(8).try_concat().await?;
+        let kinds = kinds.into_iter().filter(|kind| kind.is_namespaced && kind.is_stored).map(|kind| kind.resource);
+        // A group lists the version that it prefers first.
+        let mut seen = BTreeSet::new();
+        Ok(kinds.filter(|resource| seen.insert((resource.group.clone(), resource.plural.clone()))).collect())
+    }
+
+    /// The OpenAPI document with the schemas of one version's kinds, once the cluster has published it.
+    pub async fn schemas(&self, api_version: &str) -> Result<Option<Value>, Error> {
+        let Some(version) = group_version(api_version) else { return Ok(None) };
+        let root = if version.group.is_empty() { "api" } else { "apis" };
+        // kube has no request for this.
+        let read = || async {
+            let request = http::Request::get(format!("/openapi/v3/{root}/{api_version}")).body(Vec::new());
+            self.cluster.client.request(request.map_err(kube::Error::HttpError)?).await
+        };
+        unless_missing(send(read).await)
+    }
+
+    /// Those of one named group, or of all.
+    async fn api_versions(&self, only: Option<&str>) -> Result<Vec<String>, Error> {
+        let groups = send(|| self.cluster.client.list_api_groups()).await?.groups.into_iter();
+        let versions = groups.filter(|group| only.is_none_or(|name| group.name == name)).flat_map(|it| it.versions);
+        Ok(versions.map(|version| version.group_version).collect())
+    }
+
+    /// Empty if the version is not served.
+    async fn read_kinds(&self, api_version: &str) -> Result<Vec<ServedKind>, Error> {
+        let Some(version) = group_version(api_version) else { return Ok(Vec::new()) };
+        let group = unless_missing(send(|| discovery::pinned_group(&self.cluster.client, &version)).await)?;
+        let kinds = group.iter().flat_map(|group| group.versioned_resources(&version.version));
+        let served = kinds.map(|(resource, capabilities)| ServedKind {
+            resource,
+            is_namespaced: capabilities.scope == Scope::Namespaced,
+            is_stored: [verbs::LIST, verbs::DELETE].iter().all(|verb| capabilities.supports_operation(verb)),
+        });
+        Ok(served.collect())
     }
 }

@@ -12,10 +12,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::client::{Cluster, Error, Route, key_of};
-use crate::model::{Key, Kind};
+use super::{Cluster, Error, json::key_of};
+use crate::{
+    model::{Key, manifest::LAST_APPLIED},
+    support::backoff::Backoff,
+};
 
-const MAX_PAUSE: Duration = Duration::from_secs(4);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(4) };
 
 pub enum Seen {
     Applied(Value),
@@ -27,45 +30,51 @@ pub enum Seen {
 }
 
 pub enum Detail {
-    Whole,
-    /// Whole, and only those that match a label selector. One that no longer does counts as deleted.
-    Labelled(String),
     Metadata,
+    /// Without the records of who set which field.
+    Whole,
+    /// With those records, and only the objects that match a label selector, which may be empty.
+    /// One that no longer matches counts as deleted.
+    WithManagers {
+        selector: String,
+    },
 }
 
 /// Sends each change, with `tag`, until nobody listens.
-pub async fn watch<T: Clone>(cluster: Cluster, route: Route, detail: Detail, tag: T, to: mpsc::Sender<(T, Seen)>) {
-    // A page is parsed whole, at many times its size.
-    let all = watcher::Config::default().page_size(100);
+pub async fn watch<T: Clone>(
+    cluster: Cluster,
+    resource: ApiResource,
+    detail: Detail,
+    tag: T,
+    to: mpsc::Sender<(T, Seen)>,
+) {
     match detail {
-        Detail::Whole => follow::<DynamicObject, T>(cluster, route, all, tag, to).await,
-        Detail::Labelled(selector) => follow::<DynamicObject, T>(cluster, route, all.labels(&selector), tag, to).await,
-        Detail::Metadata => follow::<PartialObjectMeta<DynamicObject>, T>(cluster, route, all, tag, to).await,
+        Detail::Metadata => follow::<PartialObjectMeta, T>(cluster, resource, detail, tag, to).await,
+        _ => follow::<DynamicObject, T>(cluster, resource, detail, tag, to).await,
     }
 }
 
 async fn follow<K, T: Clone>(
     cluster: Cluster,
-    route: Route,
-    config: watcher::Config,
+    resource: ApiResource,
+    detail: Detail,
     tag: T,
     to: mpsc::Sender<(T, Seen)>,
 ) where
     K: kube::Resource<DynamicType = ApiResource> + Clone + Serialize + DeserializeOwned + Debug + Send + 'static,
 {
-    let start =
-        || watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &route.resource()), config.clone()).boxed();
+    // A page is parsed whole, at many times its size.
+    let mut config = watcher::Config::default().page_size(100);
+    if let Detail::WithManagers { selector } = &detail {
+        config = config.labels(selector);
+    }
+    let start = || watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &resource), config.clone()).boxed();
     let (mut events, mut listed, mut failures, mut last_error) = (start(), BTreeSet::new(), 0u32, None);
-    // Sheaf's own objects keep the record of who set which field, since that tells a hold from a manifest.
-    let is_own = route.api_version == Kind::Bundle.api_version();
-    let slim = |mut object: K| {
-        if !is_own {
+    let to_json = |mut object: K| {
+        if !matches!(detail, Detail::WithManagers { .. }) {
             let metadata = object.meta_mut();
             metadata.managed_fields = None;
-            metadata
-                .annotations
-                .as_mut()
-                .and_then(|annotations| annotations.remove(crate::model::manifest::LAST_APPLIED));
+            metadata.annotations.as_mut().and_then(|annotations| annotations.remove(LAST_APPLIED));
         }
         serde_json::json!(object)
     };
@@ -76,26 +85,30 @@ async fn follow<K, T: Clone>(
                 continue;
             }
             Ok(Event::InitApply(object)) => {
-                let object = slim(object);
+                let object = to_json(object);
                 listed.insert(key_of(&object));
                 Seen::Applied(object)
             }
             Ok(Event::InitDone) => Seen::Listed(std::mem::take(&mut listed)),
-            Ok(Event::Apply(object)) => Seen::Applied(slim(object)),
-            Ok(Event::Delete(object)) => Seen::Deleted(key_of(&slim(object))),
+            Ok(Event::Apply(object)) => Seen::Applied(to_json(object)),
+            Ok(Event::Delete(object)) => Seen::Deleted(key_of(&to_json(object))),
             Err(error) => {
-                let error = explain(error);
-                let is_news = last_error.replace(error.message.clone()) != Some(error.message.clone());
-                if matches!(error.code, Some(403 | 404)) {
-                    events = start();
-                    if is_news && to.send((tag.clone(), Seen::Unavailable(error))).await.is_err() {
-                        return;
+                let error = Error::from(error);
+                let is_news = last_error.replace(error.clone()).as_ref() != Some(&error);
+                match error {
+                    Error::Forbidden(_) | Error::NotFound { .. } => {
+                        events = start();
+                        if is_news && to.send((tag.clone(), Seen::Unavailable(error))).await.is_err() {
+                            return;
+                        }
                     }
-                } else if is_news && error.code != Some(410) {
-                    tracing::warn!(kind = route.kind, %error, "cannot watch; trying again");
+                    // The watcher lists again by itself.
+                    Error::Expired(_) => {}
+                    _ if is_news => tracing::warn!(kind = resource.kind, %error, "cannot watch; trying again"),
+                    _ => {}
                 }
-                tokio::time::sleep(Duration::from_millis(100 << failures.min(6)).min(MAX_PAUSE)).await;
-                failures += 1;
+                failures = failures.saturating_add(1);
+                tokio::time::sleep(BACKOFF.after(failures)).await;
                 continue;
             }
         };
@@ -106,12 +119,14 @@ async fn follow<K, T: Clone>(
     }
 }
 
-fn explain(error: watcher::Error) -> Error {
-    match error {
-        watcher::Error::InitialListFailed(error)
-        | watcher::Error::WatchStartFailed(error)
-        | watcher::Error::WatchFailed(error) => error.into(),
-        watcher::Error::WatchError(status) => kube::Error::Api(status).into(),
-        other => Error { code: None, message: other.to_string() },
+impl From<watcher::Error> for Error {
+    fn from(error: watcher::Error) -> Self {
+        match error {
+            watcher::Error::InitialListFailed(error)
+            | watcher::Error::WatchStartFailed(error)
+            | watcher::Error::WatchFailed(error) => error.into(),
+            watcher::Error::WatchError(status) => (*status).into(),
+            _ => Self::Garbled,
+        }
     }
 }

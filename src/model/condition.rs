@@ -75,12 +75,16 @@ words!(Reason {
     PIN_NOT_FOUND = "PinNotFound",
     /// Someone else has an ExternalArtifact of the Bundle's name.
     NAME_TAKEN = "NameTaken",
+    /// The cluster does not take a write: of a Bundle's ExternalArtifact, or of an object's status or finalizer.
+    WRITE_REFUSED = "WriteRefused",
     /// The Consumer's Bundle is missing or not shared.
     BUNDLE_NOT_FOUND = "BundleNotFound",
     /// The Consumer's Bundle has no artifact, or it cannot be downloaded.
     ARTIFACT_NOT_READY = "ArtifactNotReady",
     /// A ConfigMap or Secret in `valuesFrom` is missing.
     VALUES_NOT_FOUND = "ValuesNotFound",
+    /// A ConfigMap or Secret in `valuesFrom` cannot be read from the cluster.
+    VALUES_UNREADABLE = "ValuesUnreadable",
     /// A value of a Secret in `valuesFrom` is not UTF-8.
     VALUES_NOT_TEXT = "ValuesNotText",
     /// A Consumer in `dependsOn` is missing or not shared.

@@ -128,7 +128,7 @@ impl Kind {
 
     /// The API group in Kubernetes, which is empty for its core kinds.
     pub(crate) fn group(self) -> &'static str {
-        self.api_version().split_once('/').map_or("", |(group, _)| group)
+        super::group_of(self.api_version())
     }
 
     /// The kind that a word of a command line stands for, in any case.

@@ -92,9 +92,14 @@ pub struct InventoryEntry {
     pub name: String,
 }
 
+/// The API group that an `apiVersion` names. The core group's name is empty.
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 impl InventoryEntry {
     pub(crate) fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        group_of(&self.api_version)
     }
 
     pub(crate) fn is_namespace(&self) -> bool {

@@ -58,7 +58,7 @@ pub(crate) use hold::{Hold, Origin};
 pub use jiff::Timestamp;
 pub(crate) use kind::Ability;
 pub use kind::Kind;
-pub(crate) use kubernetes::ExpiringJob;
+pub(crate) use kubernetes::{ExpiringJob, group_of};
 pub use kubernetes::{InventoryEntry, KubernetesTarget, Patch, PatchTarget};
 pub use meta::{Key, LocalRef, Metadata, ObjectRef};
 pub(crate) use meta::{ORIGIN_REVISION, REQUESTED_AT};

@@ -52,6 +52,11 @@ impl Error {
         Self("the store has stopped".into())
     }
 
+    /// For a request that only a leader at work can answer.
+    pub fn leader_not_started() -> Self {
+        Self("the leader has not read the cluster's objects yet; see its log".into())
+    }
+
     /// For an edit that finds that it was planned on an older snapshot.
     pub fn outdated() -> Self {
         Self("the snapshot was out of date".into())

@@ -17,6 +17,7 @@ mod flux_libraries;
 mod handover;
 mod health;
 mod holds;
+mod isolation;
 mod kstatus;
 mod leaks;
 mod ownership;

@@ -97,3 +97,35 @@ fn a_shard_serves_only_what_matches_and_an_object_moves_with_its_label() {
         "--watch-label-selector",
     );
 }
+
+#[test]
+fn a_replica_that_is_elected_while_the_api_server_is_down_answers_every_request() {
+    let (git, mut cluster, postgres) = (GitServer::start(), Cluster::start(), Postgres::start());
+    // While the API server is away, only a token from a file lets the test in.
+    let (tokens, hash) = (cluster.dir.path().join("tokens.json"), digest(b"admin-token"));
+    let entry = json!({"name": "test", "sha256": hash, "role": "admin", "namespaces": ["*"]});
+    fs::write(&tokens, json!({"tokens": [entry]}).to_string()).unwrap();
+    let mut server = cluster.sheaf(&[
+        "--database-url",
+        &postgres.url,
+        "--token-file",
+        tokens.to_str().unwrap(),
+        "--leader-lease=4s",
+    ]);
+    let repo = git.repo("r", &[("f", "1")]);
+    cluster.apply(&[bundle("b", json!([repo.include("i", json!({}))]))]);
+    let before = server.reason("bundle", "b", "Succeeded");
+
+    cluster.restart(|| {
+        server.restart();
+        eventually_eq(|| server.metric("leader"), 1.0);
+        assert_eq!(revision(&server.send("GET", "/v1/bundles", "").json()["items"][0]), revision(&before));
+        repo.commit(&[("f", "2")]);
+        let reconcile = format!("{}/reconcile", server::route("bundle", "b"));
+        assert_eq!(server.send("POST", &reconcile, "").status, 202);
+        let declined = server.send("POST", &format!("{reconcile}?wait=true"), "");
+        assert_eq!(declined.status, 503);
+        assert_contains(declined.text(), "has not read the cluster's objects");
+    });
+    cluster.until("bundle", "b", |b| revision(b) != revision(&before));
+}

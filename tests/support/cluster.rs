@@ -23,6 +23,11 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// With more flags for kube-apiserver.
+    pub fn start_with(flags: &[&str]) -> Self {
         let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
         let [clients, peers] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let mut etcd = isolated("etcd");
@@ -34,7 +39,7 @@ impl Cluster {
         run(isolated("openssl").current_dir(&dir).args(["genrsa", "-out", "accounts.key", "2048"])).ok();
         fs::write(dir.path().join("tokens.csv"), "admin-token,admin,admin,system:masters\n").unwrap();
         let mut start_api_server = isolated("kube-apiserver");
-        start_api_server.current_dir(&dir).args([
+        start_api_server.current_dir(&dir).args(flags).args([
             &format!("--etcd-servers={clients}"),
             &format!("--secure-port={port}"),
             "--bind-address=127.0.0.1",

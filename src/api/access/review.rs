@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use k8s_openapi::api::{authentication::v1::TokenReview, authorization::v1::SubjectAccessReview};
 use quick_cache::sync::Cache;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::Instant};
@@ -11,7 +12,7 @@ use super::{
     policy::{Action, Scope, Verb},
 };
 use crate::{
-    cluster::client::{Cluster, text},
+    cluster::{ApiResource, Cluster, Error, built_in, json::text},
     support::hash::Digest,
 };
 
@@ -39,8 +40,8 @@ pub struct Reviewer {
 
 impl Reviewer {
     pub fn new(cluster: Cluster, audience: Option<String>) -> Self {
-        let users = Reviews::new("authentication.k8s.io/v1", "TokenReview");
-        Self { cluster, audience, users, verdicts: Reviews::new("authorization.k8s.io/v1", "SubjectAccessReview") }
+        let users = Reviews::new(built_in::<TokenReview>());
+        Self { cluster, audience, users, verdicts: Reviews::new(built_in::<SubjectAccessReview>()) }
     }
 
     pub async fn user(&self, token: &str) -> Result<Option<Arc<User>>, Denial> {
@@ -116,30 +117,28 @@ fn verb_of(verb: Verb) -> &'static str {
 
 /// One kind of review, with its recent answers by the digest of the question.
 struct Reviews<T> {
-    api_version: &'static str,
-    kind: &'static str,
+    resource: ApiResource,
     answers: Cache<Digest, (Instant, T)>,
-    turns: Semaphore,
+    in_flight: Semaphore,
 }
 
 impl<T: Clone> Reviews<T> {
-    fn new(api_version: &'static str, kind: &'static str) -> Self {
-        Self { api_version, kind, answers: Cache::new(CAPACITY), turns: Semaphore::new(CONCURRENCY) }
+    fn new(resource: ApiResource) -> Self {
+        Self { resource, answers: Cache::new(CAPACITY), in_flight: Semaphore::new(CONCURRENCY) }
     }
 
     async fn ask(&self, cluster: &Cluster, spec: Value, read: impl FnOnce(&Value) -> T) -> Result<T, Denial> {
         let key = Digest::of(spec.to_string());
         self.answers.remove_if(&key, |(asked_at, _)| asked_at.elapsed() > LIFETIME);
         let review = async {
-            let (_turn, asked_at) = (self.turns.acquire().await, Instant::now());
-            let collection = format!("/apis/{}/{}s", self.api_version, self.kind.to_lowercase());
-            let review = json!({"apiVersion": self.api_version, "kind": self.kind, "spec": spec});
-            let answer = cluster.create(&collection, &review).await.map_err(|error| error.message)?;
-            Ok::<_, String>((asked_at, read(&answer["status"])))
+            let (_permit, asked_at) = (self.in_flight.acquire().await, Instant::now());
+            let review = json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "spec": spec});
+            let answer = cluster.create(&self.resource, &review).await?;
+            Ok((asked_at, read(&answer["status"])))
         };
         let answer = tokio::time::timeout(TIMEOUT, self.answers.get_or_insert_async(&key, review)).await;
-        answer.unwrap_or_else(|_| Err("no answer came in time".into())).map(|(_, answer)| answer).map_err(|error| {
-            tracing::warn!(error, "cannot create a {}", self.kind);
+        answer.unwrap_or(Err(Error::TimedOut)).map(|(_, answer)| answer).map_err(|error| {
+            tracing::warn!(%error, "cannot create a {}", self.resource.kind);
             Denial::Undecided
         })
     }

@@ -5,6 +5,7 @@ mod holds;
 mod log;
 pub mod revisions;
 mod runtime;
+mod unreadable;
 
 use std::{ops::Bound, sync::Arc};
 
@@ -64,8 +65,9 @@ impl Catalog {
         self.typed(key)
     }
 
+    /// `None` also for one that cannot be read.
     pub fn secret(&self, key: &Key) -> Option<&Arc<Secret>> {
-        self.typed(key)
+        self.typed(key).filter(|_| self.unreadable(&Id::new(Kind::Secret, key.clone())).is_none())
     }
 
     pub fn history(&self, bundle: &Key) -> &[Arc<Revision>] {

@@ -72,6 +72,9 @@ fn settings(catalog: &Catalog, consumer: &Consumer) -> Result<String, Wait> {
     let spec = ConsumerSpec { suspend: false, ..consumer.spec.clone() };
     let mut parts = vec![serde_json::json!(spec)];
     for (id, source) in consumer.value_sources() {
+        if let Some(why) = catalog.unreadable(&id) {
+            return Err(wait(Reason::VALUES_UNREADABLE, &id, format!("{id} cannot be read: {why}")));
+        }
         parts.push(match catalog.get(&id) {
             Some(Object::ConfigMap(map)) => serde_json::json!(map.data),
             // A hash of the values would let readers of the status test guesses.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use self::origin::Origin;
 use crate::{
-    cluster::client::text,
+    cluster::json::text,
     model::{FluxId, FluxKind, Key, Object, manifest},
 };
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     bridge::sources,
     bundler::{External, Externals, build_once},
-    cluster::{Cluster, client::Route},
+    cluster::{Address, Cluster},
     content::compose::{File, Listing},
     model::{FluxId, Kind, Object, OnConflict, catalog::Catalog, limits::Limits},
     source::Source,
@@ -35,7 +35,7 @@ impl<'a> Verifier<'a> {
             let object = Object::deserialize(Kind::Bundle, bundle)
                 .context("cannot verify a Bundle that holds variables; fill them in with flux envsubst first")?;
             for secret in object.references().into_iter().filter(|id| id.kind == Kind::Secret) {
-                let found = verifier.cluster.get(&Route::from(Kind::Secret).object(&secret.key)).await?;
+                let found = verifier.cluster.get(&Address::new(Kind::Secret, secret.key.clone())).await?;
                 found
                     .and_then(|json| Object::deserialize(Kind::Secret, json).ok())
                     .into_iter()
@@ -54,7 +54,7 @@ impl<'a> Verifier<'a> {
 
     /// The source's revision and files.
     async fn live(&self, source: &FluxId) -> anyhow::Result<(String, External)> {
-        let found = self.cluster.get(&Route::from(source.kind).object(&source.key)).await?;
+        let found = self.cluster.get(&Address::new(source.kind, source.key.clone())).await?;
         let offer =
             found.map_or_else(|| Err("does not exist in the cluster".into()), |object| sources::advertised(&object));
         let external = sources::fetch(source, &offer, false, self.work_dir, Limits::default()).await;

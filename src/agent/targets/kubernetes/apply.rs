@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -18,8 +19,9 @@ use super::{
 };
 use crate::{
     cluster::{
-        client::{Route, list, text},
+        Address, Error, built_in,
         health::Health,
+        json::{list, text},
     },
     model::{AfterWrite, InventoryEntry, Key},
 };
@@ -105,7 +107,7 @@ impl Rounds<'_> {
                 }
                 Step::Fail(Obstacle { entry, message, .. }) => return Err(format!("{entry}: {message}").into()),
                 Step::Done => {
-                    self.enlist(&BTreeSet::new()).await?;
+                    self.extend_inventory(&BTreeSet::new()).await?;
                     return Ok(self.applied);
                 }
             }
@@ -148,19 +150,19 @@ impl Rounds<'_> {
         blocked.into_values().collect()
     }
 
-    /// Finds the route of each unchecked object, asking once for each kind.
+    /// Finds the address of each unchecked object, asking once for each kind.
     async fn place(&self) -> (Vec<(usize, Placed)>, BTreeMap<usize, Obstacle>) {
-        let (mut routes, mut placed, mut blocked) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
+        let (mut kinds, mut placed, mut blocked) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
         for &position in &self.unchecked {
             let manifest = &self.manifests[position];
             let kind = (text(manifest, "/apiVersion"), text(manifest, "/kind"));
-            let route = match routes.entry(kind) {
+            let served = match kinds.entry(kind) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) => unknown.insert(self.objects.discovery.find(kind.0, kind.1).await),
             };
-            let (cause, message) = match route {
-                Ok(Some((route, is_namespaced))) => {
-                    placed.push((position, self.objects.place(manifest, route, *is_namespaced)));
+            let (cause, message) = match served {
+                Ok(Some(served)) => {
+                    placed.push((position, self.objects.place(manifest, served)));
                     continue;
                 }
                 Ok(None) => (Cause::NoKind, String::new()),
@@ -174,13 +176,13 @@ impl Rounds<'_> {
         (placed, blocked)
     }
 
-    /// Of those that the account may read.
+    /// The namespaces of these objects that are being deleted, as far as the account may read them.
     async fn terminating_namespaces(&self, placed: &[(usize, Placed)]) -> BTreeSet<InventoryEntry> {
         let names = placed.iter().map(|(_, placed)| placed.entry.namespace.as_str());
         let names: BTreeSet<&str> = names.filter(|name| !name.is_empty()).collect();
-        let route = Route::new("v1", "Namespace", "namespaces");
         let read = async |name: &str| {
-            let live = self.objects.cluster.get(&route.object(&Key::new("", name))).await.ok()??;
+            let address = Address::new(built_in::<Namespace>(), Key::new("", name));
+            let live = self.objects.cluster.get(&address).await.ok()??;
             is_terminating(&live).then(|| namespace_entry(name))
         };
         concurrently(names.into_iter().map(read).collect()).await.into_iter().flatten().collect()
@@ -190,14 +192,15 @@ impl Rounds<'_> {
     async fn write(&mut self, positions: impl Iterator<Item = usize>) -> Result<(), TargetError> {
         let changes = positions.filter_map(|position| self.passed.remove_entry(&position));
         let changes: Vec<_> = changes.map(|(position, (placed, change))| (position, placed, change)).collect();
-        let mut unmade = self.enlist(&changes.iter().map(|(_, placed, _)| placed.entry.clone()).collect()).await?;
+        let mut never_written =
+            self.extend_inventory(&changes.iter().map(|(_, placed, _)| placed.entry.clone()).collect()).await?;
         for same_kind in changes.chunk_by(|a, b| a.1.entry.kind == b.1.entry.kind).collect::<Vec<_>>() {
             let writes = same_kind.iter().map(|(_, placed, change)| self.objects.write(placed, change));
             let results = concurrently(writes.collect()).await;
             let mut first_error = None;
             for ((position, Placed { entry, .. }, _), result) in same_kind.iter().zip(results) {
-                if !result.as_ref().is_err_and(|error| matches!(error.code, Some(400..500))) {
-                    unmade.remove(entry);
+                if !result.as_ref().is_err_and(Error::is_refusal) {
+                    never_written.remove(entry);
                 }
                 match result {
                     Ok(Written::Done(live, action)) => {
@@ -206,12 +209,14 @@ impl Rounds<'_> {
                         self.record_applied(entry.clone(), &live);
                     }
                     Ok(Written::CheckAgain) => drop(self.unchecked.insert(*position)),
-                    Err(error) => drop(first_error.get_or_insert(format!("{entry}: {error}"))),
+                    Ok(Written::Unfinished(error)) | Err(error) => {
+                        first_error.get_or_insert(format!("{entry}: {error}"));
+                    }
                 }
             }
             if let Some(error) = first_error {
                 // Pruning what was refused would be refused too, for ever.
-                self.run.lease.edit(|status| status.inventory.retain(|entry| !unmade.contains(entry)));
+                self.run.lease.edit(|status| status.inventory.retain(|entry| !never_written.contains(entry)));
                 return Err(error.into());
             }
         }
@@ -220,7 +225,10 @@ impl Rounds<'_> {
 
     /// Stores an inventory with what is in place and what is `upcoming`, so that no crash can leave an
     /// object untracked. Returns the upcoming entries that it lacked.
-    async fn enlist(&self, upcoming: &BTreeSet<InventoryEntry>) -> Result<BTreeSet<InventoryEntry>, TargetError> {
+    async fn extend_inventory(
+        &self,
+        upcoming: &BTreeSet<InventoryEntry>,
+    ) -> Result<BTreeSet<InventoryEntry>, TargetError> {
         let listed: BTreeSet<InventoryEntry> = self.run.lease.status().inventory.into_iter().collect();
         if !upcoming.is_subset(&listed) || !self.applied.entries.is_subset(&listed) {
             let all: BTreeSet<_> = listed.iter().chain(upcoming).chain(&self.applied.entries).cloned().collect();

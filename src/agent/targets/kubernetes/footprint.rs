@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     agent::lease::Lease,
-    cluster::client::{Route, text},
+    cluster::{Address, built_in, json::text},
     model::{
         AfterWrite, InventoryEntry, Key, Kind,
         footprint::{Footprint, ObjectNames},
@@ -42,8 +43,8 @@ impl Kubernetes {
         // Rendering does not need the cluster, and must not wait long for one that is away.
         const PATIENCE: Duration = Duration::from_secs(2);
         let read = async || {
-            let path = Route::new("v1", "Namespace", "namespaces").object(&Key::new("", "kube-system"));
-            let namespace = self.discovery().await.map_err(drop)?.cluster.get(&path).await.map_err(drop)?;
+            let address = Address::new(built_in::<Namespace>(), Key::new("", "kube-system"));
+            let namespace = self.discovery().await.map_err(drop)?.cluster.get(&address).await.map_err(drop)?;
             namespace.map(|namespace| text(&namespace, "/metadata/uid").to_owned()).ok_or(())
         };
         timeout(PATIENCE, self.cluster_id.get_or_try_init(read)).await.ok()?.ok().cloned()

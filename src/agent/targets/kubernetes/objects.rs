@@ -8,10 +8,12 @@ mod write;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
+use super::TargetError;
 use crate::{
     cluster::{
-        client::{Cluster, Error, Route, set, text},
-        discovery::Discovery,
+        Address, Cluster, Error,
+        discovery::{Discovery, ServedKind},
+        json::{set, text},
     },
     model::{InventoryEntry, Key},
 };
@@ -24,6 +26,7 @@ const ATTEMPTS: usize = 8;
 
 /// Names the Consumer that applied an object last. Nobody else prunes it.
 pub const OWNER: &str = "sheaf.dev/consumer";
+pub const OWNER_POINTER: &str = "/metadata/annotations/sheaf.dev~1consumer";
 pub const FLUX: &str = "kustomize-controller";
 const MARKERS: &str = "kustomize.toolkit.fluxcd.io";
 
@@ -62,8 +65,7 @@ pub fn is_terminating(live: &Value) -> bool {
 /// A manifest, and where it goes.
 pub struct Placed {
     pub entry: InventoryEntry,
-    collection: String,
-    path: String,
+    address: Address,
     manifest: Value,
 }
 
@@ -80,30 +82,38 @@ impl<'a> Objects<'a> {
         Self { discovery, cluster: discovery.cluster.as_service_account(account), account: account.clone(), consumer }
     }
 
-    pub fn place(&self, manifest: &Value, route: &Route, is_namespaced: bool) -> Placed {
+    pub fn place(&self, manifest: &Value, kind: &ServedKind) -> Placed {
         let mut entry = manifest::entry(manifest, &self.consumer);
         let mut manifest = manifest.clone();
-        if is_namespaced {
+        if kind.is_namespaced {
             manifest["metadata"]["namespace"] = entry.namespace.as_str().into();
         } else {
             entry.namespace.clear();
             manifest["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
         }
-        let path = route.object(&Key::new(&entry.namespace, &entry.name));
-        Placed { collection: route.collection(&entry.namespace), path, entry, manifest }
+        let address = Address::new(kind.resource.clone(), Key::new(&entry.namespace, &entry.name));
+        Placed { address, entry, manifest }
     }
 
-    pub async fn locate(&self, entry: &InventoryEntry) -> Result<Option<(String, Value)>, Error> {
-        let Some(route) = self.discovery.find_again(entry).await? else { return Ok(None) };
-        let key = Key::new(&entry.namespace, &entry.name);
-        if let Some(live) = self.cluster.get(&route.object(&key)).await? {
-            return Ok(Some((route.object(&key), live)));
+    /// The object and its address, in a version that is still served.
+    pub async fn locate(&self, entry: &InventoryEntry) -> Result<Option<(Address, Value)>, Error> {
+        let Some(resource) = self.discovery.find_in_any_version(entry).await? else { return Ok(None) };
+        let mut address = Address::new(resource, Key::new(&entry.namespace, &entry.name));
+        if let Some(live) = self.cluster.get(&address).await? {
+            return Ok(Some((address, live)));
         }
         // It may be the version that is gone, and not the object.
-        self.discovery.forget(&route.api_version);
-        let other = self.discovery.find_again(entry).await?.filter(|other| other.api_version != route.api_version);
-        let Some(path) = other.map(|other| other.object(&key)) else { return Ok(None) };
-        Ok(self.cluster.get(&path).await?.map(|live| (path, live)))
+        self.discovery.forget(&address.resource.api_version);
+        match self.discovery.find_in_any_version(entry).await? {
+            Some(other) if other.api_version != address.resource.api_version => address.resource = other,
+            _ => return Ok(None),
+        }
+        Ok(self.cluster.get(&address).await?.map(|live| (address, live)))
+    }
+
+    /// Whether this Consumer applied the object last.
+    pub fn owns(&self, live: &Value) -> bool {
+        text(live, OWNER_POINTER) == self.consumer.to_string()
     }
 
     pub async fn get(&self, entry: &InventoryEntry) -> Result<Option<Value>, Error> {
@@ -114,15 +124,14 @@ impl<'a> Objects<'a> {
     ///
     /// One that the cluster refuses to change is left as it is: orphaning is also the way out for a Consumer
     /// that has lost its rights.
-    pub async fn give_up(&self, entries: &[InventoryEntry]) -> Result<(), Error> {
+    pub async fn give_up(&self, entries: &[InventoryEntry]) -> Result<(), TargetError> {
         if entries.is_empty() {
             return Ok(());
         }
         let has_flux = self.discovery.find("kustomize.toolkit.fluxcd.io/v1", "Kustomization").await?.is_some();
         let release = |live: &Value| {
-            (live["metadata"]["annotations"][OWNER] == self.consumer.to_string()).then(|| {
-                let pointer = format!("/metadata/annotations/{}", OWNER.replace('/', "~1"));
-                let unmark = json!({"op": "remove", "path": pointer});
+            self.owns(live).then(|| {
+                let unmark = json!({"op": "remove", "path": OWNER_POINTER});
                 managers::give_up(live, has_flux)
                     .map(set_managers)
                     .unwrap_or_default()
@@ -132,23 +141,24 @@ impl<'a> Objects<'a> {
             })
         };
         let give_up = async |entry: &InventoryEntry| {
-            let Some((path, live)) = self.locate(entry).await? else { return Ok(()) };
-            self.amend(&path, live, release).await.map(drop)
+            let Some((address, live)) = self.locate(entry).await? else { return Ok(()) };
+            self.amend(&address, live, release).await.map(drop)
         };
         let results = concurrently(entries.iter().map(|entry| give_up(entry)).collect()).await;
         entries.iter().zip(results).try_for_each(|(entry, result)| match result {
-            Err(Error { code: Some(code @ (400 | 403 | 405 | 422)), .. }) => {
-                tracing::warn!(consumer = %self.consumer, object = %entry, code, "the cluster refuses to let its fields be given up");
+            // The message is not logged, since a policy may quote a Secret in it.
+            Err(Error::BadRequest(_) | Error::Forbidden(_) | Error::Invalid { .. } | Error::Denied(_)) => {
+                tracing::warn!(consumer = %self.consumer, object = %entry, "the cluster refuses to let its fields be given up");
                 Ok(())
             }
-            result => result.map_err(|error| Error { message: format!("cannot give up {entry}: {error}"), ..error }),
+            result => result.map_err(|error| format!("cannot give up {entry}: {error}").into()),
         })
     }
 
     /// Sends the JSON patch, if any, that `patch_for` makes of the object as it is. Returns the object afterwards.
     async fn amend(
         &self,
-        path: &str,
+        address: &Address,
         mut live: Value,
         patch_for: impl Fn(&Value) -> Option<Vec<Value>>,
     ) -> Result<Option<Value>, Error> {
@@ -157,17 +167,17 @@ impl<'a> Objects<'a> {
             let unchanged = set("/metadata/resourceVersion", &live["metadata"]["resourceVersion"]);
             match self
                 .cluster
-                .patch(path, text(&live, "/metadata/uid"), operations.into_iter().chain([unchanged]))
+                .patch(address, text(&live, "/metadata/uid"), operations.into_iter().chain([unchanged]))
                 .await
             {
-                Err(Error { code: Some(404 | 409), .. }) => match self.cluster.get(path).await? {
+                Err(Error::NotFound { .. } | Error::Conflict(_)) => match self.cluster.get(address).await? {
                     Some(newer) => live = newer,
                     None => return Ok(None),
                 },
                 patched => return patched.map(Some),
             }
         }
-        Err(Error::other("others write it so often that its fields cannot change hands"))
+        Err(Error::Conflict("others write it so often that its fields cannot change hands".into()))
     }
 }
 

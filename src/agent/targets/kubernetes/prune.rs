@@ -9,10 +9,16 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::objects::{FLUX, OWNER, Objects, concurrently, is_crd, is_left_alone, is_marked, is_terminating, stage};
+use super::{
+    TargetError,
+    objects::{FLUX, OWNER_POINTER, Objects, concurrently, is_crd, is_left_alone, is_marked, is_terminating, stage},
+};
 use crate::{
     client::Client,
-    cluster::client::{Error, list, set, text},
+    cluster::{
+        Address, Error,
+        json::{list, set, text},
+    },
     model::{
         InventoryEntry, Key,
         footprint::{Candidate, Outlook, PruneRequest, Verdict, qualified_kind},
@@ -35,6 +41,13 @@ pub struct Kept {
     pub message: String,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot prune {entry}: {cause}")]
+pub struct PruneError {
+    entry: InventoryEntry,
+    pub cause: Error,
+}
+
 /// An entry that is in neither list is no longer this Consumer's concern.
 #[derive(Default)]
 pub struct Round {
@@ -42,7 +55,7 @@ pub struct Round {
     pub deleted: Vec<InventoryEntry>,
     pub kept: Vec<Kept>,
     /// The first refusal. Its object is among the kept.
-    pub error: Option<Error>,
+    pub error: Option<PruneError>,
 }
 
 impl Round {
@@ -50,12 +63,12 @@ impl Round {
         self.kept.push(Kept { entry: entry.clone(), outlook, message: message.into() });
     }
 
-    fn fail(&mut self, entry: &InventoryEntry, error: Error) {
-        match error.code {
-            Some(409) => self.keep(entry, Outlook::Soon, "it changed while it was being checked"),
+    fn fail(&mut self, entry: &InventoryEntry, cause: Error) {
+        match cause {
+            Error::Conflict(_) => self.keep(entry, Outlook::Soon, "it changed while it was being checked"),
             _ => {
                 self.keep(entry, Outlook::Later, "the cluster refuses to delete it");
-                self.error.get_or_insert(Error { message: format!("cannot prune {entry}: {error}"), ..error });
+                self.error.get_or_insert(PruneError { entry: entry.clone(), cause });
             }
         }
     }
@@ -67,9 +80,9 @@ impl Round {
 }
 
 /// An object that this Consumer applied last.
-struct Own {
+struct OwnObject {
     entry: InventoryEntry,
-    path: String,
+    address: Address,
     live: Value,
     /// The Consumer may need it to delete the others.
     permission: Option<Permission>,
@@ -82,7 +95,7 @@ enum Permission {
     Role,
 }
 
-impl Own {
+impl OwnObject {
     fn uid(&self) -> &str {
         text(&self.live, "/metadata/uid")
     }
@@ -99,7 +112,7 @@ impl Own {
 
 impl Pruner<'_> {
     /// Prunes what it can of `entries`, definitions last.
-    pub async fn round(&self, entries: &[InventoryEntry]) -> Result<Round, Error> {
+    pub async fn round(&self, entries: &[InventoryEntry]) -> Result<Round, TargetError> {
         let mut round = Round::default();
         let own = self.read(entries, &mut round).await?;
         let verdicts = self.judge(&own).await?;
@@ -119,13 +132,13 @@ impl Pruner<'_> {
                 Verdict::Delete if object.permission.is_some() && round.is_unfinished() => {
                     round.keep(entry, Outlook::Later, "the Consumer needs it to prune the other objects that it keeps");
                 }
-                Verdict::Delete => match self.objects.cluster.delete(&object.path, object.uid(), version).await {
+                Verdict::Delete => match self.objects.cluster.delete(&object.address, object.uid(), version).await {
                     Ok(()) => {
                         tracing::info!(consumer = %self.objects.consumer, object = %entry, "pruned");
                         has_lost_rights |= object.permission.is_some();
                         round.deleted.push(entry.clone());
                     }
-                    Err(Error { code: Some(403), .. }) if has_lost_rights => {
+                    Err(Error::Forbidden(_)) if has_lost_rights => {
                         let consumer = &self.objects.consumer;
                         tracing::warn!(%consumer, object = %entry, "left in place: the Consumer has pruned its own permissions");
                     }
@@ -141,11 +154,11 @@ impl Pruner<'_> {
     }
 
     /// Those that are this Consumer's to delete, in the order of deleting. It gives up those that must stay.
-    async fn read(&self, entries: &[InventoryEntry], round: &mut Round) -> Result<Vec<Own>, Error> {
+    async fn read(&self, entries: &[InventoryEntry], round: &mut Round) -> Result<Vec<OwnObject>, TargetError> {
         let found = concurrently(entries.iter().map(|entry| self.objects.locate(entry)).collect()).await;
         let (mut own, mut spared, mut own_roles) = (Vec::new(), Vec::new(), Vec::new());
         for (entry, found) in entries.iter().zip(found) {
-            let (path, live) = match found {
+            let (address, live) = match found {
                 Ok(Some(found)) => found,
                 Ok(None) => continue,
                 Err(error) => {
@@ -155,17 +168,17 @@ impl Pruner<'_> {
             };
             let is_own_binding = entry.group() == RBAC && binds(&live, entry, &self.objects.account);
             own_roles.extend(is_own_binding.then(|| live["roleRef"].clone()));
-            match live["metadata"]["annotations"][OWNER] == self.objects.consumer.to_string() {
+            match self.objects.owns(&live) {
                 false => {}
                 true if is_terminating(&live) => round.deleted.push(entry.clone()),
                 true if must_stay(&live) => spared.push(entry.clone()),
                 true => {
                     let permission = is_own_binding.then_some(Permission::Binding);
-                    own.push(Own { entry: entry.clone(), path, live, permission });
+                    own.push(OwnObject { entry: entry.clone(), address, live, permission });
                 }
             }
         }
-        for Own { entry, permission, .. } in &mut own {
+        for OwnObject { entry, permission, .. } in &mut own {
             let is_it = |role: &Value| role["kind"] == *entry.kind && role["name"] == *entry.name;
             if entry.group() == RBAC && own_roles.iter().any(is_it) {
                 *permission = Some(Permission::Role);
@@ -178,25 +191,25 @@ impl Pruner<'_> {
         Ok(own)
     }
 
-    async fn ask(&self, own: impl IntoIterator<Item = &Own>) -> Result<Vec<Verdict>, Error> {
-        let candidates: Vec<Candidate> = own.into_iter().map(Own::candidate).collect();
+    async fn ask(&self, own: impl IntoIterator<Item = &OwnObject>) -> Result<Vec<Verdict>, TargetError> {
+        let candidates: Vec<Candidate> = own.into_iter().map(OwnObject::candidate).collect();
         if candidates.is_empty() {
             return Ok(Vec::new());
         }
         let request = PruneRequest { stamp: self.stamp.clone(), cluster: self.cluster.clone(), candidates };
         (self.client.judge_pruning(&self.objects.consumer, &request).await)
-            .map_err(|error| Error::other(format!("cannot ask the server what may be pruned: {error}")))
+            .map_err(|error| format!("cannot ask the server what may be pruned: {error}").into())
     }
 
     /// The server's verdicts, except that a Namespace or a CRD stays while something else lives in it.
-    async fn judge(&self, own: &[Own]) -> Result<Vec<Verdict>, Error> {
+    async fn judge(&self, own: &[OwnObject]) -> Result<Vec<Verdict>, TargetError> {
         let first = self.ask(own).await?;
         let doomed = || own.iter().zip(&first).filter(|(_, verdict)| **verdict == Verdict::Delete).map(|(own, _)| own);
-        if !doomed().any(Own::is_container) {
+        if !doomed().any(OwnObject::is_container) {
             return Ok(first);
         }
-        let going: BTreeSet<&str> = doomed().map(Own::uid).collect();
-        // What goes in this round can take more with it than can be seen from here.
+        let going: BTreeSet<&str> = doomed().map(OwnObject::uid).collect();
+        // Deleting the other objects may empty the container, for instance through an operator.
         let outlook = if doomed().all(|own| own.is_container() || own.permission.is_some()) {
             Outlook::InUse
         } else {
@@ -205,14 +218,14 @@ impl Pruner<'_> {
         let mut verdicts = first.clone();
         for (object, verdict) in own.iter().zip(&mut verdicts) {
             if object.is_container() && *verdict == Verdict::Delete {
-                match inhabitants::stranger(self.objects, &object.entry, &object.live, &going).await {
+                match inhabitants::foreign_object(self.objects, &object.entry, &object.live, &going).await {
                     Ok(None) => {}
-                    Ok(Some(stranger)) => {
-                        let message = format!("it holds {stranger}, which is not this Consumer's to prune");
+                    Ok(Some(foreign)) => {
+                        let message = format!("it holds {foreign}, which is not this Consumer's to prune");
                         *verdict = Verdict::Keep { outlook, message };
                     }
                     Err(error) => {
-                        let outlook = if error.code == Some(403) { Outlook::InUse } else { Outlook::Later };
+                        let outlook = if error.is_lasting() { Outlook::InUse } else { Outlook::Later };
                         *verdict = Verdict::Keep { outlook, message: format!("cannot tell what it holds: {error}") };
                     }
                 }
@@ -225,19 +238,19 @@ impl Pruner<'_> {
         Ok(verdicts)
     }
 
-    async fn set_owner(&self, object: &Own, version: &str, owner: &str) -> Result<Value, Error> {
-        let pointer = format!("/metadata/annotations/{}", OWNER.replace('/', "~1"));
-        let operations = [set(&pointer, owner), set("/metadata/resourceVersion", version)];
-        self.objects.cluster.patch(&object.path, object.uid(), operations).await
+    async fn set_owner(&self, object: &OwnObject, version: &str, owner: &str) -> Result<Value, Error> {
+        let operations = [set(OWNER_POINTER, owner), set("/metadata/resourceVersion", version)];
+        self.objects.cluster.patch(&object.address, object.uid(), operations).await
     }
 
-    /// Takes back what a receiver has stopped rendering meanwhile: it may have passed over it as not its own.
-    async fn confirm(&self, handed: Vec<(&Own, Value, Verdict)>, round: &mut Round) -> Result<(), Error> {
+    /// Takes back an object that its receiver stopped rendering during the handover. The receiver did not own it
+    /// then, and so has not pruned it.
+    async fn confirm(&self, handed: Vec<(&OwnObject, Value, Verdict)>, round: &mut Round) -> Result<(), TargetError> {
         let verdicts = self.ask(handed.iter().map(|(object, ..)| *object).collect::<Vec<_>>()).await?;
         for ((object, live, _), _) in handed.iter().zip(verdicts).filter(|((.., before), now)| before != now) {
             let version = text(live, "/metadata/resourceVersion");
             match self.set_owner(object, version, &self.objects.consumer.to_string()).await {
-                Ok(_) | Err(Error { code: Some(404), .. }) => {
+                Ok(_) | Err(Error::NotFound { .. }) => {
                     round.keep(&object.entry, Outlook::Soon, "a newer input has arrived");
                 }
                 Err(error) => round.fail(&object.entry, error),

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use k8s_openapi::api::core::v1::ServiceAccount;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -12,13 +13,14 @@ use super::{
 };
 use crate::{
     agent::{lease::Lease, policy},
-    cluster::client::Route,
+    cluster::{Address, Error, built_in},
     model::{InventoryEntry, KeptObject, Reason, Wait, footprint::Outlook},
-    support::clock,
+    support::{backoff::Backoff, clock},
 };
 
 /// How long a run waits for the rest of its wave before it leaves the pruning to a later one.
 const PATIENCE: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(25), longest: Duration::from_secs(1) };
 
 /// Makes the inventory what is rendered and what is kept, and lists the latter with the reasons.
 fn record<'a>(lease: &Lease, rendered: impl IntoIterator<Item = &'a InventoryEntry>, kept: &'a [Kept]) {
@@ -66,8 +68,10 @@ impl Kubernetes {
         let (stamp, cluster) = (lease.claim.stamp.clone(), self.cluster_id().await);
         let pruner = Pruner { objects, client: &self.client, stamp, cluster };
         let deadline = Instant::now() + PATIENCE.min(run.consumer().spec.timeout.get() / 4);
-        let mut pause = Duration::from_millis(25);
+        let mut rounds = 0;
         loop {
+            rounds += 1;
+            let pause = BACKOFF.after(rounds);
             let round = pruner.round(&stale).await?;
             round.deleted.iter().for_each(|entry| run.print(format!("{entry} deleted\n")));
             record(lease, applied, &round.kept);
@@ -84,7 +88,6 @@ impl Kubernetes {
             // The Consumer that it waits for may need the worker.
             run.start_waiting();
             sleep(pause).await;
-            pause = (2 * pause).min(Duration::from_secs(1));
         }
     }
 
@@ -97,15 +100,15 @@ impl Kubernetes {
         }
         let objects = self.objects(consumer).await?;
         if orphans {
-            return Ok(objects.give_up(&inventory).await.map(|()| None)?);
+            return objects.give_up(&inventory).await.map(|()| None);
         }
         let cluster = self.cluster_id().await;
         let pruner = Pruner { objects: &objects, client: &self.client, stamp: None, cluster };
         let round = pruner.round(&inventory).await?;
         if let Some(error) = round.error {
             // Its namespace is being deleted, and waiting would hold that up for ever.
-            let accounts = Route::new("v1", "ServiceAccount", "serviceaccounts");
-            if error.code == Some(403) && !objects.discovery.has(&accounts, &objects.account).await? {
+            let account = Address::new(built_in::<ServiceAccount>(), objects.account.clone());
+            if matches!(error.cause, Error::Forbidden(_)) && objects.discovery.cluster.get(&account).await?.is_none() {
                 tracing::warn!(consumer = %objects.consumer, "its ServiceAccount is gone, so its objects are left in place");
                 return Ok(None);
             }
@@ -124,7 +127,7 @@ impl Kubernetes {
         // What is in use stays for good, once a status has said so.
         let status = lease.status();
         if !round.is_unfinished() && status.kept == consumer.status.kept {
-            return Ok(objects.give_up(&status.inventory).await.map(|()| None)?);
+            return objects.give_up(&status.inventory).await.map(|()| None);
         }
         let now = clock::now();
         let pause = status.next_attempt.map_or(now, |next| next.at).duration_since(now);

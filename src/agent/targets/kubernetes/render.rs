@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{Run, TargetError, kustomization, spec};
 use crate::{
-    cluster::client::text,
+    cluster::json::text,
     model::path,
     support::{
         work,

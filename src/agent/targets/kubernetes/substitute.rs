@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use super::{Run, objects::is_marked};
 use crate::{
-    cluster::{client::text, discovery::Discovery},
+    cluster::{discovery::Discovery, json::text},
     support::{
         work,
         yaml::{self, Dialect, Node},

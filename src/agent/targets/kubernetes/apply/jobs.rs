@@ -2,13 +2,15 @@
 //!
 //! The status says when each was last seen running. A watch from then on shows how it ended.
 
+use k8s_openapi::api::batch::v1::Job;
 use serde_json::Value;
 
 use super::{super::objects::Objects, Run};
 use crate::{
     cluster::{
-        client::{Error, Route, text},
+        Address, Error, built_in,
         health::{self, Health},
+        json::text,
     },
     model::{AfterWrite, ConsumerStatus, ExpiringJob, InventoryEntry, Key},
     support::{clock, hash::Digest},
@@ -43,9 +45,9 @@ pub fn forget_earlier(run: &Run) {
     });
 }
 
-/// Records the Job's state at the resource version of `answer`. One that failed is forgotten, so that it runs again.
-pub fn note(run: &Run, entry: &InventoryEntry, job: &Value, answer: &Value) {
-    let running_at = (!health::is_complete(job)).then(|| text(answer, "/metadata/resourceVersion").to_owned());
+/// Records the Job's state at a resource version. One that failed is forgotten, so that it runs again.
+pub fn note(run: &Run, entry: &InventoryEntry, job: &Value, version: &str) {
+    let running_at = (!health::is_complete(job)).then(|| version.to_owned());
     let has_failed = matches!(health::of(job, clock::now()), Health::Failed(_));
     run.lease.edit(|status| {
         let (namespace, name) = (entry.namespace.clone(), entry.name.clone());
@@ -72,19 +74,19 @@ pub async fn follow(run: &Run, objects: &Objects<'_>, entry: &InventoryEntry) ->
         Some(ExpiringJob { running_at: None, .. }) => return Health::Current,
         record => record.and_then(|record| record.running_at),
     };
-    let (job, answer) = match last_state(objects, entry, running_at).await {
+    let (job, version) = match last_state(objects, entry, running_at).await {
         Ok(Some(seen)) => seen,
         Ok(None) => return Health::InProgress("it is gone".into()),
-        Err(error @ Error { code: Some(403 | 410), .. }) => {
+        Err(error @ (Error::Forbidden(_) | Error::Expired(_))) => {
             return Health::Failed(format!("cannot tell how it ended: {error}"));
         }
-        Err(error) => return Health::InProgress(error.message),
+        Err(error) => return Health::InProgress(error.to_string()),
     };
     let health = health::of(&job, clock::now());
-    if answer.is_null() && matches!(health, Health::InProgress(_)) {
+    if version.is_none() && matches!(health, Health::InProgress(_)) {
         return Health::Failed("it was deleted before it finished".into());
     }
-    note(run, entry, &job, &answer);
+    note(run, entry, &job, &version.unwrap_or_default());
     if health::is_complete(&job) {
         // The write at the end of the attempt is another chance, and a lost lease ends the attempt anyway.
         let _ = run.lease.write_status(AfterWrite::Renew).await;
@@ -92,36 +94,25 @@ pub async fn follow(run: &Run, objects: &Objects<'_>, entry: &InventoryEntry) ->
     health
 }
 
-/// The Job, and the answer that it came in; or the Job as it was deleted, and null.
+/// The Job, with a resource version at which it existed; or the Job as it was deleted, without one.
 async fn last_state(
     objects: &Objects<'_>,
     entry: &InventoryEntry,
     running_at: Option<String>,
-) -> Result<Option<(Value, Value)>, Error> {
-    let (cluster, route) = (&objects.cluster, Route::new("batch/v1", "Job", "jobs"));
-    let collection = route.collection(&entry.namespace);
-    let found = match cluster.list_one(&collection, &entry.name).await {
-        Ok(list) => list["items"].get(0).cloned().map(|job| (job, list)),
-        Err(Error { code: Some(403), .. }) => {
-            cluster.get(&route.object(&Key::new(&entry.namespace, &entry.name))).await?.map(|job| (job.clone(), job))
-        }
-        Err(error) => return Err(error),
+) -> Result<Option<(Value, Option<String>)>, Error> {
+    let (cluster, address) =
+        (&objects.cluster, Address::new(built_in::<Job>(), Key::new(&entry.namespace, &entry.name)));
+    let found = match cluster.list_one(&address).await {
+        // An account that may not list Jobs can still follow one that it finds.
+        Err(Error::Forbidden(_)) => cluster.get(&address).await?.map(|job| {
+            let version = text(&job, "/metadata/resourceVersion").to_owned();
+            (job, version)
+        }),
+        listed => listed?,
     };
-    if let Some((mut job, answer)) = found {
-        // The items of a list do not say what they are.
-        if let Some(fields) = job.as_object_mut() {
-            fields.extend([("apiVersion".into(), route.api_version.into()), ("kind".into(), route.kind.into())]);
-        }
-        return Ok(Some((job, answer)));
+    if let Some((job, version)) = found {
+        return Ok(Some((job, Some(version))));
     }
-    let expired = |message: &str| Error { code: Some(410), message: message.into() };
-    let since = running_at.ok_or_else(|| expired("it is gone"))?;
-    for mut event in cluster.replay(&collection, &entry.name, &since).await? {
-        match text(&event, "/type") {
-            "DELETED" => return Ok(Some((event["object"].take(), Value::Null))),
-            "ERROR" => return Err(expired(text(&event, "/object/message"))),
-            _ => {}
-        }
-    }
-    Ok(None)
+    let since = running_at.ok_or_else(|| Error::Expired("it is gone".into()))?;
+    Ok(cluster.deleted_since(&address, &since).await?.map(|job| (job, None)))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::super::objects::{Cause, is_crd, manifest, stage};
 use crate::{
-    cluster::client::{list, text},
+    cluster::json::{list, text},
     model::{InventoryEntry, Key},
 };
 
@@ -140,7 +140,7 @@ impl Obstacle {
             Cause::NoNamespace if self.namespace.is_some() => is_its_namespace,
             // An operator may make it, for a tenant or a release.
             Cause::NoNamespace => *is_new && is_custom(entry),
-            Cause::Taken => !is_new && (entry.group(), &entry.kind) == (self.entry.group(), &self.entry.kind),
+            Cause::InUse => !is_new && (entry.group(), &entry.kind) == (self.entry.group(), &self.entry.kind),
             Cause::Denied => sets_rules(),
             Cause::Forbidden => sets_rules() || permits(),
             Cause::Final | Cause::Terminating => false,

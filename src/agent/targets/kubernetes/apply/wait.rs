@@ -12,10 +12,15 @@ use super::{
     Applied, Run, TargetError, jobs,
 };
 use crate::{
-    cluster::health::{self, Health},
+    cluster::{
+        health::{self, Health},
+        json::text,
+    },
     model::{InventoryEntry, Key, Kind},
-    support::clock,
+    support::{backoff::Backoff, clock},
 };
+
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 
 /// An object whose health can change.
 #[derive(Clone)]
@@ -26,7 +31,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// Nothing if there is no call to read it again.
+    /// `None` if the run will not need to read the object again.
     pub fn new(run: &Run, entry: &InventoryEntry, live: &Value) -> Option<Self> {
         // A Consumer cannot be Ready before its own run has ended.
         let is_self = entry.api_version == Kind::Consumer.api_version()
@@ -37,7 +42,7 @@ impl Watched {
         }
         let (is_healthy, expires) = (health::of(live, clock::now()) == Health::Current, jobs::expires(entry, live));
         if expires {
-            jobs::note(run, entry, live, live);
+            jobs::note(run, entry, live, text(live, "/metadata/resourceVersion"));
         }
         // Kinds without a generation or a status, such as ConfigMaps, have nothing to report.
         let can_change = !is_healthy || !live["status"].is_null() || !live["metadata"]["generation"].is_null();
@@ -53,7 +58,7 @@ pub async fn health_of(objects: &Objects<'_>, entry: &InventoryEntry) -> Health 
     match objects.get(entry).await {
         Ok(Some(live)) => health::of(&live, clock::now()),
         Ok(None) => Health::InProgress("it is gone".into()),
-        Err(error) => Health::InProgress(error.message),
+        Err(error) => Health::InProgress(error.to_string()),
     }
 }
 
@@ -99,22 +104,22 @@ async fn still_unhealthy<'a>(
 /// Sleeps longer each time, and says why whenever that changes.
 pub struct Pause<'a> {
     run: &'a Run,
-    length: Duration,
-    said: String,
+    count: u32,
+    last_line: String,
 }
 
 impl<'a> Pause<'a> {
     pub fn new(run: &'a Run) -> Self {
-        Self { run, length: Duration::from_millis(50), said: String::new() }
+        Self { run, count: 0, last_line: String::new() }
     }
 
     pub async fn waiting_for(&mut self, entry: &InventoryEntry, why: &str) {
         let line = format!("waiting for {entry}: {why}\n");
-        if line != self.said {
+        if line != self.last_line {
             self.run.print(&line);
-            self.said = line;
+            self.last_line = line;
         }
-        tokio::time::sleep(self.length).await;
-        self.length = (self.length * 2).min(Duration::from_secs(2));
+        self.count += 1;
+        tokio::time::sleep(BACKOFF.after(self.count)).await;
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{MARKERS, Objects, Placed, is_crd, is_left_alone, is_marked, is_terminating, managers, set_managers};
-use crate::cluster::client::{Error, Refusal};
+use crate::cluster::{Error, Missing, Wording};
 
 pub enum Finding {
     /// It is neither applied nor waited for. The object, if it was read.
@@ -31,7 +31,7 @@ pub enum Cause {
     /// The account lacks a right, a quota is used up, or an object that it names is missing.
     Forbidden,
     /// Another object of its kind has what it asks for, such as a node port or an Ingress's host.
-    Taken,
+    InUse,
     /// By a webhook or a policy.
     Denied,
     NoNamespace,
@@ -45,43 +45,39 @@ pub enum Cause {
 impl Cause {
     /// Of a read, which says nothing about the manifest.
     pub fn of_read(error: &Error) -> Self {
-        match error.code {
-            Some(403) => Self::Forbidden,
-            Some(429 | 500..) => Self::Unanswered,
+        match error {
+            Error::Forbidden(_) => Self::Forbidden,
+            Error::Unavailable(_) => Self::Unanswered,
             _ => Self::Final,
         }
     }
 
-    fn of_dry_run(refusal: &Refusal) -> Self {
-        let says = |texts: [&str; 2]| texts.iter().any(|text| refusal.error.message.contains(text));
-        match refusal.error.code {
-            // An unknown field, or a value such as `memory: 1GB`, is an internal error with only text to tell it by.
-            Some(500) if says(["failed to create typed patch object", "unable to convert unstructured object"]) => {
-                Self::Invalid
-            }
-            Some(400..500) if says(["is already allocated", "is already defined in ingress"]) => Self::Taken,
-            Some(400) if refusal.reason == "BadRequest" => Self::Invalid,
-            Some(422) if refusal.names_field => Self::Invalid,
-            Some(404) if refusal.kind == "namespaces" => Self::NoNamespace,
-            Some(404) if refusal.kind.is_empty() => Self::NoKind,
-            Some(403 | 404) => Self::Forbidden,
-            Some(429 | 500..) => Self::Unanswered,
-            Some(_) => Self::Denied,
-            None => Self::Final,
+    fn of_dry_run(error: &Error) -> Self {
+        match (error, error.wording()) {
+            (_, Some(Wording::InUse)) => Self::InUse,
+            (_, Some(Wording::ManifestUnfit))
+            | (Error::BadRequest(_) | Error::Invalid { names_field: true, .. }, _) => Self::Invalid,
+            (Error::NotFound { missing: Missing::Namespace, .. }, _) => Self::NoNamespace,
+            (Error::NotFound { missing: Missing::Kind, .. }, _) => Self::NoKind,
+            (Error::Forbidden(_) | Error::NotFound { .. }, _) => Self::Forbidden,
+            (Error::Unavailable(_), _) => Self::Unanswered,
+            (Error::BadName { .. }, _) => Self::Final,
+            _ if error.is_refusal() => Self::Denied,
+            _ => Self::Final,
         }
     }
 }
 
-impl From<Refusal> for Finding {
-    fn from(refusal: Refusal) -> Self {
-        Self::Blocked(Cause::of_dry_run(&refusal), refusal.error.message)
+impl Finding {
+    fn of_failed_dry_run(error: &Error) -> Self {
+        Self::Blocked(Cause::of_dry_run(error), error.to_string())
     }
 }
 
 impl Objects<'_> {
     pub async fn check(&self, placed: &Placed) -> Finding {
         let finding = self.examine(placed).await;
-        let finding = finding.unwrap_or_else(|error| Finding::Blocked(Cause::of_read(&error), error.message));
+        let finding = finding.unwrap_or_else(|error| Finding::Blocked(Cause::of_read(&error), error.to_string()));
         if matches!(finding, Finding::Blocked(Cause::NoKind, _)) {
             self.discovery.forget(&placed.entry.api_version);
         }
@@ -89,19 +85,19 @@ impl Objects<'_> {
     }
 
     async fn examine(&self, placed: &Placed) -> Result<Finding, Error> {
-        let Placed { path, manifest, .. } = placed;
+        let Placed { address, manifest, .. } = placed;
         if is_left_alone(manifest) {
             return Ok(Finding::Skipped(None));
         }
-        let tried = self.cluster.try_apply(path, manifest).await;
+        let tried = self.cluster.try_apply(address, manifest).await;
         let is_absent = match &tried {
             Ok(result) => result["metadata"]["resourceVersion"].is_null(),
             Err(refusal) => Cause::of_dry_run(refusal) == Cause::NoNamespace,
         };
-        let live = if is_absent { None } else { self.cluster.get(path).await? };
+        let live = if is_absent { None } else { self.cluster.get(address).await? };
         Ok(match (live, tried) {
             (None, Ok(_)) => Finding::Change(Change::Create),
-            (None, Err(refusal)) => refusal.into(),
+            (None, Err(refusal)) => Finding::of_failed_dry_run(&refusal),
             (Some(live), _) if is_left_alone(&live) => Finding::Skipped(Some(live)),
             (Some(live), _) if is_terminating(&live) => {
                 Finding::Blocked(Cause::Terminating, "it is being deleted".into())
@@ -114,27 +110,26 @@ impl Objects<'_> {
     }
 
     /// Tries the ways past a refusal that lies with the object in the cluster, and not with the manifest.
-    async fn reconsider(&self, placed: &Placed, mut live: Value, mut refusal: Refusal) -> Result<Finding, Error> {
-        let Placed { path, manifest, .. } = placed;
+    async fn reconsider(&self, placed: &Placed, mut live: Value, mut refusal: Error) -> Result<Finding, Error> {
+        let Placed { address, manifest, .. } = placed;
         // The server holds the object against the schema of each version that has a manager, new defaults and all.
-        if Cause::of_dry_run(&refusal) == Cause::Unanswered && refusal.error.message.contains("not declared in schema")
-        {
-            let moved = self.amend(path, live, |live| managers::in_one_version(live).map(set_managers)).await?;
+        if refusal.wording() == Some(Wording::StoredObjectUnfit) {
+            let moved = self.amend(address, live, |live| managers::in_one_version(live).map(set_managers)).await?;
             let Some(moved) = moved else { return Ok(Finding::Change(Change::Create)) };
-            match self.cluster.try_apply(path, manifest).await {
+            match self.cluster.try_apply(address, manifest).await {
                 Ok(_) => return Ok(Finding::Change(Change::Update(moved))),
                 Err(again) => (live, refusal) = (moved, again),
             }
         }
         // It may clash only with fields that would be removed, such as `value` beside `valueFrom`. A dry
         // run cannot take those over, so they are borrowed for it.
-        if refusal.error.code == Some(422) && managers::take_over(&live, manifest).is_some() {
+        if matches!(refusal, Error::Invalid { .. }) && managers::take_over(&live, manifest).is_some() {
             let original = live["metadata"]["managedFields"].clone();
             let Some(borrowed) = self.take_over(placed, live).await? else {
                 return Ok(Finding::Change(Change::Create));
             };
-            let tried = self.cluster.try_apply(path, manifest).await;
-            let returned = self.amend(path, borrowed, |_| Some(set_managers(&original))).await?;
+            let tried = self.cluster.try_apply(address, manifest).await;
+            let returned = self.amend(address, borrowed, |_| Some(set_managers(&original))).await?;
             let Some(returned) = returned else { return Ok(Finding::Change(Change::Create)) };
             match tried {
                 Ok(_) => return Ok(Finding::Change(Change::Update(returned))),
@@ -143,12 +138,15 @@ impl Objects<'_> {
         }
         if may_replace(placed, &live, &refusal) {
             // A name is found to be taken only after every other check, so this object would do as a new one.
-            match self.cluster.try_create(&placed.collection, manifest).await {
-                Ok(_) | Err(Error { code: Some(409), .. }) => return Ok(Finding::Change(Change::Replace(live))),
-                Err(error) => refusal.error.message = format!("it cannot be changed, nor made anew: {error}"),
-            }
+            return Ok(match self.cluster.try_create(&address.resource, manifest).await {
+                Ok(_) | Err(Error::Conflict(_)) => Finding::Change(Change::Replace(live)),
+                Err(error) => Finding::Blocked(
+                    Cause::of_dry_run(&refusal),
+                    format!("it cannot be changed, nor made anew: {error}"),
+                ),
+            });
         }
-        Ok(refusal.into())
+        Ok(Finding::of_failed_dry_run(&refusal))
     }
 }
 
@@ -170,7 +168,7 @@ fn is_unchanged(live: &Value, result: &Value, manifest: &Value) -> bool {
         && managers::adoptions(live, manifest).is_none()
 }
 
-fn may_replace(Placed { entry, manifest, .. }: &Placed, live: &Value, refusal: &Refusal) -> bool {
+fn may_replace(Placed { entry, manifest, .. }: &Placed, live: &Value, refusal: &Error) -> bool {
     // A marker that an earlier manifest left on the object is being withdrawn.
     let own = &managers::own_fields(live)["f:metadata"];
     let was_applied =
@@ -178,7 +176,7 @@ fn may_replace(Placed { entry, manifest, .. }: &Placed, live: &Value, refusal: &
     let is_forced = is_marked(manifest, "force", "enabled") || (is_marked(live, "force", "enabled") && !was_applied);
     let holds_others = entry.is_namespace() || is_crd(entry);
     // A webhook or a policy has only words for it.
-    let may_be_immutable = (refusal.error.code == Some(422) && refusal.names_field)
-        || (matches!(refusal.error.code, Some(400..500)) && refusal.error.message.contains("immutable"));
+    let may_be_immutable =
+        matches!(refusal, Error::Invalid { names_field: true, .. }) || refusal.wording() == Some(Wording::Immutable);
     is_forced && !holds_others && may_be_immutable
 }

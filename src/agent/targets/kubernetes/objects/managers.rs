@@ -5,7 +5,10 @@
 use serde_json::{Value, json};
 
 use super::{FLUX, is_marked};
-use crate::cluster::client::{FIELD_MANAGER, list, text};
+use crate::cluster::{
+    FIELD_MANAGER,
+    json::{list, text},
+};
 
 /// At the first apply to an object without managers, the server gives this one every field that is there.
 const UNKNOWN: &str = "before-first-apply";

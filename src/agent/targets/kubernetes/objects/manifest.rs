@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::OWNER;
 use crate::{
-    cluster::client::text,
+    cluster::json::text,
     model::{InventoryEntry, Key},
 };
 

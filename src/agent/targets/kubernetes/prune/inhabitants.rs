@@ -2,73 +2,95 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kube::core::GroupVersionKind;
 use serde_json::Value;
 
 use crate::{
     agent::targets::kubernetes::objects::{OWNER, Objects, concurrently, is_terminating},
-    cluster::client::{Error, Route, list, text},
-    model::InventoryEntry,
+    cluster::{
+        ApiResource, Error,
+        discovery::Undiscovered,
+        json::{list, text},
+    },
+    model::{InventoryEntry, group_of},
 };
 
 /// The objects of one kind, of which only `metadata` is known.
-type Listed = (Route, Vec<Value>);
+type Listed = (ApiResource, Vec<Value>);
+
+/// Why it is not known what a container holds.
+#[derive(Debug, thiserror::Error)]
+pub enum Unknown {
+    #[error("it serves no version")]
+    NoVersion,
+    #[error(transparent)]
+    Kinds(#[from] Undiscovered),
+    #[error(transparent)]
+    Objects(#[from] Error),
+}
+
+impl Unknown {
+    /// Whether trying again is no use until someone changes the cluster.
+    pub fn is_lasting(&self) -> bool {
+        match self {
+            Self::NoVersion => true,
+            Self::Kinds(Undiscovered { cause, .. }) | Self::Objects(cause) => matches!(cause, Error::Forbidden(_)),
+        }
+    }
+}
 
 /// One object in the container that is not `going` by its UID, and does not belong to one that is.
-pub async fn stranger(
+pub async fn foreign_object(
     objects: &Objects<'_>,
     container: &InventoryEntry,
     live: &Value,
     going: &BTreeSet<&str>,
-) -> Result<Option<InventoryEntry>, Error> {
-    let (mut routes, namespace) = match container.is_namespace() {
+) -> Result<Option<InventoryEntry>, Unknown> {
+    let (mut resources, namespace) = match container.is_namespace() {
         true => (objects.discovery.namespaced_kinds().await?, &*container.name),
-        false => (vec![route_of_definition(live)?], ""),
+        false => (vec![resource_of_definition(live)?], ""),
     };
-    routes.retain(|route| !matches!((group(&route.api_version), &*route.kind), ("" | "events.k8s.io", "Event")));
-    let read = async |route: Route| {
-        let items = objects.cluster.list_metadata(&route.collection(namespace)).await?;
-        Ok::<Listed, Error>((route, items))
+    resources.retain(|resource| !matches!((&*resource.group, &*resource.kind), ("" | "events.k8s.io", "Event")));
+    let read = async |resource: ApiResource| {
+        let items = objects.cluster.list_metadata(&resource, namespace).await?;
+        Ok::<Listed, Error>((resource, items))
     };
-    let listed = concurrently(routes.into_iter().map(read).collect()).await;
-    Ok(first_stranger(&listed.into_iter().collect::<Result<Vec<_>, _>>()?, going))
+    let listed = concurrently(resources.into_iter().map(read).collect()).await;
+    Ok(first_foreign(&listed.into_iter().collect::<Result<Vec<_>, _>>()?, going))
 }
 
 /// The stored version can be listed even if the conversion webhook is gone.
-fn route_of_definition(crd: &Value) -> Result<Route, Error> {
+fn resource_of_definition(crd: &Value) -> Result<ApiResource, Unknown> {
     let served = list(&crd["spec"]["versions"]).filter(|version| version["served"] == true);
     let version = served.max_by_key(|version| version["storage"] == true);
-    let version = version.ok_or_else(|| Error { code: Some(403), message: "it serves no version".into() })?;
-    let api_version = format!("{}/{}", text(crd, "/spec/group"), text(version, "/name"));
-    Ok(Route::new(&api_version, text(crd, "/spec/names/kind"), text(crd, "/spec/names/plural")))
-}
-
-fn group(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
+    let version = text(version.ok_or(Unknown::NoVersion)?, "/name");
+    let kind = GroupVersionKind::gvk(text(crd, "/spec/group"), version, text(crd, "/spec/names/kind"));
+    Ok(ApiResource::from_gvk_with_plural(&kind, text(crd, "/spec/names/plural")))
 }
 
 fn uid(object: &Value) -> &str {
     text(object, "/metadata/uid")
 }
 
-fn first_stranger(listed: &[Listed], going: &BTreeSet<&str>) -> Option<InventoryEntry> {
-    let all = || listed.iter().flat_map(|(route, items)| items.iter().map(move |item| (route, item)));
-    let kinds: BTreeSet<_> = listed.iter().map(|(route, _)| (group(&route.api_version), &*route.kind)).collect();
+fn first_foreign(listed: &[Listed], going: &BTreeSet<&str>) -> Option<InventoryEntry> {
+    let all = || listed.iter().flat_map(|(resource, items)| items.iter().map(move |item| (resource, item)));
+    let kinds: BTreeSet<_> = listed.iter().map(|(resource, _)| (&*resource.group, &*resource.kind)).collect();
     let present: BTreeSet<&str> = all().map(|(_, item)| uid(item)).collect();
-    let core = all().filter(|(route, _)| route.api_version == "v1");
+    let core = all().filter(|(resource, _)| resource.api_version == "v1");
     let core: BTreeMap<_, _> =
-        core.map(|(route, item)| ((&*route.kind, text(item, "/metadata/name")), uid(item))).collect();
+        core.map(|(resource, item)| ((&*resource.kind, text(item, "/metadata/name")), uid(item))).collect();
 
     let mut going: BTreeSet<&str> = going.clone();
     loop {
-        let goes = |(route, item): &(&Route, &Value)| {
+        let goes = |(resource, item): &(&ApiResource, &Value)| {
             let (metadata, name) = (&item["metadata"], text(item, "/metadata/name"));
             let is_gone = |owner: &Value| {
-                let is_listed_kind = kinds.contains(&(group(text(owner, "/apiVersion")), text(owner, "/kind")));
+                let is_listed_kind = kinds.contains(&(group_of(text(owner, "/apiVersion")), text(owner, "/kind")));
                 going.contains(text(owner, "/uid")) || (is_listed_kind && !present.contains(text(owner, "/uid")))
             };
             let follows = |kind, name| core.get(&(kind, name)).is_some_and(|uid| going.contains(uid));
             let account = text(metadata, "/annotations/kubernetes.io~1service-account.name");
-            let is_made_by_kubernetes = match (&*route.api_version, &*route.kind) {
+            let is_made_by_kubernetes = match (&*resource.api_version, &*resource.kind) {
                 ("v1", "ServiceAccount") => name == "default",
                 ("v1", "ConfigMap") => name == "kube-root-ca.crt",
                 ("v1", "Endpoints") => follows("Service", name),
@@ -88,9 +110,9 @@ fn first_stranger(listed: &[Listed], going: &BTreeSet<&str>) -> Option<Inventory
         }
         going.extend(more.into_iter().map(|(_, item)| uid(item)));
     }
-    let (route, item) = all().find(|(_, item)| !going.contains(uid(item)))?;
+    let (resource, item) = all().find(|(_, item)| !going.contains(uid(item)))?;
     let [namespace, name] = ["/metadata/namespace", "/metadata/name"].map(|field| text(item, field).to_owned());
-    Some(InventoryEntry { api_version: route.api_version.clone(), kind: route.kind.clone(), namespace, name })
+    Some(InventoryEntry { api_version: resource.api_version.clone(), kind: resource.kind.clone(), namespace, name })
 }
 
 #[cfg(test)]
@@ -105,8 +127,11 @@ mod tests {
         json!({"metadata": {"name": name, "uid": name, "ownerReferences": owners.collect::<Vec<_>>()}})
     }
 
-    fn stranger_among(extra: (&str, &str, Value)) -> Option<String> {
-        let kind = |version, kind, items| (Route::new(version, kind, ""), items);
+    fn foreign_among(extra: (&str, &str, Value)) -> Option<String> {
+        let kind = |version: &str, kind, items| {
+            let version: kube::core::GroupVersion = version.parse().unwrap();
+            (ApiResource::from_gvk(&version.with_kind(kind)), items)
+        };
         let listed = [
             kind("v1", "Pod", vec![item("pod", &[("apps/v1", "ReplicaSet", "set")])]),
             kind("apps/v1", "ReplicaSet", vec![item("set", &[("apps/v1", "Deployment", "web")])]),
@@ -116,16 +141,16 @@ mod tests {
             kind("v1", "ConfigMap", vec![item("kube-root-ca.crt", &[])]),
             kind(extra.0, extra.1, vec![extra.2]),
         ];
-        first_stranger(&listed, &["web", "service"].into()).map(|entry| entry.name)
+        first_foreign(&listed, &["web", "service"].into()).map(|entry| entry.name)
     }
 
     #[test]
-    fn what_goes_with_the_own_objects_is_no_stranger_and_all_else_is() {
+    fn what_goes_with_the_own_objects_is_not_foreign_and_all_else_is() {
         let mut applied = item("applied", &[("v1", "Pod", "pod")]);
         applied["metadata"]["annotations"] = json!({OWNER: "default/other"});
         let mut terminating = item("terminating", &[]);
         terminating["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
-        for (version, kind, object, is_stranger) in [
+        for (version, kind, object, is_foreign) in [
             ("v1", "Endpoints", item("front", &[]), false),
             ("v1", "Endpoints", item("external", &[]), true),
             ("v1", "PersistentVolumeClaim", item("data-web-0", &[]), true),
@@ -139,7 +164,7 @@ mod tests {
             ("v1", "Secret", terminating, false),
         ] {
             let name = text(&object, "/metadata/name").to_owned();
-            assert_eq!(stranger_among((version, kind, object)), is_stranger.then_some(name));
+            assert_eq!(foreign_among((version, kind, object)), is_foreign.then_some(name));
         }
     }
 }

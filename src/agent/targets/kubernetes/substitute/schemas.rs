@@ -14,8 +14,9 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::cluster::{
-    client::{Error, Route, list, text},
+    Error,
     discovery::Discovery,
+    json::{list, text},
 };
 
 /// The cluster publishes a schema about a second after it starts to serve the kind.
@@ -97,7 +98,7 @@ impl Schemas {
                 continue;
             }
             for _ in 0..PUBLISHING_TRIES {
-                let document = discovery.cluster.get(&format!("/openapi/v3{}", Route::prefix(api_version))).await?;
+                let document = discovery.schemas(api_version).await?;
                 self.add_document(api_version, &document.unwrap_or_default());
                 if self.of_kinds.contains_key(&key) {
                     break;
