@@ -312,6 +312,11 @@ spec:
               observedGeneration: -1
             description: What was applied. Set by the agent and the server.
             properties:
+              agentWaitsFor:
+                description: >-
+                  The object, as `kind/namespace/name`, if Ready tells of a wait that the agent
+                  has met and the server has not.
+                type: string
               agents:
                 description: "Set by the server: the agents that keep a `directory` target, one for each target root."
                 items:
@@ -566,7 +571,7 @@ spec:
                   type: string
                 type: array
               stamp:
-                description: "Set by the server: stands for the present spec, values and artifact."
+                description: "Set by the server: a hash of the present spec, values and artifact."
                 type: string
               stampedAt:
                 description: "Set by the server: when `stamp` last changed."

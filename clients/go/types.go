@@ -140,6 +140,18 @@ type ConsumerStatus struct {
 	LastAttemptedRevision string      `json:"lastAttemptedRevision"`
 	// Failures counts the failed attempts since the last success, new input or reconcile request.
 	Failures int `json:"failures"`
+	// WaitingFor is nil unless the server holds back its next run.
+	WaitingFor *Wait `json:"waitingFor"`
+	// AgentWaitsFor is what its agent waits for besides, as "kind/namespace/name", or is empty.
+	AgentWaitsFor string `json:"agentWaitsFor"`
+}
+
+// Wait is what stands in the way of a Consumer's next run.
+type Wait struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	// Object is what is waited for, as "kind/namespace/name".
+	Object string `json:"object"`
 }
 
 // EventType says what happened to an object.

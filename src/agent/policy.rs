@@ -200,6 +200,13 @@ pub fn decide(
         outcome,
         Outcome::Applied { .. } | Outcome::Failed { .. } | Outcome::NotDue { .. } | Outcome::Superseded
     );
+    status.agent_waits_for = match &outcome {
+        // The gate's waits are in `waitingFor`, or are a matter of order.
+        Outcome::Waiting(wait) if !wait.ordering && consumer.status.waiting_for.as_ref() != Some(wait) => {
+            Some(wait.object.as_str().into())
+        }
+        _ => None,
+    };
     let state = record(consumer, &mut status, outcome, now);
 
     status.progressing_since = match state {

@@ -13,9 +13,7 @@ use prometheus_client::{
 
 use super::Shared;
 use crate::{
-    model::{
-        Bundle, ConditionStatus, ConditionType, Conditions, Kind, Metadata, Object, RemoteStatus, catalog::Catalog,
-    },
+    model::{Bundle, ConditionStatus, ConditionType, Kind, Metadata, Object, RemoteStatus, catalog::Catalog},
     support::{metrics::METRICS, work},
 };
 
@@ -49,16 +47,40 @@ impl fmt::Debug for Objects {
     }
 }
 
+/// What the gauges say of one Bundle or Consumer.
+struct Flags {
+    is_ready: bool,
+    is_stalled: bool,
+    is_suspended: bool,
+}
+
+impl Flags {
+    fn of(object: &Object) -> Option<Self> {
+        match object {
+            Object::Bundle(bundle) => Some(Self {
+                is_ready: bundle.status.conditions.is_true(&ConditionType::READY),
+                is_stalled: bundle.status.conditions.is_true(&ConditionType::STALLED),
+                is_suspended: bundle.spec.suspend,
+            }),
+            Object::Consumer(consumer) => {
+                let verdict = consumer.verdict();
+                Some(Self {
+                    is_ready: verdict.readiness() == ConditionStatus::True,
+                    is_stalled: verdict.stall().is_some(),
+                    is_suspended: consumer.spec.suspend,
+                })
+            }
+            Object::ConfigMap(_) | Object::Secret(_) => None,
+        }
+    }
+}
+
 impl Objects {
-    /// One sample for each Bundle and Consumer, from its conditions and whether it is suspended.
-    fn flags(&self, is_set: fn(&Conditions, bool) -> bool) -> impl Iterator<Item = (impl EncodeLabelSet, i64)> {
+    /// One sample for each Bundle and Consumer.
+    fn flags(&self, is_set: fn(Flags) -> bool) -> impl Iterator<Item = (impl EncodeLabelSet, i64)> {
         let objects = [Kind::Bundle, Kind::Consumer].into_iter().flat_map(|kind| self.catalog.list(kind, None));
         objects.filter_map(move |object| {
-            let flag = match object {
-                Object::Bundle(bundle) => is_set(&bundle.status.conditions, bundle.spec.suspend),
-                Object::Consumer(consumer) => is_set(&consumer.status.conditions, consumer.spec.suspend),
-                Object::ConfigMap(_) | Object::Secret(_) => return None,
-            };
+            let flag = is_set(Flags::of(object)?);
             let [namespace, name] = labels(object.metadata());
             Some(([("kind", object.kind().singular()), namespace, name], flag.into()))
         })
@@ -69,11 +91,11 @@ impl Collector for Objects {
     fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {
         let counts = Kind::ALL.map(|kind| ([("kind", kind.singular())], self.catalog.list(kind, None).count() as i64));
         gauges(&mut page, "objects", "Stored objects, by kind.", counts)?;
-        let ready = self.flags(|conditions, _| conditions.is_true(&ConditionType::READY));
-        gauges(&mut page, "object_ready", "1 while the object's Ready condition is True.", ready)?;
-        let stalled = self.flags(|conditions, _| conditions.is_true(&ConditionType::STALLED));
-        gauges(&mut page, "object_stalled", "1 while the object's Stalled condition is True.", stalled)?;
-        let suspended = self.flags(|_, is_suspended| is_suspended);
+        let ready = self.flags(|flags| flags.is_ready);
+        gauges(&mut page, "object_ready", "1 while the object is Ready.", ready)?;
+        let stalled = self.flags(|flags| flags.is_stalled);
+        gauges(&mut page, "object_stalled", "1 while the object is Stalled.", stalled)?;
+        let suspended = self.flags(|flags| flags.is_suspended);
         gauges(&mut page, "object_suspended", "1 while the object is suspended.", suspended)?;
         let fetched = (self.catalog.bundles().zip(&self.remotes))
             .filter_map(|(bundle, remotes)| Some((labels(&bundle.metadata), last_fetch(bundle, remotes)?.as_second())));

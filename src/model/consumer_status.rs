@@ -52,7 +52,7 @@ pub struct ConsumerStatus {
     /// The target must run even though the input is unchanged.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) run_owed: bool,
-    /// Set by the server: stands for the present spec, values and artifact.
+    /// Set by the server: a hash of the present spec, values and artifact.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stamp: Option<String>,
     /// Set by the server: when `stamp` last changed.
@@ -88,6 +88,9 @@ pub struct ConsumerStatus {
     /// Set by the server: what stands in the way of the next run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<Wait>,
+    /// The object, as `kind/namespace/name`, if Ready tells of a wait that the agent has met and the server has not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_waits_for: Option<Box<str>>,
     /// Set by the server: the `once` dependencies that have been Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub satisfied_once: Vec<String>,

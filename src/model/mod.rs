@@ -2,6 +2,7 @@
 //!
 //! Schemas derive from these types. Nothing here does I/O, reads a clock or draws a random number.
 
+mod backlog;
 mod blame;
 mod bundle;
 pub(crate) mod catalog;
@@ -12,6 +13,7 @@ mod consumer_status;
 pub(crate) mod contents;
 mod data;
 mod duration;
+mod edge;
 mod event;
 mod flux;
 pub(crate) mod footprint;
@@ -33,8 +35,10 @@ mod problem;
 mod revision;
 mod target;
 pub(crate) mod validate;
+mod verdict;
 pub(crate) mod version_range;
 
+pub(crate) use backlog::Backlog;
 pub use blame::Blame;
 pub use bundle::{
     Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, LikeFlux, LikeFluxKind, OnConflict,
@@ -47,6 +51,7 @@ pub use consumer::{Consumer, ConsumerSpec, DeletionPolicy, Dependency, ValuesFro
 pub use consumer_status::{AgentStatus, AttemptReason, ConsumerStatus, Failure, KeptObject, NextAttempt, Repair, Wait};
 pub use data::{ConfigMap, Secret, SecretBytes};
 pub use duration::Duration;
+pub(crate) use edge::Edge;
 pub use event::{Change, Event, EventData, Revised, Summary};
 pub(crate) use flux::FluxId;
 pub use flux::{FluxKind, FluxRef};
@@ -69,6 +74,7 @@ pub use revision::{Provenance, Revision, RevisionInclude};
 pub(crate) use revision::{artifact_path, changes};
 pub(crate) use target::TargetKind;
 pub use target::{CommandTarget, DirectoryTarget, TargetSpec};
+pub(crate) use verdict::{ConsumerState, ConsumerVerdict, Freshness};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

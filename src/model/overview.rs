@@ -44,13 +44,16 @@ pub struct Node {
     /// How it fares.
     #[serde(flatten)]
     pub standing: Standing,
+    /// The id of the next node on the way to its root cause, as `sheaf why` goes. Absent for a root cause.
+    #[serde(rename = "explainedBy", skip_serializing_if = "Option::is_none")]
+    pub explained_by: Option<String>,
     /// The revision that it serves, or has last applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
 }
 
 pub fn node_id(id: &Id) -> String {
-    format!("{}/{}", id.kind.singular(), id.key)
+    id.reference()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -42,6 +42,7 @@ mod targets;
 mod tls;
 mod upgrades;
 mod values;
+mod verdicts;
 
 use std::{fs, path::Path};
 

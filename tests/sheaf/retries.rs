@@ -130,6 +130,8 @@ fn an_artifact_is_downloaded_once_and_never_applied_if_its_digest_fails() {
     mode.store(MISSING, Ordering::SeqCst);
     rig.push(&[("f", "3")]);
     assert_eq!(rig.reason("x", "ArtifactNotReady")["status"]["failures"], 0);
+    assert_eq!(rig.server.get("consumer", "x")["status"]["agentWaitsFor"], "bundle/default/b");
+    assert_contains(rig.server.cli("why consumer/x").ok(), "Root cause: consumer/x: cannot download the artifact");
 }
 
 #[test]

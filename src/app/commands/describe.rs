@@ -5,10 +5,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{
-        AgentStatus, AttemptReason, Bundle, ConditionStatus, ConditionType, Conditions, Consumer, Object, Reason,
-        limits::format_size,
-    },
+    model::{AgentStatus, AttemptReason, Bundle, Conditions, Consumer, ConsumerState, Object, limits::format_size},
     support::clock,
 };
 
@@ -133,44 +130,46 @@ fn describe_consumer(consumer: &Consumer) -> Vec<String> {
 
 /// What the Consumer waits for, and when it will next run.
 pub fn sentence(consumer: &Consumer) -> String {
-    let (spec, status) = (&consumer.spec, &consumer.status);
+    use ConsumerState::*;
+    let (verdict, status) = (consumer.verdict(), &consumer.status);
+    let message = verdict.message();
     let agent = format!(
         "the agent {:?}, which must be running and serve the namespace {}",
-        spec.agent, consumer.metadata.namespace
+        consumer.spec.agent, consumer.metadata.namespace
     );
-    let when = status.next_attempt.map(|next| {
-        (next.reason, if next.at > clock::now() { format!("in {}", distance(next.at)) } else { "now".into() })
-    });
-    let ready = status.conditions.ready().filter(|_| status.observed_generation == consumer.metadata.generation);
-    let stalled = status.conditions.get(&ConditionType::STALLED).map(|stalled| &stalled.reason);
-    let has_news = !consumer.is_ready_at(status.stamp.as_ref()) || consumer.has_new_request();
-    let late =
-        if stalled == Some(&Reason::PROGRESS_DEADLINE_EXCEEDED) { " It is past its progressDeadline." } else { "" };
-    let sentence = match (ready, when) {
-        _ if consumer.is_deleting() && status.failures == 0 && status.waiting_for.is_none() => {
-            format!("It is being deleted, and waits for clean-up by {agent}.")
-        }
-        _ if spec.suspend => "It is suspended, and will not run until it is resumed.".to_owned(),
-        _ if let Some(silence) = status.silence() => format!("It is not Ready: {}.", silence.message),
-        (None, _) => format!("It waits for {agent}."),
-        _ if status.attempting => "Its target is running now.".to_owned(),
-        (Some(ready), _) if ready.status == ConditionStatus::Unknown => format!("It is not Ready: {}.", ready.message),
-        (Some(ready), _) if ready.status == ConditionStatus::True && has_news => {
-            format!("It has a change to look at, and waits for {agent}.")
-        }
-        (Some(ready), Some((AttemptReason::Waiting, when))) => {
-            format!(
-                "It waits because {}; it will run as soon as that changes, and is checked again {when}.",
-                ready.message
-            )
-        }
-        (Some(ready), Some((AttemptReason::Retry, when))) => {
-            format!("Attempt {} failed ({}); it will be tried again {when}.", status.failures, ready.message)
-        }
-        (Some(_), Some((AttemptReason::Interval, when))) => {
-            format!("It is up to date and waits for nothing; it will run again {when}, or at once on a change.")
-        }
-        (Some(ready), None) => format!("It will not run by itself: {}.", ready.message),
+    // The time of the next attempt, if that was planned for this state.
+    let when = |reason: AttemptReason| {
+        let next = status.next_attempt.filter(|next| next.reason == reason)?;
+        Some(if next.at > clock::now() { format!("in {}", distance(next.at)) } else { "now".into() })
     };
-    sentence + late
+    let sentence = match verdict.state {
+        Ready(_) => match when(AttemptReason::Interval) {
+            Some(when) => {
+                format!("It is up to date and waits for nothing; it will run again {when}, or at once on a change.")
+            }
+            None => "It is up to date and waits for nothing.".to_owned(),
+        },
+        Suspended => "It is suspended, and will not run until it is resumed.".to_owned(),
+        AgentPending if status.observed_generation == 0 => format!("It waits for {agent}."),
+        AgentPending => format!("It has a change to look at, and waits for {agent}."),
+        Deleting => format!("It is being deleted, and waits for clean-up by {agent}."),
+        Running => "Its target is running now.".to_owned(),
+        Queued(_) | AgentSilent(_) => format!("It is not Ready: {message}."),
+        Waiting(_) if let Some(silence) = status.silence() => {
+            format!("It waits because {message}. Besides, {}.", silence.message)
+        }
+        Waiting(_) | AgentWaiting(_) => {
+            let again = when(AttemptReason::Waiting).map(|when| format!(", and is checked again {when}"));
+            format!("It waits because {message}; it will run as soon as that changes{}.", again.unwrap_or_default())
+        }
+        Failing(_) if status.attempting => {
+            format!("Attempt {} failed ({message}); its target is running again now.", status.failures)
+        }
+        Failing(_) => {
+            let when = when(AttemptReason::Retry).unwrap_or_else(|| "now".into());
+            format!("Attempt {} failed ({message}); it will be tried again {when}.", status.failures)
+        }
+        OnCycle(_) | GaveUp(_) | Invalid(_) => format!("It will not run by itself: {message}."),
+    };
+    sentence + verdict.missed_deadline.map_or("", |_| " It is past its progressDeadline.")
 }

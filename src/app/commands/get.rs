@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{ConditionStatus, Conditions, Id, Key, Kind, Object},
+    model::{ConditionStatus, Id, Key, Kind, Object},
 };
 
 #[derive(clap::Args)]
@@ -85,28 +85,36 @@ pub fn columns(kind: Kind, with_namespace: bool) -> &'static [&'static str] {
 pub fn row(object: &Object, with_namespace: bool, with_kind: bool) -> Vec<String> {
     let (id, metadata) = (object.id(), object.metadata());
     let age = metadata.creation_timestamp.map(terminal::distance).unwrap_or_default();
-    let state = |conditions: &Conditions, revision: Option<&String>, mark: Option<&str>| {
-        let ready = conditions.ready();
-        let status = match ready {
-            Some(ready) if ready.status == ConditionStatus::True => ready.reason.to_string(),
-            Some(ready) => format!("{}: {}", ready.reason, abbreviate(&ready.message)),
-            None => "no agent has looked at it".to_owned(),
+    let state =
+        |(ready, reason, message): (ConditionStatus, &str, &str), revision: Option<&String>, mark: Option<&str>| {
+            let status = if ready == ConditionStatus::True {
+                reason.to_owned()
+            } else {
+                format!("{reason}: {}", abbreviate(message))
+            };
+            vec![
+                ready.to_string(),
+                revision.map_or("-".into(), |revision| abbreviate(revision)),
+                age.clone(),
+                mark.map_or(status.clone(), |mark| format!("{status} ({mark})")),
+            ]
         };
-        vec![
-            ready.map_or(ConditionStatus::Unknown, |ready| ready.status).to_string(),
-            revision.map_or("-".into(), |revision| abbreviate(revision)),
-            age.clone(),
-            mark.map_or(status.clone(), |mark| format!("{status} ({mark})")),
-        ]
-    };
     let rest = match object {
         Object::Bundle(bundle) => {
             let mark = bundle.spec.suspend.then_some("suspended").or((!bundle.spec.pin.is_empty()).then_some("pinned"));
-            state(&bundle.status.conditions, bundle.status.artifact.as_ref().map(|artifact| &artifact.revision), mark)
+            let ready = bundle.status.conditions.ready().map(|it| (it.status, it.reason.as_str(), &*it.message));
+            let ready = ready.unwrap_or((ConditionStatus::Unknown, "Progressing", "waiting for the first build"));
+            state(ready, bundle.status.artifact.as_ref().map(|artifact| &artifact.revision), mark)
         }
         Object::Consumer(consumer) => {
             let mark = consumer.is_deleting().then_some("deleting").or(consumer.spec.suspend.then_some("suspended"));
-            state(&consumer.status.conditions, consumer.status.last_applied_revision.as_ref(), mark)
+            let verdict = consumer.verdict();
+            let reason = verdict.settled().map_or(verdict.reason(), |ready| ready.reason.as_str());
+            state(
+                (verdict.readiness(), reason, &verdict.message()),
+                consumer.status.last_applied_revision.as_ref(),
+                mark,
+            )
         }
         Object::ConfigMap(map) => vec![map.data.len().to_string(), age.clone()],
         Object::Secret(secret) => vec![secret.keys.len().to_string(), age.clone()],

@@ -56,9 +56,7 @@ async fn consumer(client: &Client, id: &Id, deadline: Instant) -> anyhow::Result
     ensure!(!client.get::<Consumer>(&id.key).await?.spec.suspend, "{} is suspended; resume it first", label(id));
     client.reconcile::<Consumer>(&id.key).await?;
     until(client, id, deadline, |object| match object {
-        Some(Object::Consumer(consumer))
-            if let Some(failure) = consumer.status.last_failure.as_ref().filter(|_| !consumer.has_new_request()) =>
-        {
+        Some(Object::Consumer(consumer)) if let Some(failure) = consumer.verdict().failure() => {
             Progress::Failed(failure.message.clone())
         }
         _ => settled(object),

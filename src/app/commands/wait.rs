@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::{Client, EventFilter, Feed},
-    model::{Ability, Bundle, Condition, ConditionType, Consumer, Id, Kind, Object, ProblemCode, Reason},
+    model::{Ability, Bundle, Condition, ConditionType, Consumer, Id, Kind, Object, ProblemCode},
 };
 
 #[derive(clap::Args)]
@@ -74,23 +74,12 @@ fn bundle_progress(bundle: &Bundle) -> Progress {
     }
 }
 
-/// Neither Ready nor Stalled counts while the agent has yet to see a change.
 fn consumer_progress(consumer: &Consumer) -> Progress {
-    let status = &consumer.status;
-    let is_seen = status.observed_generation == consumer.metadata.generation && !consumer.has_new_request();
-    let still_holds = |stalled: &&Condition| match &stalled.reason {
-        reason if *reason == Reason::DEPENDENCY_CYCLE => {
-            status.waiting_for.as_ref().is_some_and(|wait| wait.reason == *reason)
-        }
-        reason => *reason == Reason::INVALID_SPEC || status.stamp.is_none() || status.observed_stamp == status.stamp,
-    };
-    let is_idle = !status.attempting && !status.run_owed && status.waiting_for.is_none();
-    match (status.conditions.get(&ConditionType::STALLED).filter(still_holds), status.conditions.ready()) {
-        (Some(stalled), _) if is_seen => Progress::Failed(format!("Stalled: {}", explained(stalled))),
-        (_, Some(ready)) if is_seen && is_idle && consumer.is_ready_at(status.stamp.as_ref()) => {
-            Progress::Done(ready.message.clone())
-        }
-        _ => Progress::Pending(sentence(consumer)),
+    let verdict = consumer.verdict();
+    match (verdict.stall(), verdict.settled()) {
+        (Some((reason, message)), _) => Progress::Failed(format!("Stalled: {reason}: {message}")),
+        (None, Some(ready)) => Progress::Done(ready.message.clone()),
+        (None, None) => Progress::Pending(sentence(consumer)),
     }
 }
 

@@ -5,6 +5,7 @@ mod holds;
 mod log;
 pub mod revisions;
 mod runtime;
+mod site_status;
 mod unreadable;
 
 use std::{ops::Bound, sync::Arc};
@@ -13,6 +14,7 @@ pub use holds::Declared;
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 pub use log::{Log, log_served, with_assumed_log};
 pub use runtime::*;
+pub use site_status::SiteStatus;
 
 use crate::model::{Ability, Bundle, Consumer, Id, Key, Kind, Object, Revision, Secret, object::Variant};
 

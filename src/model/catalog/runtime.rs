@@ -8,8 +8,9 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::SiteStatus;
 use crate::model::{
-    ConsumerStatus, Duration, NextAttempt, TargetRoot,
+    Duration, NextAttempt, TargetRoot,
     footprint::{Footprint, Source},
 };
 
@@ -84,5 +85,5 @@ pub struct Site {
     pub agent: String,
     pub root: TargetRoot,
     pub seat: Seat,
-    pub status: Arc<ConsumerStatus>,
+    pub status: SiteStatus,
 }

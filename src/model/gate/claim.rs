@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Verdicts, inputs, pruning, silence, sites};
+use super::{Gates, inputs, pruning, silence, sites};
 use crate::model::{
     AfterWrite, AttemptReason, Claim, ClaimRequest, Consumer, ConsumerStatus, Duration, Key, Leave, LeaveRequest,
     StatusWrite, TargetRoot,
@@ -100,7 +100,7 @@ pub fn claim(
         settings: inputs.map(|inputs| inputs.settings),
         secret_keys: values.iter().filter(|(_, (_, is_secret))| *is_secret).map(|(key, _)| key.clone()).collect(),
         values: values.into_iter().map(|(key, (value, _))| (key, value)).collect(),
-        wait: Verdicts::new(catalog, [key.clone()]).get(key).and_then(|verdict| verdict.wait.clone()),
+        wait: Gates::new(catalog, [key.clone()]).get(key).and_then(|gate| gate.wait.clone()),
     };
     catalog.runtimes.insert(key.clone(), runtime);
     Ok(claim)

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use crate::{
     model::{
-        Artifact, ConditionType, Consumer, ConsumerSpec, Id, Kind, Object, Reason, Timestamp, Wait, catalog::Catalog,
+        Artifact, Backlog, ConditionType, Consumer, ConsumerSpec, Id, Kind, Object, Reason, Timestamp, Wait,
+        catalog::Catalog,
     },
     support::hash::Digest,
 };
 
 pub struct Inputs<'a> {
     pub artifact: &'a Artifact,
-    /// Stands for the spec and the values.
+    /// A hash of the spec and the values.
     pub settings: String,
-    /// Stands for those and the artifact.
+    /// A hash of those and the artifact.
     pub stamp: String,
     /// The Bundle has something newer that is not built.
     pub is_outdated: bool,
@@ -26,11 +27,12 @@ pub struct Inputs<'a> {
 }
 
 pub fn wait(reason: Reason, object: &Id, message: String) -> Wait {
-    let object = format!("{}/{}", object.kind.singular(), object.key);
+    let object = object.reference();
     Wait { reason, message, object, requeue_after: None, ordering: false }
 }
 
-/// Says the same for both, so that a namespace learns nothing of what is not shared with it.
+/// The wait for an object that is missing or is not shared. It says the same for both, so that a namespace learns
+/// nothing of what is not shared with it.
 pub fn missing(reason: Reason, object: &Id, from_namespace: &str) -> Wait {
     let message = if object.key.namespace == from_namespace {
         format!("{object} does not exist")
@@ -50,17 +52,14 @@ pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a
         return Err(wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} has no artifact yet")));
     };
     let settings = settings(catalog, consumer)?;
-    let is_unobserved = bundle.status.observed_generation != bundle.metadata.generation;
-    let is_outdated = is_unobserved || bundle.status.conditions.is_true(&ConditionType::ARTIFACT_OUTDATED);
-    let is_building = is_unobserved || (is_outdated && bundle.status.conditions.is_true(&ConditionType::RECONCILING));
     Ok(Inputs {
         artifact,
         stamp: Digest::of_parts([&settings, &artifact.revision, &artifact.digest]).short(),
         settings,
-        is_outdated,
+        is_outdated: bundle.is_outdated(),
         served_at: catalog.history(&id.key).iter().filter_map(|record| Some(record.log.last()?.served.at)).max(),
         has_failed_fetch: bundle.status.conditions.is_true(&ConditionType::FETCH_FAILED),
-        building: is_building.then(|| Wait {
+        building: (bundle.backlog() == Backlog::Building).then(|| Wait {
             ordering: true,
             ..wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} is building a change"))
         }),

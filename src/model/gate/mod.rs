@@ -1,4 +1,4 @@
-//! May this Consumer run, or what does it wait for: pure functions of one snapshot.
+//! The gate decides whether a Consumer may run, and otherwise what it waits for. These are pure functions of one snapshot.
 
 mod claim;
 mod inputs;
@@ -10,7 +10,7 @@ mod sites;
 use std::collections::BTreeSet;
 
 pub use claim::{Refusal, claim, leave, with_runtime, write_status};
-use order::Verdicts;
+use order::Gates;
 pub use pruning::{Lagging, Wave, judge_pruning};
 pub use silence::Silences;
 
@@ -34,24 +34,24 @@ pub fn refresh(before: &Catalog, after: &mut Catalog, now: Timestamp) {
     let affected =
         graph::reachable(touched, |key: &Key| after.referrers(&Id::new(Kind::Consumer, key.clone()), Kind::Consumer));
     let snapshot = after.clone();
-    let verdicts = Verdicts::new(&snapshot, affected.iter().cloned());
+    let gates = Gates::new(&snapshot, affected.iter().cloned());
     for key in &affected {
-        let (Some(consumer), Some(verdict)) = (snapshot.consumer(key), verdicts.get(key)) else { continue };
-        let is_idle = consumer.is_ready_at(verdict.stamp.as_ref()) && !consumer.is_deleting();
+        let (Some(consumer), Some(gate)) = (snapshot.consumer(key), gates.get(key)) else { continue };
+        let is_idle = consumer.verdict_at(gate.stamp.as_ref(), None).is_applied && !consumer.is_deleting();
         // A dependency's change is no news to a Consumer that has nothing to do.
         let concerns_it = |wait: &Wait| !(is_idle && wait.ordering && wait.reason == Reason::DEPENDENCY_NOT_READY);
-        let waiting_for = verdict.wait.clone().filter(concerns_it);
+        let waiting_for = gate.wait.clone().filter(concerns_it);
         let status = &consumer.status;
         if (&status.stamp, &status.waiting_for, &status.satisfied_once)
-            != (&verdict.stamp, &waiting_for, &verdict.satisfied_once)
+            != (&gate.stamp, &waiting_for, &gate.satisfied_once)
         {
             let mut updated = Consumer::clone(consumer);
-            if status.stamp != verdict.stamp {
+            if status.stamp != gate.stamp {
                 updated.status.stamped_at = Some(now);
             }
-            updated.status.stamp.clone_from(&verdict.stamp);
+            updated.status.stamp.clone_from(&gate.stamp);
             updated.status.waiting_for = waiting_for;
-            updated.status.satisfied_once.clone_from(&verdict.satisfied_once);
+            updated.status.satisfied_once.clone_from(&gate.satisfied_once);
             after.put(updated);
         }
     }

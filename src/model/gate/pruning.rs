@@ -1,5 +1,6 @@
-//! May this object be deleted: judged against what all the Consumers of its cluster want.
+//! Decides whether an object may be pruned, by what all the Consumers of its cluster want.
 
+mod doubt;
 #[cfg(test)]
 mod tests;
 mod wave;
@@ -8,11 +9,12 @@ use std::{cell::LazyCell, collections::BTreeMap};
 
 use super::Refusal;
 use crate::model::{
-    Bundle, ConditionStatus, Consumer, InventoryEntry, Key, Kind, Reason, TargetKind,
+    Bundle, ConditionStatus, Consumer, ConsumerState, InventoryEntry, Key, Kind, Reason, TargetKind,
     catalog::Catalog,
     footprint::{Candidate, Footprint, ObjectNames, Outlook, PruneRequest, Verdict},
 };
-use wave::{Delay, overlap};
+use doubt::{BundleDelay, Doubt};
+use wave::overlap;
 pub use wave::{Lagging, Wave, sources};
 
 /// One verdict for each candidate. `lagging` must be older than the catalog.
@@ -46,10 +48,7 @@ pub fn judge_pruning(
                 let (is_reached, delay) = *bundles.entry(consumer.bundle()).or_insert_with(judge_bundle);
                 (is_reached && (*namespace == asker.metadata.namespace || may_have_access(bundle)), delay)
             }
-            None => (
-                runtime.is_some_and(|it| overlap(&it.sources, &wave.sources)),
-                Some((Outlook::Later, "its Bundle is missing")),
-            ),
+            None => (runtime.is_some_and(|it| overlap(&it.sources, &wave.sources)), Some(BundleDelay::Missing)),
         };
         Some(Peer { consumer, asker, footprint, is_in_cluster, is_in_wave, delay, is_leaving: false })
     });
@@ -57,14 +56,14 @@ pub fn judge_pruning(
     mark_leaving(&mut peers);
 
     // No commit has moved away what a Consumer renders up to its deletion.
-    let deleted = peers.iter().find(|peer| peer.is_asker() && asker.is_deleting() && peer.is_current());
+    let deleted = peers.iter().find(|peer| peer.is_asker() && asker.is_deleting() && peer.has_rendered());
     let is_unmoved = |candidate: &Candidate| deleted.is_some_and(|asker| asker.renders(&candidate.object));
 
     let mut verdicts = vec![Verdict::Delete; request.candidates.len()];
     for peer in &peers {
         let (inventory, doubt) = (LazyCell::new(|| peer.consumer.status.inventory.iter().collect()), peer.doubt());
         for (candidate, verdict) in request.candidates.iter().zip(&mut verdicts) {
-            let doubt = doubt.clone().filter(|_| !(peer.fails_to_render() && is_unmoved(candidate)));
+            let doubt = doubt.filter(|doubt| doubt.keeps(is_unmoved(candidate))).map(|doubt| peer.may_receive(doubt));
             let claims = [peer.claim_on(candidate, || &*inventory), doubt];
             if let Some(stronger) =
                 claims.into_iter().flatten().max_by_key(weight).filter(|it| weight(it) > weight(verdict))
@@ -121,7 +120,7 @@ fn mark_leaving(peers: &mut [Peer<'_>]) {
                 (entry_of(child.consumer), |peer: &Peer<'_>| peer.is_leaving || peer.consumer.is_deleting());
             let drops_it = |parent: &Peer<'_>| {
                 let parent_goes = is_going(parent) && !parent.consumer.orphans();
-                parent.prunes() && (parent_goes || (parent.is_current() && !parent.renders(&entry)))
+                parent.prunes() && (parent_goes || (parent.has_rendered() && !parent.renders(&entry)))
             };
             parents.get(&child.consumer.metadata.key()).is_some_and(|parents| {
                 parents.iter().all(|index| drops_it(&peers[*index]))
@@ -137,17 +136,17 @@ fn mark_leaving(peers: &mut [Peer<'_>]) {
     }
 }
 
-/// A Consumer that may be in the asker's cluster. The asker is one too.
+/// A Consumer that may be in the cluster of the asker, which is the Consumer that wants to prune. The asker is one too.
 struct Peer<'a> {
     consumer: &'a Consumer,
     asker: &'a Consumer,
     footprint: Option<&'a Footprint>,
-    /// It is known to be.
+    /// It is known to be in the asker's cluster.
     is_in_cluster: bool,
     /// The commit that took an object from the asker could have given it to this one.
     is_in_wave: bool,
     /// Why its Bundle may not serve that commit yet.
-    delay: Option<Delay>,
+    delay: Option<BundleDelay>,
     /// It is not being deleted yet, but is about to be.
     is_leaving: bool,
 }
@@ -157,12 +156,17 @@ impl Peer<'_> {
         std::ptr::eq(self.consumer, self.asker)
     }
 
-    fn is_current(&self) -> bool {
-        let is_of_stamp = |footprint: &Footprint| Some(&footprint.stamp) == self.consumer.status.stamp.as_ref();
-        self.footprint.is_some_and(|footprint| is_of_stamp(footprint) && !footprint.has_failed)
+    /// The footprint of its present input, whether or not that render failed.
+    fn present_footprint(&self) -> Option<&Footprint> {
+        self.footprint.filter(|footprint| Some(&footprint.stamp) == self.consumer.status.stamp.as_ref())
     }
 
-    /// A namespace learns nothing of what is not shared with it.
+    /// Whether its footprint lists the objects of its present input.
+    fn has_rendered(&self) -> bool {
+        self.present_footprint().is_some_and(|footprint| !footprint.has_failed)
+    }
+
+    /// How a message names it. A namespace learns nothing of what is not shared with it.
     fn name(&self) -> String {
         match self.consumer.is_shared_with(&self.asker.metadata.namespace) {
             _ if self.is_asker() => "this Consumer".into(),
@@ -173,16 +177,7 @@ impl Peer<'_> {
 
     /// When it will have applied its present input.
     fn outlook(&self) -> Outlook {
-        let Consumer { spec, status, .. } = self.consumer;
-        let is_stuck =
-            spec.suspend || status.waiting_for.is_some() || status.failures > 0 || status.silence().is_some();
-        if is_stuck { Outlook::Later } else { Outlook::Soon }
-    }
-
-    /// Nothing else keeps its present render from being known.
-    fn fails_to_render(&self) -> bool {
-        let has_failed = |it: &Footprint| it.has_failed && Some(&it.stamp) == self.consumer.status.stamp.as_ref();
-        self.delay.is_none() && self.footprint.is_some_and(has_failed)
+        if self.consumer.verdict().is_held_up() { Outlook::Later } else { Outlook::Soon }
     }
 
     fn renders(&self, entry: &InventoryEntry) -> bool {
@@ -195,35 +190,37 @@ impl Peer<'_> {
     }
 
     /// Why it cannot be told what this Consumer wants of the wave.
-    fn doubt(&self) -> Option<Verdict> {
+    fn doubt(&self) -> Option<Doubt> {
         let status = &self.consumer.status;
-        let is_invalid = status.observed_generation == self.consumer.metadata.generation
-            && status.conditions.ready().is_some_and(|ready| ready.reason == Reason::INVALID_SPEC);
+        // By the agent's report alone: a cycle that it is also on does not make its spec usable.
+        let is_invalid = matches!(self.consumer.verdict_at(None, None).state, ConsumerState::Invalid(_));
         if !self.is_in_wave || self.is_asker() || self.consumer.is_deleting() || self.is_leaving || is_invalid {
             return None;
         }
-        let rendered = self.footprint.filter(|footprint| Some(&footprint.stamp) == status.stamp.as_ref());
         // One that wants the asker back cannot apply it before it is gone.
         let waits_for_asker = self.asker.is_deleting() && self.renders(&entry_of(self.asker));
         let has_new_children = |footprint: &Footprint| {
             footprint.children.as_ref().is_some_and(|children| Some(children) != footprint.applied_children.as_ref())
                 && !status.is_unchanged_at(status.stamp.as_ref())
         };
-        let (outlook, why) = match (self.delay, rendered) {
-            (Some(delay), _) => delay,
-            (_, None) if status.stamp.is_some() && status.silence().is_none() => {
-                (Outlook::Soon, "it has not rendered its present input")
-            }
-            (_, None) => (Outlook::Later, "it has not rendered its present input"),
-            (_, Some(footprint)) if footprint.has_failed => (Outlook::Later, "its render fails"),
+        Some(match (self.delay, self.present_footprint()) {
+            (Some(delay), _) => Doubt::Bundle(delay),
+            // An agent renders even what is suspended or waits.
+            (_, None) if status.stamp.is_some() && status.silence().is_none() => Doubt::Unrendered(Outlook::Soon),
+            (_, None) => Doubt::Unrendered(Outlook::Later),
+            (_, Some(footprint)) if footprint.has_failed => Doubt::RenderFails,
             (_, Some(footprint)) if has_new_children(footprint) && !waits_for_asker => {
-                (self.outlook(), "it has not applied the Consumers and Bundles that it renders")
+                Doubt::UnappliedChildren(self.outlook())
             }
             _ => return None,
-        };
-        Some(keep(outlook, format!("it may have moved to {}, but {why}", self.name())))
+        })
     }
 
+    fn may_receive(&self, doubt: Doubt) -> Verdict {
+        keep(doubt.outlook(), format!("it may have moved to {}, but {}", self.name(), doubt.explanation()))
+    }
+
+    /// What it has to say against the deletion of a candidate, by what it renders and has applied.
     fn claim_on<'a>(&self, candidate: &Candidate, inventory: impl Fn() -> &'a ObjectNames) -> Option<Verdict> {
         let (entry, consumer): (&InventoryEntry, _) = (&candidate.object, self.consumer);
         let footprint = self.footprint.filter(|_| !consumer.is_deleting());
@@ -249,12 +246,13 @@ impl Peer<'_> {
             .then(|| keep(self.outlook(), format!("{} has yet to prune objects that would go with it", self.name())))
     }
 
+    /// The verdict on an object that it renders.
     fn receives(&self, has_listed_it: bool) -> Verdict {
         let name = self.name();
         if !self.is_in_cluster {
             let fix = "let both agents get the namespace kube-system";
             keep(Outlook::InUse, format!("{name} renders it, and may be in this cluster; {fix}"))
-        } else if has_listed_it && self.is_current() {
+        } else if has_listed_it && self.has_rendered() {
             Verdict::HandOver { to: self.consumer.metadata.key().to_string() }
         } else {
             keep(self.outlook(), format!("{name} renders it, and has not applied it yet"))

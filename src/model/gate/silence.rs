@@ -6,7 +6,7 @@
 
 use std::{
     cell::LazyCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
 use jiff::Timestamp;
@@ -14,8 +14,8 @@ use jiff::Timestamp;
 use super::sites;
 use crate::{
     model::{
-        ConditionStatus, ConditionType, Conditions, Consumer, ConsumerStatus, Duration, Key, Observation, Reason,
-        catalog::{Catalog, Contact, Runtime, Seat, SeatId},
+        ConditionStatus, ConditionType, Conditions, Consumer, ConsumerStatus, Duration, Key, Kind, Observation, Reason,
+        catalog::{Catalog, Contact, Runtime, Seat, SeatId, differences},
     },
     support::hash::Digest,
 };
@@ -23,7 +23,10 @@ use crate::{
 /// For an agent that has never said how long its leases are.
 const USUAL_LEASE: Duration = Duration::from_secs(30);
 
-/// Changes with whatever an agent must look at.
+/// How far ahead a scan of all Consumers looks for runs that will fall due.
+const SCAN_PERIOD: Duration = Duration::from_secs(60);
+
+/// A hash that changes whenever the Consumer's agent has something new to look at.
 pub fn news_mark(consumer: &Consumer) -> String {
     let (metadata, status) = (&consumer.metadata, &consumer.status);
     let roots: Vec<_> = status.agents.iter().map(|agent| (&agent.host, &agent.root)).collect();
@@ -31,10 +34,17 @@ pub fn news_mark(consumer: &Consumer) -> String {
     Digest::of(serde_json::json!([news, status.waiting_for.is_some()]).to_string()).short()
 }
 
-/// Since when each seat has had work due. A server that starts knows of none, which gives agents a lease
-/// to find it.
+/// Keeps the time for agents. A server that starts knows of no work that is due, which gives them a lease to find it.
 #[derive(Default)]
-pub struct Silences(BTreeMap<(Key, SeatId), Timestamp>);
+pub struct Silences {
+    /// Since when each seat has had work due.
+    due_since: BTreeMap<(Key, SeatId), Timestamp>,
+    /// The Consumers that have work due by `next_scan`.
+    watched: BTreeSet<Key>,
+    next_scan: Timestamp,
+    /// The snapshot of the last review.
+    reviewed: Catalog,
+}
 
 /// A seat whose work has been due for a lease.
 pub struct Overdue {
@@ -46,15 +56,20 @@ pub struct Overdue {
 }
 
 impl Silences {
+    /// The seats that are overdue. Between scans it costs nothing for a Consumer that is idle and has not changed.
     pub fn review(&mut self, catalog: &Catalog, now: Timestamp) -> Vec<Overdue> {
-        let (before, mut overdue, unclaimed) = (std::mem::take(&mut self.0), Vec::new(), Runtime::default());
+        let (before, mut overdue, unclaimed) = (std::mem::take(&mut self.due_since), Vec::new(), Runtime::default());
         let last_heard = LazyCell::new(|| last_heard(catalog));
-        for consumer in catalog.consumers() {
-            let key = consumer.metadata.key();
+        for key in self.keys_to_review(catalog, now) {
+            let Some(consumer) = catalog.consumer(&key) else { continue };
             let runtime = catalog.runtimes.get(&key).unwrap_or(&unclaimed);
+            if due_seats(consumer, runtime, self.next_scan).is_empty() {
+                continue;
+            }
+            self.watched.insert(key.clone());
             for (id, seat, status) in due_seats(consumer, runtime, now) {
                 let place = (key.clone(), id.cloned());
-                let since = *self.0.entry(place.clone()).or_insert(*before.get(&place).unwrap_or(&now));
+                let since = *self.due_since.entry(place.clone()).or_insert(*before.get(&place).unwrap_or(&now));
                 let contact = seat.contact.as_ref();
                 let lease = runtime.seats().find_map(|(_, other)| contact.or(other.contact.as_ref()));
                 let lease = lease.map_or(USUAL_LEASE, |contact| contact.lease_duration);
@@ -65,14 +80,28 @@ impl Silences {
                 let is_busy =
                     queued.and_then(|it| last_heard.get(&*it.holder)).is_some_and(|at| lease.after(*at) > now);
                 // A routine run may wait for a worker.
-                let is_falsely_ready = status.conditions.is_true(&ConditionType::READY)
-                    && !status.is_ready_at(consumer.metadata.generation, consumer.status.stamp.as_ref());
+                let is_falsely_ready =
+                    status.conditions.is_true(&ConditionType::READY) && !consumer.verdict_on(status).is_applied;
                 if !is_busy || is_falsely_ready {
                     overdue.push(Overdue { key: place.0, seat: place.1, contact: contact.cloned(), is_busy });
                 }
             }
         }
         overdue
+    }
+
+    /// The watched Consumers and those that have changed, or all of them when a scan is due.
+    fn keys_to_review(&mut self, catalog: &Catalog, now: Timestamp) -> BTreeSet<Key> {
+        let mut keys = std::mem::take(&mut self.watched);
+        let before = std::mem::replace(&mut self.reviewed, catalog.clone());
+        if now >= self.next_scan {
+            self.next_scan = SCAN_PERIOD.after(now);
+            return catalog.consumers().map(|consumer| consumer.metadata.key()).collect();
+        }
+        let edited = catalog.changes_since(&before).filter(|(id, ..)| id.kind == Kind::Consumer);
+        keys.extend(edited.map(|(id, ..)| id.key.clone()));
+        keys.extend(differences(&before.runtimes, &catalog.runtimes).map(|(key, ..)| key.clone()));
+        keys
     }
 }
 
@@ -95,9 +124,7 @@ fn due_seats<'a>(
     let is_one_of_many = seats.len() > 1;
     let is_resting = consumer.spec.suspend && !consumer.is_deleting();
     seats.retain(|(_, seat, status)| {
-        let has_work = !status.is_ready_at(consumer.metadata.generation, consumer.status.stamp.as_ref())
-            || consumer.has_new_request()
-            || consumer.is_deleting();
+        let has_work = !consumer.verdict_on(status).is_applied || consumer.has_new_request() || consumer.is_deleting();
         let has_news = || seat.contact.as_ref().is_none_or(|contact| contact.seen != news_mark(consumer));
         let is_due = seat.lease.is_some()
             || seat.contact.as_ref().is_some_and(|contact| contact.is_queued)
@@ -123,7 +150,7 @@ impl Overdue {
         match &self.seat {
             Some(id) if has_other && !self.is_busy => {
                 runtime.sites.remove(id);
-                sites::show(catalog, &consumer, &runtime, now);
+                sites::show(catalog, &consumer, &mut runtime, now);
             }
             seat => {
                 let conditions = self.conditions(&consumer, status);
@@ -150,5 +177,51 @@ impl Overdue {
             *kind == ConditionType::PRUNE_HELD || *reason == Reason::PROGRESS_DEADLINE_EXCEEDED
         }));
         observed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::Object;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    /// A Consumer that has applied the stamp `s`, and runs next at `due`.
+    fn consumer(name: &str, stamp: &str, due: i64) -> Object {
+        let ready = json!({"type": "Ready", "status": "True", "reason": "Succeeded", "message": "", "lastTransitionTime": at(0)});
+        let json = json!({
+            "apiVersion": "", "kind": "Consumer", "metadata": {"namespace": "a", "name": name},
+            "spec": {"bundleRef": {"name": "b"}, "target": {"command": {"name": "c"}}},
+            "status": {
+                "conditions": [ready], "nextAttempt": {"at": at(due), "reason": "Interval"},
+                "stamp": stamp, "observedStamp": "s", "observedInput": "i", "appliedInput": "i",
+            },
+        });
+        Object::deserialize(Kind::Consumer, json).unwrap()
+    }
+
+    #[test]
+    fn work_is_overdue_one_lease_after_it_falls_due_though_idle_consumers_are_not_watched() {
+        let (mut catalog, mut silences, mut noticed) = (Catalog::default(), Silences::default(), Vec::new());
+        for (name, due) in [("soon", 20), ("at-a-scan", 60), ("later", 130), ("pushed", 9000), ("idle", 9000)] {
+            catalog.put(consumer(name, "s", due));
+        }
+        for second in 0..200 {
+            if second == 75 {
+                catalog.put(consumer("pushed", "new", 9000));
+            }
+            for overdue in silences.review(&catalog, at(second)) {
+                noticed.push(format!("{} {second}", overdue.key.name));
+                overdue.record(&mut catalog, at(second));
+            }
+            assert!(!silences.watched.contains(&Key::new("a", "idle")));
+        }
+        assert_eq!(noticed, ["soon 50", "at-a-scan 90", "pushed 105", "later 160"]);
+        assert!(silences.keys_to_review(&catalog, at(200)).is_empty());
     }
 }

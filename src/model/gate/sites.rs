@@ -1,6 +1,4 @@
-//! The copies of a `directory` target. Each has its own status, and the Consumer shows the worst.
-
-use std::sync::Arc;
+//! The copies of a `directory` target, which are called sites. Each has its own status, and the Consumer shows the worst.
 
 use jiff::Timestamp;
 
@@ -8,19 +6,19 @@ use super::Refusal;
 use crate::model::{
     AgentStatus, ConditionStatus, ConditionType, Conditions, Consumer, ConsumerStatus, Id, Kind, Observation,
     TargetRoot,
-    catalog::{Catalog, Runtime, Seat, SeatId, Site},
+    catalog::{Catalog, Runtime, Seat, SeatId, Site, SiteStatus},
 };
 
 pub const MAX_SITES: usize = 64;
 
-/// Any other site only waits for its agent to clean up.
+/// Whether the site is one of the Consumer's present target. Any other only waits for its agent to clean up.
 pub fn is_active(consumer: &Consumer, site: &Site) -> bool {
     site.agent == consumer.spec.agent && consumer.spec.target.has_copy_per_root()
 }
 
 /// Former agents keep their copies until the present one has made its own.
 pub fn may_leave(consumer: &Consumer) -> bool {
-    consumer.is_deleting() || consumer.is_ready_at(consumer.status.stamp.as_ref())
+    consumer.is_deleting() || consumer.verdict().is_applied
 }
 
 fn active<'a>(consumer: &Consumer, runtime: &'a Runtime) -> Vec<(&'a String, &'a Site)> {
@@ -59,7 +57,7 @@ pub fn join(
             agent: String::new(),
             root: root.clone(),
             seat: Seat { last_run_at: last_run_at.filter(|_| is_only), ..Seat::default() },
-            status: Arc::new(if is_only { consumer.status.clone() } else { ConsumerStatus::default() }),
+            status: SiteStatus::from(if is_only { consumer.status.clone() } else { ConsumerStatus::default() }),
         })
     });
     site.agent.clone_from(&consumer.spec.agent);
@@ -70,7 +68,7 @@ pub fn join(
     Ok(ConsumerStatus::clone(&site.status).with_server_fields(&consumer.status))
 }
 
-/// Takes in the status of one seat.
+/// Stores the status that an agent has written for one seat.
 pub fn set_status(
     catalog: &mut Catalog,
     consumer: &Consumer,
@@ -81,7 +79,7 @@ pub fn set_status(
 ) {
     match seat.as_ref().and_then(|id| runtime.sites.get_mut(id)) {
         Some(site) => {
-            site.status = Arc::new(status.with_server_fields(&ConsumerStatus::default()));
+            site.status = status.into();
             show(catalog, consumer, runtime, now);
         }
         None => {
@@ -92,10 +90,17 @@ pub fn set_status(
 }
 
 /// Brings the Consumer's status in line with those of its sites.
-pub fn show(catalog: &mut Catalog, consumer: &Consumer, runtime: &Runtime, now: Timestamp) {
+pub fn show(catalog: &mut Catalog, consumer: &Consumer, runtime: &mut Runtime, now: Timestamp) {
     let sites: Vec<&Site> = active(consumer, runtime).into_iter().map(|(_, site)| site).collect();
-    if let Some(status) = summary(consumer, &sites, now) {
-        catalog.put(Consumer { status, ..consumer.clone() });
+    let Some(status) = summary(consumer, &sites, now) else { return };
+    // The summary of one site that is Ready says what that site says.
+    let is_same = sites.len() == 1 && status.conditions.is_true(&ConditionType::READY);
+    catalog.put(Consumer { status, ..consumer.clone() });
+    if is_same
+        && let Some(shown) = catalog.consumer(&consumer.metadata.key())
+        && let Some(site) = runtime.sites.values_mut().find(|site| is_active(consumer, site))
+    {
+        site.status = SiteStatus::SameAs(shown.clone());
     }
 }
 
@@ -110,7 +115,7 @@ pub fn store(catalog: &mut Catalog, consumer: &Consumer, runtime: Runtime) {
     }
 }
 
-/// From the best to the worst.
+/// How bad a site's last report is, from the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Progress {
     Done,
@@ -124,15 +129,14 @@ enum Progress {
 }
 
 fn progress(consumer: &Consumer, status: &ConsumerStatus) -> Progress {
-    let is_asked =
-        consumer.metadata.requested_at().is_some_and(|at| Some(at) != status.last_handled_reconcile_at.as_ref());
+    let verdict = consumer.verdict_on(status);
     match status.conditions.ready().map(|ready| ready.status) {
         _ if status.conditions.is_true(&ConditionType::STALLED) => Progress::Stalled,
         _ if status.failures > 0 => Progress::Failing,
         Some(ConditionStatus::False) => Progress::Waiting,
         Some(ConditionStatus::Unknown) => Progress::Applying,
-        _ if !status.is_ready_at(consumer.metadata.generation, consumer.status.stamp.as_ref()) => Progress::Behind,
-        _ if status.attempting || status.run_owed || is_asked => Progress::Rerunning,
+        _ if !verdict.is_applied => Progress::Behind,
+        _ if verdict.has_run_due => Progress::Rerunning,
         _ => Progress::Done,
     }
 }
@@ -156,7 +160,9 @@ fn summary(consumer: &Consumer, sites: &[&Site], now: Timestamp) -> Option<Consu
         last_applied_revision: site.status.last_applied_revision.clone(),
     };
     let repairs = sites.iter().filter_map(|site| site.status.last_repair.as_ref());
-    let conditions = shown.conditions.replaced(observed, worst.status.observed_generation, now);
+    let generation =
+        worst.status.conditions.ready().map_or(worst.status.observed_generation, |it| it.observed_generation);
+    let conditions = shown.conditions.replaced(observed, generation, now);
     Some(ConsumerStatus {
         first_ready_at: shown.first_ready_at.or(conditions.is_true(&ConditionType::READY).then_some(now)),
         conditions,

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::model::{Bundle, Consumer, ConsumerSpec, Id, Key, Kind, Object, catalog::Catalog, graph, path};
+use crate::model::{
+    Bundle, Consumer, ConsumerSpec, ConsumerState, Edge, Id, Key, Kind, Object, catalog::Catalog, graph, path,
+};
 
 pub fn is_held(bundle: &Bundle) -> bool {
     bundle.spec.suspend || !bundle.spec.pin.is_empty()
@@ -58,7 +60,7 @@ pub struct Changes {
 pub fn consumers(before: &Catalog, after: &Catalog, changes: &Changes) -> Vec<Impact> {
     let all = after.list(Kind::Consumer, None).map(|object| object.metadata().key());
     let analysis = graph::analyze(all, |key| after.dependencies_of(key));
-    let mut held = BTreeSet::new();
+    let mut effects = BTreeMap::new();
     let impact = |key: &Key| {
         let consumer = after.consumer(key)?;
         let (effect, why) = cause(before, after, consumer, changes)?;
@@ -67,19 +69,19 @@ pub fn consumers(before: &Catalog, after: &Catalog, changes: &Changes) -> Vec<Im
             None if consumer.spec.suspend && effect != Effect::Unchanged => {
                 (Effect::Blocked, format!("{why}, but it is suspended"))
             }
-            None => match obstacle(after, consumer, &held).filter(|_| effect != Effect::Unchanged) {
+            None => match obstacle(after, consumer, &effects).filter(|_| effect != Effect::Unchanged) {
                 Some((worse, but)) => (effect.max(worse), format!("{why}, but {but}")),
                 None => (effect, why),
             },
         };
-        held.extend((effect == Effect::Blocked).then(|| key.clone()));
+        effects.insert(key.clone(), effect);
         Some(Impact { namespace: key.namespace.clone(), name: key.name.clone(), effect, why })
     };
     analysis.order.iter().filter_map(impact).collect()
 }
 
-/// What it would wait for, with no end in sight. `held` has the Consumers that are blocked.
-fn obstacle(after: &Catalog, consumer: &Consumer, held: &BTreeSet<Key>) -> Option<(Effect, String)> {
+/// What it would wait for, with no end in sight. `effects` has what the manifests do to its dependencies.
+fn obstacle(after: &Catalog, consumer: &Consumer, effects: &BTreeMap<Key, Effect>) -> Option<(Effect, String)> {
     let namespace = &consumer.metadata.namespace;
     let lacking = |kind: Kind, key: Key, is_shared: Option<bool>| {
         let (is_near, id) = (key.namespace == *namespace, Id::new(kind, key));
@@ -92,12 +94,40 @@ fn obstacle(after: &Catalog, consumer: &Consumer, held: &BTreeSet<Key>) -> Optio
     };
     let bundle = consumer.bundle();
     let of_bundle = lacking(Kind::Bundle, bundle.clone(), after.bundle(&bundle).map(|it| it.is_shared_with(namespace)));
-    let open = consumer.dependencies().filter(|(key, _)| !consumer.status.satisfied_once.contains(&key.to_string()));
-    let of_edges = open.filter_map(|(key, _)| match held.contains(&key) {
-        true => Some((Effect::MayRun, format!("it depends on Consumer {key}, which does not run"))),
-        false => lacking(Kind::Consumer, key.clone(), after.consumer(&key).map(|it| it.is_shared_with(namespace))),
-    });
-    of_bundle.into_iter().chain(of_edges).max_by_key(|(effect, _)| *effect)
+    let of_edge = |edge: Edge| {
+        let (key, dependency) = (&edge.to, after.consumer(&edge.to));
+        let is_stuck = match effects.get(key) {
+            Some(Effect::Blocked) => true,
+            Some(Effect::Runs | Effect::MayRun) => false,
+            // The manifests give it no new input, so it stays as it is.
+            Some(Effect::Unchanged) | None => dependency.is_some_and(|it| holds_back(it, &edge)),
+        };
+        let stuck = || (Effect::MayRun, format!("it depends on Consumer {key}, which does not run"));
+        lacking(Kind::Consumer, key.clone(), dependency.map(|it| it.is_shared_with(namespace))).or(is_stuck.then(stuck))
+    };
+    let of_edges = consumer.open_edges(after).filter_map(of_edge);
+    own_obstacle(after, consumer).into_iter().chain(of_bundle).chain(of_edges).max_by_key(|(effect, _)| *effect)
+}
+
+/// Whether the dependency keeps the edge unmet, and will not get on by itself.
+fn holds_back(dependency: &Consumer, edge: &Edge) -> bool {
+    let verdict = dependency.verdict();
+    verdict.is_held_up() && !edge.is_met_by(verdict.freshness(false))
+}
+
+/// What its status shows to be in its way now, if the manifests do not remove that.
+fn own_obstacle(after: &Catalog, consumer: &Consumer) -> Option<(Effect, String)> {
+    let verdict = consumer.verdict();
+    let still_lacks = |object: &str| {
+        consumer
+            .value_sources()
+            .any(|(id, source)| id.reference() == object && !source.optional && after.get(&id).is_none())
+    };
+    match verdict.state {
+        ConsumerState::Invalid(_) => Some((Effect::Blocked, "its spec cannot work".to_owned())),
+        ConsumerState::AgentSilent(_) => Some((Effect::MayRun, "its agent has not been heard from".to_owned())),
+        _ => verdict.blamed().is_some_and(still_lacks).then(|| (Effect::Blocked, verdict.message())),
+    }
 }
 
 /// The strongest of the reasons for which it would run.

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::standing::{Standings, source_id, standing};
+use super::{
+    standing::{Standings, source_id, standing},
+    why::explains,
+};
 use crate::model::{
     Ability, Bundle, Id, Include, Kind, Object,
     catalog::Catalog,
@@ -58,8 +61,17 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
         };
         let kind = if id.kind == Kind::Bundle { NodeKind::Bundle } else { NodeKind::Consumer };
         let (namespace, name) = (id.key.namespace.clone(), id.key.name.clone());
-        nodes.insert(node_id(id), Node { id: node_id(id), kind, namespace, name, standing, revision });
+        nodes.insert(
+            node_id(id),
+            Node { id: node_id(id), kind, namespace, name, standing, revision, explained_by: None },
+        );
     }
+    let explanation = |node: &Node| {
+        let cause = nodes.get(node.standing.cause.as_ref()?)?;
+        explains(cause, node).then(|| cause.id.clone())
+    };
+    let explanations: Vec<_> = nodes.values().map(explanation).collect();
+    let nodes = nodes.into_values().zip(explanations).map(|(node, explained_by)| Node { explained_by, ..node });
 
     let groups: BTreeMap<String, usize> = groups.iter().map(|(id, group)| (node_id(id), *group)).collect();
     let edge = |(from, to, kind): (String, String, EdgeKind)| Edge {
@@ -71,7 +83,7 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
     let all = Kind::with(Ability::Graph).into_iter().flat_map(|kind| catalog.list(kind, None));
     let namespaces: BTreeSet<&String> = all.map(|object| &object.metadata().namespace).collect();
     Graph {
-        nodes: nodes.into_values().collect(),
+        nodes: nodes.collect(),
         edges: edges.into_iter().map(edge).collect(),
         namespaces: namespaces.into_iter().cloned().collect(),
         ..Graph::default()
@@ -90,7 +102,15 @@ fn add_source(nodes: &mut BTreeMap<String, Node>, bundle: &Bundle, include: &Inc
     let id = source_id(bundle, include);
     let blame = bundle.status.blame.as_ref().filter(|_| found.cause.as_ref() == Some(&id));
     let quiet = standing(NodeState::Unknown, "", "");
-    let node = nodes.entry(id.clone()).or_insert(Node { id, kind, namespace, name, standing: quiet, revision: None });
+    let node = nodes.entry(id.clone()).or_insert(Node {
+        id,
+        kind,
+        namespace,
+        name,
+        standing: quiet,
+        revision: None,
+        explained_by: None,
+    });
     if let Some(blame) = blame {
         node.standing = standing(NodeState::Failed, &found.reason, &blame.message);
     }

@@ -51,6 +51,8 @@ fn bundle(name: &str, source: &str, spec: Value, status: Value) -> Object {
         "git" => json!({"name": "i", "git": {"url": "https://example.com/r"}}),
         _ => json!({"name": "i", "bundle": {"name": source}}),
     };
+    let artifact = json!({"revision": "r", "digest": "d", "url": "u", "path": "p", "lastUpdateTime": THEN});
+    let status = merged(json!({"artifact": artifact}), status);
     object(Kind::Bundle, name, json!({"spec": merged(json!({"includes": [include]}), spec), "status": status}))
 }
 
@@ -141,6 +143,9 @@ fn why_tells_what_is_missing_from_what_is_hidden_or_not_shared() {
     assert_eq!(why([top("a")]), "top:DependencyNotFound db:NotFound");
     assert_eq!(why([top("other")]), "top:DependencyNotFound");
     assert_eq!(why([top("other"), consumer("other/db", json!({}), json!({}))]), "top:DependencyNotFound");
+    // What is not shared is not the cause, however it fares itself.
+    let stuck = consumer("other/db", json!({}), waiting("BundleNotFound", "bundle/other/b"));
+    assert_eq!(why([top("other"), stuck]), "top:DependencyNotFound");
 }
 
 #[test]
@@ -248,4 +253,34 @@ fn a_consumer_runs_for_its_own_path_spec_and_values() {
     let mut found: Vec<_> = consumers(&before, &after, &changes).into_iter().map(|it| (it.name, it.effect)).collect();
     found.sort();
     assert_eq!(found, cases.map(|(name, _, effect)| (name.to_owned(), effect)));
+}
+
+#[test]
+fn a_preview_does_not_promise_a_run_that_a_present_state_prevents() {
+    let elsewhere = || json!({"bundleRef": {"name": "c"}});
+    let values = json!({"valuesFrom": [{"kind": "ConfigMap", "name": "v"}]});
+    let once = json!({"dependsOn": [{"name": "once-fine", "once": true}]});
+    let cases = [
+        ("after-fine", after("fine"), ready(), Effect::Runs),
+        ("after-once", once, ready(), Effect::Runs),
+        ("after-stalled", after("stalled"), ready(), Effect::MayRun),
+        ("gave-up", json!({}), failing("RetriesExceeded", ""), Effect::Runs),
+        ("invalid", json!({}), failing("InvalidSpec", ""), Effect::Blocked),
+        ("no-values", values, waiting("ValuesNotFound", "configmap/a/v"), Effect::Blocked),
+        ("silent", json!({}), failing("AgentSilent", ""), Effect::MayRun),
+    ];
+    let mut before = catalog(cases.clone().map(|(name, spec, status, _)| consumer(name, spec, status)));
+    before.put(bundle("b", "git", json!({}), ready()));
+    before.put(consumer("fine", elsewhere(), ready()));
+    before.put(consumer("stalled", elsewhere(), failing("RetriesExceeded", "")));
+    before.put(consumer("once-fine", elsewhere(), merged(failing("ApplyFailed", ""), json!({"firstReadyAt": THEN}))));
+    let changes = Changes { files: [(Key::new("a", "b"), vec!["f".to_owned()])].into(), ..Changes::default() };
+    let effects = |after: &Catalog| {
+        let found = consumers(&before, after, &changes).into_iter().map(|it| (it.name, it.effect));
+        found.collect::<std::collections::BTreeMap<_, _>>()
+    };
+    assert_eq!(effects(&before), cases.map(|(name, .., effect)| (name.to_owned(), effect)).into());
+    let mut supplied = before.clone();
+    supplied.put(object(Kind::ConfigMap, "v", json!({"data": {}})));
+    assert_eq!(effects(&supplied)["no-values"], Effect::Runs);
 }

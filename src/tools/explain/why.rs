@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::standing::PINNED;
 use crate::model::{
     Reason,
     overview::{Graph, Node, NodeKind, NodeState},
@@ -10,32 +11,33 @@ use crate::model::{
 /// `start`, what it waits for, and so on. The last one is the root cause.
 pub fn chain<'a>(graph: &'a Graph, start: &str) -> Vec<&'a Node> {
     let (nodes, mut seen) = (graph.by_id(), BTreeSet::new());
-    let causes = std::iter::successors(nodes.get(start), |node| nodes.get(node.standing.cause.as_deref()?));
-    let mut chain: Vec<&Node> = causes.take_while(|node| seen.insert(&node.id)).copied().collect();
-    // What is in order can be waited for only because it is not shared, and the one before says so.
-    if let [.., before, last] = chain[..]
-        && (last.standing.state == NodeState::Ready || is_not_shared(before, last))
-    {
-        chain.pop();
-    }
-    // Bundles fail on one repository for reasons of their own, and each says its own.
-    chain.retain(|node| matches!(node.kind, NodeKind::Bundle | NodeKind::Consumer));
-    chain
+    let causes = std::iter::successors(nodes.get(start), |node| nodes.get(node.explained_by.as_deref()?));
+    causes.take_while(|node| seen.insert(&node.id)).copied().collect()
 }
 
-fn is_not_shared(waiting: &Node, cause: &Node) -> bool {
-    let is_not_found = |reason: &Reason| reason.as_str() == waiting.standing.reason;
-    [Reason::BUNDLE_NOT_FOUND, Reason::DEPENDENCY_NOT_FOUND].iter().any(is_not_found)
-        && cause.standing.state != NodeState::Missing
+/// Whether the state of `cause` says more about why `node` is held back than `node` says itself.
+pub(super) fn explains(cause: &Node, node: &Node) -> bool {
+    // Bundles fail on one repository for reasons of their own, and each says its own.
+    let is_object = matches!(cause.kind, NodeKind::Bundle | NodeKind::Consumer);
+    let is_in_order = cause.standing.state == NodeState::Ready && cause.standing.cause.is_none();
+    let is_not_found = has_reason(node, &[Reason::BUNDLE_NOT_FOUND, Reason::DEPENDENCY_NOT_FOUND]);
+    let is_not_shared = is_not_found && cause.standing.state != NodeState::Missing;
+    is_object && !is_in_order && !is_not_shared
+}
+
+fn has_reason(node: &Node, reasons: &[Reason]) -> bool {
+    reasons.iter().any(|reason| reason.as_str() == node.standing.reason)
 }
 
 /// The command that mends a root cause, or tells more of it, if its message does not.
 pub fn next_step(root: &Node) -> Option<String> {
     let object = format!("{} -n {}", label(root, Some(&root.namespace)), root.namespace);
     match (root.standing.state, &*root.standing.reason) {
-        (NodeState::Held, "Pinned") => Some(format!("sheaf rollback --undo {object}")),
+        (NodeState::Held, PINNED) => Some(format!("sheaf rollback --undo {object}")),
         (NodeState::Held, _) => Some(format!("sheaf resume {object}")),
-        (NodeState::Failed, "ApplyFailed" | "RetriesExceeded") => Some(format!("sheaf describe {object}")),
+        (NodeState::Failed, _) if has_reason(root, &[Reason::APPLY_FAILED, Reason::RETRIES_EXCEEDED]) => {
+            Some(format!("sheaf describe {object}"))
+        }
         _ => None,
     }
 }

@@ -73,9 +73,8 @@ export function gist(node, graph) {
 export function causes(start, graph) {
   const chain = new Set([start]);
   for (const node of chain) {
-    const cause = graph.byId.get(node.cause ?? "");
-    const isNotShared = ["BundleNotFound", "DependencyNotFound"].includes(node.reason) && cause?.state !== "Missing";
-    if (cause && isObject(cause) && !isNotShared && (cause.state !== "Ready" || cause.cause)) chain.add(cause);
+    const cause = graph.byId.get(node.explainedBy ?? "");
+    if (cause) chain.add(cause);
   }
   return [...chain];
 }

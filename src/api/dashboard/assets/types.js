@@ -14,6 +14,7 @@
  * @property {string} reason
  * @property {string} message
  * @property {string} [cause]
+ * @property {string} [explainedBy]
  * @property {string} [revision]
  *
  * @typedef {{from: string, to: string, kind: "include" | "bundleRef" | "dependsOn", cycle?: boolean}} Edge

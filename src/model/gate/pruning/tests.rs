@@ -162,3 +162,25 @@ fn a_consumer_whose_bundle_is_missing_stays_in_the_wave_that_it_was_in() {
         assert_eq!(gist(&verdicts_after(&other, "now", edit)[0]), expected);
     }
 }
+
+#[test]
+fn a_failing_render_keeps_only_what_a_deleted_consumer_no_longer_rendered() {
+    for (stamp, pin, expected) in
+        [("now", "", ["Delete", "Later"]), ("before", "", ["Soon", "Soon"]), ("now", "r", ["Later", "Later"])]
+    {
+        let mut catalog = Catalog::default();
+        add(&mut catalog, "asker", &Other { renders_it: true, ..NEIGHBOUR });
+        add(&mut catalog, "other", &NEIGHBOUR);
+        respecify(&mut catalog, "other", &json!({"pin": pin}));
+        let failed = Footprint { stamp: stamp.into(), has_failed: true, ..Footprint::default() };
+        catalog.runtimes[&Key::new("default", "other")].footprint = Some(Arc::new(failed));
+        let key = Key::new("default", "asker");
+        let mut asker = Consumer::clone(catalog.consumer(&key).unwrap());
+        asker.metadata.deletion_timestamp = Some(Default::default());
+        catalog.put(asker);
+        let candidate = |name| Candidate { object: entry("ConfigMap", "shop", name), uid: "uid".into(), defines: None };
+        let request = PruneRequest { stamp: None, cluster: None, candidates: ["map", "dropped"].map(candidate).into() };
+        let verdicts = judge_pruning(&catalog, &key, &request, &Some(BTreeMap::new())).unwrap();
+        assert_eq!(verdicts.iter().map(gist).collect::<Vec<_>>(), expected, "{stamp} {pin}");
+    }
+}

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::doubt::BundleDelay;
 use crate::model::{
-    Bundle, ConditionType, Consumer, Key, Reason, Timestamp,
+    Backlog, Bundle, Consumer, Key, Reason, Timestamp,
     catalog::Catalog,
     footprint::{Outlook, Source},
     graph,
@@ -25,11 +26,8 @@ pub struct Wave {
     pub has_fetched: bool,
 }
 
-/// The answer. `None` if no bundler gave one.
+/// The Bundles that may not have seen a wave's commit, each with when it will. `None` if no bundler answered.
 pub type Lagging = Option<BTreeMap<Key, Outlook>>;
-
-/// Why a Bundle may not serve the wave's commit.
-pub(super) type Delay = (Outlook, &'static str);
 
 /// A Bundle and those under it, leaving out one and what is reached only through that.
 fn under<'a>(catalog: &'a Catalog, top: &Key, except: Option<&Key>) -> Vec<&'a Bundle> {
@@ -66,20 +64,17 @@ impl Wave {
         }
     }
 
-    /// For the Bundle of `peer`, in the wave of `asker`.
+    /// Why the Bundle of `peer` may not serve the commit that `asker` prunes for.
     pub(super) fn delay(
         &self,
         catalog: &Catalog,
         asker: &Consumer,
         peer: &Consumer,
         lagging: &Lagging,
-    ) -> Option<Delay> {
+    ) -> Option<BundleDelay> {
         let delay = |bundle: &Bundle| {
             let (key, status) = (bundle.metadata.key(), &bundle.status);
             let is_own = self.bundles.contains(&(key.namespace.clone(), key.name.clone()));
-            let is_new = status.observed_generation != bundle.metadata.generation;
-            let is_unbuilt = status.artifact.is_none() || status.conditions.is_true(&ConditionType::ARTIFACT_OUTDATED);
-            let is_building = is_new || (is_unbuilt && status.conditions.is_true(&ConditionType::RECONCILING));
             // No commit can have come on a branch that is gone.
             let has_ref = status.conditions.ready().is_none_or(|ready| ready.reason != Reason::REF_NOT_FOUND);
             // What the asker gets only through this Bundle is held for both.
@@ -89,14 +84,14 @@ impl Wave {
             };
             let may_lag = !(is_own && self.has_fetched);
             match lagging.as_ref().map_or(Some(&Outlook::Soon), |lagging| lagging.get(&key)) {
-                _ if bundle.spec.suspend && holds_back() => Some((Outlook::Later, "its Bundle is suspended")),
-                _ if !bundle.spec.pin.is_empty() && holds_back() => Some((Outlook::Later, "its Bundle is pinned")),
-                _ if may_lag && is_building => Some((Outlook::Soon, "its Bundle is not built")),
-                Some(outlook) if may_lag => Some((*outlook, "its Bundle has not fetched the commit")),
-                _ if !is_own && is_unbuilt && has_ref => Some((Outlook::Later, "its Bundle is not built")),
+                _ if bundle.spec.suspend && holds_back() => Some(BundleDelay::Suspended),
+                _ if !bundle.spec.pin.is_empty() && holds_back() => Some(BundleDelay::Pinned),
+                _ if may_lag && bundle.backlog() == Backlog::Building => Some(BundleDelay::Building),
+                Some(outlook) if may_lag => Some(BundleDelay::Unfetched(*outlook)),
+                _ if !is_own && has_ref && bundle.backlog() == Backlog::Stuck => Some(BundleDelay::BuildFails),
                 _ => None,
             }
         };
-        under(catalog, &peer.bundle(), None).into_iter().filter_map(delay).max()
+        under(catalog, &peer.bundle(), None).into_iter().filter_map(delay).max_by_key(|delay| (delay.outlook(), *delay))
     }
 }
