@@ -120,7 +120,7 @@ impl Lease {
             match timeout_at(last + self.duration.mul_f64(0.9), renewal).await {
                 Ok(Ok(renewed)) => last = renewed,
                 Ok(Err(error)) => return error,
-                Err(_) => return Error::Unreachable { url: "the server".into(), cause: "the lease ran out".into() },
+                Err(_) => return Error::no_answer("the server", "the lease ran out"),
             }
         }
     }

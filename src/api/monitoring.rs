@@ -118,7 +118,7 @@ fn gauges(
     samples.into_iter().try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
 }
 
-/// Of the remote that answered longest ago. For one that has not answered this process, the start of
+/// When the remote that answered longest ago did so. For one that has not answered this process, the start of
 /// its failures is the best that is known.
 fn last_fetch(bundle: &Bundle, remotes: &[RemoteStatus]) -> Option<Timestamp> {
     let failed = bundle.status.conditions.get(&ConditionType::FETCH_FAILED);

@@ -40,7 +40,7 @@ pub async fn get(
     let shared = app.clone();
     let work = move || {
         let is_allowed = |id: &Id| allowed.contains(&(id.kind, id.key.namespace.clone()));
-        // All that follows is worked out from this alone, so it can tell nothing of the rest.
+        // The graph is made from only what the caller may see, so it cannot reveal anything else.
         let mut visible = Catalog::default();
         for object in objects(&snapshot.catalog) {
             if is_allowed(&object.id()) && !is_kept_from(&caller, object) {

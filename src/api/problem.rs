@@ -52,7 +52,7 @@ impl Problem {
         self
     }
 
-    /// On the wire, for a connection that ends before it has given a request to answer.
+    /// A whole HTTP response, for a connection that is refused before it has sent a request.
     pub fn to_last_response(&self) -> String {
         let (Self { status, title, .. }, body) = (self, serde_json::json!(self).to_string());
         let headers = format!("content-type: {MEDIA_TYPE}\r\ncontent-length: {}\r\nconnection: close", body.len());

@@ -48,7 +48,7 @@ pub async fn download(url: &str, size: u64, to: impl AsyncWrite + Unpin) -> Resu
 #[derive(Default)]
 pub struct Downloader {
     tls: Option<Arc<ClientConfig>>,
-    /// By whether the URL is on loopback, and whether it has TLS.
+    /// Made on first use, and indexed by whether the URL is on loopback and whether it has TLS.
     clients: [[OnceCell<reqwest::Client>; 2]; 2],
 }
 
@@ -68,7 +68,7 @@ impl Downloader {
         let parsed = Url::parse(url).map_err(|error| Error::unreachable(url, &error))?;
         let origin = parsed.origin().ascii_serialization();
         let broken = |error: &(dyn std::error::Error + 'static)| Error::unreachable(&origin, error);
-        let silent = |_| Error::Unreachable { url: origin.clone(), cause: format!("nothing came for {SILENCE:?}") };
+        let silent = |_| Error::no_answer(&origin, format!("nothing came for {SILENCE:?}"));
 
         let http = self.client(parsed).await?;
         let response = timeout(SILENCE, http.get(url).send()).await.map_err(silent)?.map_err(|error| broken(&error))?;

@@ -14,7 +14,7 @@ use crate::{
     support::backoff::Backoff,
 };
 
-/// Three of the server's keep-alives.
+/// A stream counts as broken once it has missed three of the server's keep-alives.
 const SILENCE: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Default, Serialize)]
@@ -62,7 +62,7 @@ impl Feed {
         Self { client, filter, cursor: after, stream: None, retry: Retry::default() }
     }
 
-    /// After an error, the next call reconnects. After a 410 there is no way on. Cancel safe.
+    /// After an error, the next call reconnects. After `CursorExpired`, only a new feed can go on. Cancel safe.
     pub async fn next(&mut self) -> Result<Event, Error> {
         loop {
             self.connect().await?;

@@ -1,4 +1,4 @@
-//! The HTTP API from the other side: typed calls, downloads, and subscriptions that resume.
+//! A client of the HTTP API: typed calls, downloads, and subscriptions that resume.
 
 mod agents;
 mod download;
@@ -53,6 +53,8 @@ pub enum Error {
         url: String,
         /// What happened instead.
         cause: String,
+        /// The same, for programs.
+        kind: UnreachableKind,
     },
     /// The server said no.
     #[error("{detail}")]
@@ -79,6 +81,18 @@ pub enum Error {
     /// A download could not be written.
     #[error("cannot write the download: {0}")]
     Io(#[from] std::io::Error),
+}
+
+/// Why no usable answer came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UnreachableKind {
+    /// The server's certificate has expired.
+    ExpiredCertificate,
+    /// The server's certificate is not trusted, is for another name, or is not valid yet.
+    UnacceptedCertificate,
+    /// The connection failed, broke off or went silent, or the answer could not be read.
+    Other,
 }
 
 impl Error {
@@ -109,7 +123,17 @@ impl Error {
     }
 
     fn unreachable(url: &str, error: &(dyn std::error::Error + 'static)) -> Self {
-        Self::Unreachable { url: url.to_owned(), cause: net::root_cause(error) }
+        let kind = match net::Failure::of(error) {
+            net::Failure::Certificate(net::CertificateFault::Expired) => UnreachableKind::ExpiredCertificate,
+            net::Failure::Certificate(_) => UnreachableKind::UnacceptedCertificate,
+            _ => UnreachableKind::Other,
+        };
+        Self::Unreachable { url: url.to_owned(), cause: net::root_cause(error), kind }
+    }
+
+    /// For a wait for `url` that the caller has given up.
+    pub(crate) fn no_answer(url: &str, cause: impl Into<String>) -> Self {
+        Self::Unreachable { url: url.to_owned(), cause: cause.into(), kind: UnreachableKind::Other }
     }
 }
 

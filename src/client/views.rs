@@ -24,7 +24,7 @@ impl Client {
         Ok(self.json::<List<HistoryEntry>>(request).await?.items)
     }
 
-    /// Returns the object.
+    /// Places or lifts a hold, and returns the object.
     pub(crate) async fn set_hold(&self, id: &Id, hold: &Hold) -> Result<serde_json::Value, Error> {
         self.json(self.object(Method::POST, id, "/hold")?.json(hold)).await
     }

@@ -66,7 +66,7 @@ pub enum NodeKind {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Standing {
-    /// The gist.
+    /// The state, as the dashboard colours it.
     pub state: NodeState,
     /// Why, in one word.
     pub reason: String,

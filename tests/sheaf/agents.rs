@@ -31,6 +31,8 @@ fn a_consumer_with_work_due_is_not_ready_once_its_agent_is_silent() {
     rig.consume("idle", "still", json!({}));
     let all = ["pushed", "dependent", "routine", "idle"];
     all.into_iter().for_each(|name| drop(rig.settled(name)));
+    // An agent looks at a Consumer once more after its own last write, and must not die holding that lease.
+    rig.round_trip();
     rig.agent.kill();
     rig.push(&[("version", "2")]);
     assert_contains(rig.server.cli("wait consumer/pushed --timeout 100ms").fails(1), "the agent \"default\"");

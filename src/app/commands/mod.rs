@@ -34,7 +34,7 @@ use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
 
-use crate::client;
+use crate::client::{self, UnreachableKind};
 use options::Remote;
 
 /// Composes Git repositories into one checksummed artifact, and applies it in dependency order
@@ -121,10 +121,10 @@ pub fn main() -> ExitCode {
     }
     let from_client = error.downcast_ref::<client::Error>();
     let advice = match from_client {
-        Some(client::Error::Unreachable { cause, .. }) if cause.to_lowercase().contains("expired") => {
+        Some(client::Error::Unreachable { kind: UnreachableKind::ExpiredCertificate, .. }) => {
             "; renew the server's certificate"
         }
-        Some(client::Error::Unreachable { cause, .. }) if cause.contains("certificate") => {
+        Some(client::Error::Unreachable { kind: UnreachableKind::UnacceptedCertificate, .. }) => {
             "; is the server's authority in --ca-file or SHEAF_CA_FILE, and its name in --server?"
         }
         Some(client::Error::Unreachable { .. }) => "; is the server running, and is --server or SHEAF_SERVER right?",

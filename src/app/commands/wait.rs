@@ -42,6 +42,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Whether a wait is over, with what to tell the user.
 pub enum Progress {
     Done(String),
     Failed(String),

@@ -56,7 +56,7 @@ pub async fn run(client: &Client, selectors: &[Selector], scope: &Scope, format:
 }
 
 impl Watch<'_> {
-    /// Comes before a list, so that no change falls between the two.
+    /// Opens the event stream. That comes before the list, so that no change falls between the two.
     async fn connect(&self) -> anyhow::Result<Feed> {
         let filter = EventFilter { namespace: self.scope.get().map(str::to_owned), ..EventFilter::default() };
         let mut feed = Feed::new(self.client.clone(), filter, None);
@@ -64,7 +64,7 @@ impl Watch<'_> {
         Ok(feed)
     }
 
-    /// Unlike at the start, a named object may be gone.
+    /// Reconnects and lists again. Unlike at the start, a named object that is gone is no error.
     async fn start_again(&mut self) -> anyhow::Result<Feed> {
         let (feed, mut objects) = (self.connect().await?, Vec::new());
         for selector in self.selectors {

@@ -13,6 +13,7 @@ use crate::model::{
 
 const MAX_LEASE: Duration = Duration::from_secs(3600);
 
+/// Why an agent's request is refused.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("the Consumer does not exist")]
@@ -45,6 +46,7 @@ pub fn with_runtime(catalog: &Catalog, consumer: &Consumer) -> Consumer {
     shown
 }
 
+/// Gives an agent the lease on a Consumer, with all that it needs to decide on a run.
 pub fn claim(
     catalog: &mut Catalog,
     key: &Key,
@@ -106,6 +108,7 @@ pub fn claim(
     Ok(claim)
 }
 
+/// Stores what the holder of a lease reports, and renews or releases that lease.
 pub fn write_status(catalog: &mut Catalog, key: &Key, write: StatusWrite, now: Timestamp) -> Result<(), Refusal> {
     let consumer = catalog.consumer(key).ok_or(Refusal::NotFound)?.clone();
     let mut runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();

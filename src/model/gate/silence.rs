@@ -139,7 +139,7 @@ fn due_seats<'a>(
 }
 
 impl Overdue {
-    /// Forgets a silent site if the Consumer has another, and else says that it is not Ready.
+    /// Drops a silent site if the Consumer has another. Otherwise it marks the Consumer as not Ready.
     pub fn record(self, catalog: &mut Catalog, now: Timestamp) {
         let Some(consumer) = catalog.consumer(&self.key).cloned() else { return };
         let mut runtime = catalog.runtimes.get(&self.key).cloned().unwrap_or_default();

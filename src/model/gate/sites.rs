@@ -61,7 +61,7 @@ pub fn join(
         })
     });
     site.agent.clone_from(&consumer.spec.agent);
-    // Agents that share a root may know it by different names, and must not take turns to rename it.
+    // Agents that share a root may know it by different names. Only its last user may rename it, or it would flap.
     if site.status.silence().is_some() || site.seat.contact.as_ref().is_none_or(|contact| contact.holder == holder) {
         site.root = root.clone();
     }
@@ -167,7 +167,7 @@ fn summary(consumer: &Consumer, sites: &[&Site], now: Timestamp) -> Option<Consu
         first_ready_at: shown.first_ready_at.or(conditions.is_true(&ConditionType::READY).then_some(now)),
         conditions,
         last_repair: repairs.chain(&shown.last_repair).max_by_key(|repair| repair.at).cloned(),
-        // So that the Consumer's deletion waits for its agents.
+        // This is never cleared, since a Consumer without it would be deleted without waiting for its agents.
         last_attempted_revision: worst.status.last_attempted_revision.clone().or(shown.last_attempted_revision.clone()),
         agents: sites.iter().map(listed).collect(),
         ..ConsumerStatus::clone(&worst.status).with_server_fields(shown)

@@ -1,4 +1,4 @@
-//! From a catalog to the graph of its sources, Bundles and Consumers.
+//! Makes the graph of a catalog's sources, Bundles and Consumers.
 
 use std::collections::{BTreeMap, BTreeSet};
 

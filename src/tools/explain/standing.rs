@@ -1,4 +1,4 @@
-//! From an object's status to one state, and to the next object on the way to its cause.
+//! The state that the graph shows for each Bundle and Consumer, and the object that causes it.
 
 use std::collections::BTreeMap;
 
