@@ -1,25 +1,22 @@
 //! The routes for agents.
 
-use axum::{Extension, Json, body::Body, extract::State, http::StatusCode};
-use serde::de::DeserializeOwned;
+use axum::{Extension, Json, extract::State, http::StatusCode};
 
 use super::{
-    App, Shared,
-    problem::{Named, Problem, read_body},
+    Shared,
+    body::JsonBody,
+    problem::{Named, Problem},
 };
 use crate::{
     api::access::{Action, Caller},
     model::{
-        Claim, ClaimRequest, Id, Kind, Leave, LeaveRequest, ProblemCode,
+        Claim, ClaimRequest, Id, Kind, Leave, LeaveRequest, ProblemCode, StatusWrite,
         catalog::Catalog,
         footprint::{PruneRequest, Verdict},
         gate::{self, Refusal},
     },
     support::{clock, hash::random_token, work},
 };
-
-/// A status holds an inventory, which can be larger than a spec.
-const STATUS_SIZE_FACTOR: u64 = 4;
 
 /// Each root is listed in the status.
 const MAX_ROOT_SIZE: usize = 4608;
@@ -38,19 +35,13 @@ fn refused(id: &Id, refusal: Refusal) -> Problem {
     Problem::new(code, refusal)
 }
 
-async fn read_json<T: DeserializeOwned>(app: &App, body: Body) -> Result<T, Problem> {
-    let bytes =
-        read_body(app, body, Some(app.settings.limits.max_object_size.saturating_mul(STATUS_SIZE_FACTOR))).await?;
-    serde_json::from_slice(&bytes).map_err(|error| Problem::new(ProblemCode::Invalid, error))
-}
-
 pub async fn claim(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
     named: Named,
-    body: Body,
+    body: JsonBody<ClaimRequest>,
 ) -> Result<Json<Claim>, Problem> {
-    let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<ClaimRequest>(&app, body).await?);
+    let (id, (request, _room)) = (named.of(&[Kind::Consumer])?, body.read(&app).await?);
     if request.root.as_ref().is_some_and(|root| root.id.len() + root.host.len() + root.path.len() > MAX_ROOT_SIZE) {
         return Err(Problem::new(ProblemCode::Invalid, "the path of --target-root is too long"));
     }
@@ -67,9 +58,9 @@ pub async fn write_status(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
     named: Named,
-    body: Body,
+    body: JsonBody<StatusWrite>,
 ) -> Result<StatusCode, Problem> {
-    let (id, write) = (named.of(&[Kind::Consumer])?, read_json(&app, body).await?);
+    let (id, (write, _room)) = (named.of(&[Kind::Consumer])?, body.read(&app).await?);
     let agent = agent_of(&app.store.snapshot().catalog, &id).ok_or_else(|| Problem::not_found(&id))?;
     caller.require(Action::RunAs { agent: &agent, namespace: &id.key.namespace }).await?;
     let written = app.store.write(move |catalog| {
@@ -86,16 +77,20 @@ pub async fn judge_pruning(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
     named: Named,
-    body: Body,
+    body: JsonBody<PruneRequest>,
 ) -> Result<Json<Vec<Verdict>>, Problem> {
-    let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<PruneRequest>(&app, body).await?);
+    let id = named.of(&[Kind::Consumer])?;
     let before = app.snapshot().await?;
     let consumer = before.catalog.consumer(&id.key).ok_or_else(|| Problem::not_found(&id))?;
     caller.require(Action::RunAs { agent: &consumer.spec.agent, namespace: &id.key.namespace }).await?;
     let lagging = app.bundler.lagging(gate::Wave::of(&before.catalog, consumer)).await;
+    // Only now, since the bundler may have needed room in the budget to answer.
+    let (request, room) = body.read(&app).await?;
     let snapshot = app.snapshot().await?;
-    let judge =
-        move || gate::judge_pruning(&snapshot.catalog, &id.key, &request, &lagging).map_err(|why| refused(&id, why));
+    let judge = move || {
+        let _room = room;
+        gate::judge_pruning(&snapshot.catalog, &id.key, &request, &lagging).map_err(|why| refused(&id, why))
+    };
     work::blocking(judge).await.map(Json)
 }
 
@@ -103,9 +98,9 @@ pub async fn leave(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
     named: Named,
-    body: Body,
+    body: JsonBody<LeaveRequest>,
 ) -> Result<Json<Leave>, Problem> {
-    let (id, request) = (named.of(&[Kind::Consumer])?, read_json::<LeaveRequest>(&app, body).await?);
+    let (id, (request, _room)) = (named.of(&[Kind::Consumer])?, body.read(&app).await?);
     caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
     let left = app.store.write(move |catalog| gate::leave(catalog, &id.key, request).map_err(|why| refused(&id, why)));
     left.await.map(Json)

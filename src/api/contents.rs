@@ -15,6 +15,7 @@ use serde::Deserialize;
 use super::{
     App, Shared,
     archives::{self, Archive},
+    body,
     problem::{Named, Params, Problem},
     views::INERT,
 };
@@ -31,7 +32,7 @@ use crate::{
         },
         contents::{Diff, FileContent, FileInfo, FileList},
     },
-    support::hash::Digest,
+    support::{budget, hash::Digest},
     tools::explain::files,
 };
 
@@ -40,16 +41,18 @@ const DIFFS_A_PAGE: usize = 200;
 /// A page of a diff also ends once it has this much text, or has taken this long.
 const PAGE_BYTES: usize = 1 << 20;
 const PAGE_TIME: Duration = Duration::from_secs(2);
+/// A diff keeps a few words for each line, and a line may be a single byte.
+const DIFF_COST_PER_BYTE: u64 = 32;
 
-/// One Bundle, from one snapshot.
-struct Subject {
+/// One Bundle with its revisions, from one snapshot.
+struct StoredBundle {
     app: Arc<App>,
     id: Id,
     bundle: Arc<Bundle>,
     history: History,
 }
 
-impl Subject {
+impl StoredBundle {
     async fn new(app: &Arc<App>, named: Named) -> Result<Self, Problem> {
         let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.snapshot().await?);
         let bundle = snapshot.catalog.bundle(&id.key).ok_or_else(|| Problem::not_found(&id))?.clone();
@@ -111,10 +114,10 @@ pub struct ListOptions {
 }
 
 pub async fn list(State(app): Shared, named: Named, Params(options): Params<ListOptions>) -> Result<Response, Problem> {
-    let subject = Subject::new(&app, named).await?;
+    let stored = StoredBundle::new(&app, named).await?;
     let work = move || {
-        let record = subject.revision(options.revision.as_deref())?;
-        let listing = subject.listing(record)?;
+        let record = stored.revision(options.revision.as_deref())?;
+        let listing = stored.listing(record)?;
         let matching = listing.iter().filter(|file| file.path.contains(&options.contains));
         let mut rest = matching.clone().skip_while(|file| *file.path <= *options.after);
         let items: Vec<FileInfo> = rest.by_ref().take(FILES_A_PAGE).map(info).collect();
@@ -132,13 +135,13 @@ pub struct FileOptions {
 }
 
 pub async fn file(State(app): Shared, named: Named, Params(options): Params<FileOptions>) -> Result<Response, Problem> {
-    let subject = Subject::new(&app, named).await?;
+    let stored = StoredBundle::new(&app, named).await?;
     let work = move || {
-        let listing = subject.listing(subject.revision(options.revision.as_deref())?)?;
+        let listing = stored.listing(stored.revision(options.revision.as_deref())?)?;
         let found = listing.binary_search_by(|file| (*file.path).cmp(&options.path));
-        let missing = |_| subject.lacks(format!("has no file {:?} in that revision; list its files", options.path));
+        let missing = |_| stored.lacks(format!("has no file {:?} in that revision; list its files", options.path));
         let file = &listing[found.map_err(missing)?];
-        let text = files::text(file).map_err(|error| subject.unreadable(error))?;
+        let text = files::text(file).map_err(|error| stored.unreadable(error))?;
         Ok(FileContent { info: info(file), omitted: text.as_ref().err().copied(), text: text.unwrap_or_default() })
     };
     app.views.contents.answer(work).await
@@ -155,12 +158,11 @@ pub struct DiffOptions {
 }
 
 pub async fn diff(State(app): Shared, named: Named, Params(options): Params<DiffOptions>) -> Result<Response, Problem> {
-    let subject = Subject::new(&app, named).await?;
+    let stored = StoredBundle::new(&app, named).await?;
     let work = move || {
         let wanted = Comparison { from: options.from.as_deref(), to: options.to.as_deref(), entry: options.entry };
-        let (from, to) = wanted.pair(&subject.history).map_err(|why| subject.lacks(why))?;
-        let (old, new) =
-            (from.map(|from| subject.listing(from)).transpose()?.unwrap_or_default(), subject.listing(to)?);
+        let (from, to) = wanted.pair(&stored.history).map_err(|why| stored.lacks(why))?;
+        let (old, new) = (from.map(|from| stored.listing(from)).transpose()?.unwrap_or_default(), stored.listing(to)?);
         let mut page = Diff {
             from: from.map(|from| from.revision.clone()),
             to: to.revision.clone(),
@@ -176,7 +178,10 @@ pub async fn diff(State(app): Shared, named: Named, Params(options): Params<Diff
                 page.next = Some(last.path.clone());
                 break;
             }
-            let file = pair.diff().map_err(|error| subject.unreadable(error))?;
+            let (cost, waiting) = (pair.text_size() * DIFF_COST_PER_BYTE, Instant::now());
+            let room = budget::get().reserve_blocking(cost, || waiting.elapsed() > body::MAX_WAIT);
+            let _room = room.ok_or_else(body::out_of_memory)?;
+            let file = pair.diff().map_err(|error| stored.unreadable(error))?;
             bytes += file.patch.len();
             page.files.push(file);
         }
@@ -197,11 +202,11 @@ pub async fn archive(
     named: Named,
     Params(options): Params<ArchiveOptions>,
 ) -> Result<Response, Problem> {
-    let subject = Subject::new(&app, named).await?;
-    let record = subject.revision(options.revision.as_deref())?;
-    let digest = Digest::parse(&record.digest).ok_or_else(|| subject.has_lost(record))?;
-    let archive = Archive::open(&app, &subject.id.key, digest, record.size).await?;
-    let archive = archive.ok_or_else(|| subject.has_lost(record))?;
+    let stored = StoredBundle::new(&app, named).await?;
+    let record = stored.revision(options.revision.as_deref())?;
+    let digest = Digest::parse(&record.digest).ok_or_else(|| stored.has_lost(record))?;
+    let archive = Archive::open(&app, &stored.id.key, digest, record.size).await?;
+    let archive = archive.ok_or_else(|| stored.has_lost(record))?;
     let headers = [
         (header::CONTENT_TYPE, "application/gzip".to_owned()),
         (header::CONTENT_DISPOSITION, "attachment".to_owned()),

@@ -1,11 +1,12 @@
 //! Placing and lifting an operator's holds.
 
-use axum::{Extension, Json, body::Body, extract::State};
+use axum::{Extension, Json, extract::State};
 
 use super::{
     Shared,
+    body::{BodyLimits, JsonBody},
     objects::show,
-    problem::{Named, Problem, read_body},
+    problem::{Named, Problem},
 };
 use crate::{
     api::access::{Caller, Denial},
@@ -20,7 +21,7 @@ pub async fn set(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
     named: Named,
-    body: Body,
+    body: JsonBody<Hold>,
 ) -> Result<Json<Object>, Problem> {
     let id = named.of(&Kind::with(Ability::Suspend))?;
     // The server patches with its own rights, so only the cluster can say that the caller has them too.
@@ -28,10 +29,8 @@ pub async fn set(
         let why = "this server takes its objects from Kubernetes; use a token of an account that may patch the object";
         return Err(Denial::Forbidden(why.into()).into());
     }
-    let bytes = read_body(&app, body, Some(app.settings.limits.max_object_size)).await?;
-    let wanted: Hold = serde_json::from_slice(&bytes).map_err(|error| {
-        unprocessable(format!(r#"{error}; send one of {{"pin": "REVISION"}} and {{"suspend": true}}"#))
-    })?;
+    let advice = r#"; send one of {"pin": "REVISION"} and {"suspend": true}"#;
+    let (wanted, _) = body.read_with_advice(BodyLimits::for_objects(&app, 1), advice).await?;
     let hold = if let Some(cluster) = &app.cluster {
         let (stored, hold) = check(&app.snapshot().await?.catalog, &id, wanted)?;
         let patched = bridge::set_hold(cluster, &app.store, &stored, &hold).await;
@@ -56,7 +55,7 @@ fn check(catalog: &Catalog, id: &Id, wanted: Hold) -> Result<(Object, Hold), Pro
     catalog.refuse_if_deleting(id).map_err(|why| Problem::new(ProblemCode::BeingDeleted, why))?;
     let hold = match wanted {
         Hold::Pin(_) if !id.kind.has(Ability::Revisions) => {
-            return Err(unprocessable("only a Bundle can be pinned".into()));
+            return Err(Problem::new(ProblemCode::Invalid, "only a Bundle can be pinned"));
         }
         Hold::Pin(start) if !start.is_empty() => {
             let record = revisions::find(catalog.history(&id.key), &start);
@@ -66,8 +65,4 @@ fn check(catalog: &Catalog, id: &Id, wanted: Hold) -> Result<(Object, Hold), Pro
         hold => hold,
     };
     Ok((stored.clone(), hold))
-}
-
-fn unprocessable(detail: String) -> Problem {
-    Problem::new(ProblemCode::Invalid, detail)
 }

@@ -1,22 +1,28 @@
 //! Push webhooks. A hook only makes a poll come sooner; nothing that it says is built.
 
-use std::{collections::BTreeSet, io, path::Path};
+use std::{borrow::Cow, collections::BTreeSet, io, path::Path};
 
 use axum::{
     Json,
     body::Body,
     extract::State,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, header},
 };
 use ring::hmac;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Problem, Shared};
+use super::{
+    Problem, Shared,
+    body::{self, BodyLimits},
+};
 use crate::{
-    model::{ProblemCode, git_url::GitUrl, limits::format_size},
-    support::{work, yaml::encoding},
+    model::{ProblemCode, git_url::GitUrl},
+    support::{
+        work,
+        yaml::{self, encoding},
+    },
 };
 
 const MAX_BODY: u64 = 8 << 20;
@@ -40,7 +46,6 @@ const URL_FIELDS: [&str; 11] = [
     "/url",
 ];
 
-const MAX_READERS: usize = 8;
 const READ_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// What a webhook set off.
@@ -65,32 +70,28 @@ pub async fn receive(
         Problem::new(ProblemCode::NoSuchRoute, "webhooks are off; start the server with --webhook-secret-file")
     })?;
     // Anyone can send a body, and it must be read whole before its signature can be checked.
-    static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(MAX_READERS);
-    let limit = app.request_limits.max_body_size.min(MAX_BODY);
-    let read = async { (READERS.acquire().await, axum::body::to_bytes(body, limit as usize).await) };
-    let (_turn, body) = tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| {
-        Problem::new(ProblemCode::RequestTimeout, "the body did not arrive in time; the next poll finds the push")
-    })?;
-    let body = body.map_err(|_| {
-        let detail =
-            format!("the body broke off, or is larger than {}; the next poll finds the push", format_size(limit));
-        Problem::new(ProblemCode::BodyTooLarge, detail)
-    })?;
-    let repositories = work::blocking(move || {
+    let advice = "the next poll finds the push";
+    let size = app.request_limits.max_body_size.min(MAX_BODY);
+    let body = body::receive(body, BodyLimits { size: (size, advice), time: (READ_TIMEOUT, advice) }).await?;
+    let is_form = is_form(&headers);
+    let authentic = work::blocking(move || {
         // Read each time, so that a rotated secret needs no restart.
         let secret = read_secret(&file).map_err(|error| {
             tracing::warn!(%error, "cannot read --webhook-secret-file");
             Problem::new(ProblemCode::Unavailable, "the webhook secret cannot be read; see the server's log")
         })?;
-        if !is_authentic(&secret, &headers, &body) {
+        if !is_authentic(&secret, &headers, &body.bytes) {
             let detail = "the signature is missing or wrong; give the hook the secret in --webhook-secret-file";
             return Err(Problem::new(ProblemCode::Unauthenticated, detail));
         }
-        repositories(&body).ok_or_else(|| {
-            Problem::bad_request(r#"the body is not JSON; send a push event, or {"url": "<the repository>"}"#)
-        })
+        Ok(body)
     });
-    let remotes = app.bundler.pushed(repositories.await?).await?;
+    let parsed = authentic.await?.parse(if is_form { form_cost } else { yaml::Cost::of_json }, move |body| {
+        let event = if is_form { event_in_form(body)? } else { event_in_json(body)? };
+        Ok(repositories(&event))
+    });
+    let (repositories, _) = parsed.await?;
+    let remotes = app.bundler.pushed(repositories).await?;
     Ok((StatusCode::ACCEPTED, Json(HookReceipt { remotes })))
 }
 
@@ -116,14 +117,33 @@ fn is_authentic(secret: &[u8], headers: &HeaderMap, body: &[u8]) -> bool {
         .is_ok_and(|signature| hmac::verify(&hmac::Key::new(algorithm, secret), body, &signature).is_ok())
 }
 
+/// A body with `X-Signature` is always JSON, since it is usually sent with `curl -d`, which calls any body a form.
+fn is_form(headers: &HeaderMap) -> bool {
+    let media_type =
+        headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.parse::<mime::Mime>().ok());
+    media_type.is_some_and(|it| it.essence_str() == mime::APPLICATION_WWW_FORM_URLENCODED.essence_str())
+        && !headers.contains_key("x-signature")
+}
+
+fn payload(form: &[u8]) -> Option<Cow<'_, str>> {
+    url::form_urlencoded::parse(form).find_map(|(name, value)| (name == "payload").then_some(value))
+}
+
+fn form_cost(form: &[u8]) -> u64 {
+    form.len() as u64 + yaml::Cost::of_json(payload(form).unwrap_or_default().as_bytes())
+}
+
+fn event_in_form(form: &[u8]) -> Result<Value, Problem> {
+    let missing = || Problem::bad_request("the form has no payload; send JSON with Content-Type: application/json");
+    event_in_json(payload(form).ok_or_else(missing)?.as_bytes())
+}
+
+fn event_in_json(json: &[u8]) -> Result<Value, Problem> {
+    serde_json::from_slice(json)
+        .map_err(|_| Problem::bad_request(r#"the body is not JSON; send a push event, or {"url": "<the repository>"}"#))
+}
+
 /// The pushed repository in each spelling. A ping may name none.
-fn repositories(body: &[u8]) -> Option<BTreeSet<String>> {
-    let form = || url::form_urlencoded::parse(body).find(|(name, _)| name == "payload");
-    let event: Value = serde_json::from_slice(body).ok().or_else(|| serde_json::from_str(&form()?.1).ok())?;
-    Some(
-        URL_FIELDS
-            .iter()
-            .filter_map(|field| GitUrl::parse(event.pointer(field)?.as_str()?).ok()?.repository())
-            .collect(),
-    )
+fn repositories(event: &Value) -> BTreeSet<String> {
+    URL_FIELDS.iter().filter_map(|field| GitUrl::parse(event.pointer(field)?.as_str()?).ok()?.repository()).collect()
 }

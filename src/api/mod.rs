@@ -4,6 +4,7 @@ pub mod access;
 mod agents;
 mod archives;
 pub mod artifacts;
+mod body;
 mod connection;
 mod contents;
 mod dashboard;

@@ -13,7 +13,8 @@ use serde::Deserialize;
 
 use super::{
     App, Shared,
-    problem::{self, Named, Params, Problem, Segments, read_body},
+    body::{BodyLimits, receive},
+    problem::{self, Named, Params, Problem, Segments},
 };
 use crate::{
     api::access::{Action, Caller, Denial, Scope, Verb},
@@ -22,7 +23,7 @@ use crate::{
         catalog::{Catalog, Declared, Log},
         gate, manifest,
     },
-    support::{clock, hash::random_id, work, yaml},
+    support::{budget::Reservation, clock, hash::random_id, work, yaml},
 };
 
 fn refuse_if_in_cluster(app: &App) -> Result<(), Problem> {
@@ -121,13 +122,13 @@ pub async fn put(
 ) -> Result<Response, Problem> {
     refuse_if_in_cluster(&app)?;
     let (settings, named) = (app.settings.clone(), id.clone());
-    let bytes = read_body(&app, body, Some(settings.limits.max_object_size)).await?;
-    let parsed = work::blocking(move || {
-        let document = manifest::single(&bytes, named.kind, &named.key)?;
-        document.admit(settings.allow_local, &settings.limits).map(|()| Declared::of_put(&document))
+    let parsed = receive(body, BodyLimits::for_objects(&app, 1)).await?.parse(yaml::Cost::of, move |bytes| {
+        let document = manifest::single(bytes, named.kind, &named.key)?;
+        document.admit(settings.allow_local, &settings.limits)?;
+        Ok(Declared::of_put(&document))
     });
-    let declared = parsed.await?;
-    let (applied, catalog) = write(&app, options.dry_run, move |catalog| {
+    let (declared, room) = parsed.await?;
+    let (applied, catalog) = write(&app, options.dry_run, room, move |catalog| {
         let id = declared.object.id();
         let generation = catalog.get(&id).map_or(0, |old| old.metadata().generation);
         if options.if_generation.is_some_and(|expected| expected != generation) {
@@ -157,19 +158,17 @@ pub async fn apply(
 ) -> Result<Json<Vec<Applied>>, Problem> {
     refuse_if_in_cluster(&app)?;
     let settings = app.settings.clone();
-    let bytes = read_body(&app, body, None).await?;
-    let parsed = work::blocking(move || {
-        let documents = manifest::parse(&bytes, "default")?.into_iter();
-        let admitted = documents
-            .map(|document| document.admit(settings.allow_local, &settings.limits).map(|()| (&document).into()));
-        admitted.collect::<Result<Vec<Declared>, yaml::Error>>()
+    let parsed = receive(body, BodyLimits::for_any(&app)).await?.parse(yaml::Cost::of, move |bytes| {
+        Ok(manifest::parse_map(bytes, "default", |document| {
+            document.admit(settings.allow_local, &settings.limits).map(|()| Declared::from(&document))
+        })?)
     });
-    let objects = parsed.await?;
+    let (objects, room) = parsed.await?;
     for Declared { object, .. } in &objects {
         let scope = Scope::Object { namespace: &object.metadata().namespace, name: &object.metadata().name };
         caller.require(Action::Objects(Verb::Write, object.kind(), scope)).await?;
     }
-    write(&app, options.dry_run, |catalog| objects.into_iter().map(|object| apply_one(catalog, object)).collect())
+    write(&app, options.dry_run, room, |catalog| objects.into_iter().map(|object| apply_one(catalog, object)).collect())
         .await
         .map(Json)
 }
@@ -178,16 +177,21 @@ fn apply_one(catalog: &mut Catalog, declared: Declared) -> Result<Applied, Probl
     catalog.apply(declared, random_id(), clock::now()).map_err(|why| Problem::new(ProblemCode::BeingDeleted, why))
 }
 
+/// `room` goes with the edit and its result, so it is held until the commit even if the caller hangs up.
 async fn write<T: Send + 'static>(
     app: &App,
     dry_run: bool,
+    room: Reservation,
     edit: impl FnOnce(&mut Catalog) -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
-    if !dry_run {
-        return app.store.write(edit).await;
-    }
-    let mut copy = app.snapshot().await?.catalog.clone();
-    work::blocking(move || edit(&mut copy)).await
+    let edit = move |catalog: &mut Catalog| edit(catalog).map(|result| (result, room));
+    let (result, _) = if dry_run {
+        let mut copy = app.snapshot().await?.catalog.clone();
+        work::blocking(move || edit(&mut copy)).await?
+    } else {
+        app.store.write(edit).await?
+    };
+    Ok(result)
 }
 
 #[derive(Deserialize)]

@@ -1,22 +1,16 @@
 //! Errors as `application/problem+json`, and extractors that fail with them.
 
-use std::error::Error as _;
-
 use axum::{
-    body::Body,
     extract::{FromRequestParts, Path, Query},
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use bytes::Bytes;
-use http_body_util::LengthLimitError;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::App;
 use crate::{
     api::access::Denial,
-    model::{Id, InvalidField, Key, Kind, ProblemCode, limits::format_size, validate},
+    model::{Id, InvalidField, Key, Kind, ProblemCode, validate},
     store,
     support::{metrics::METRICS, yaml},
 };
@@ -109,7 +103,9 @@ impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, [(header::CONTENT_TYPE, MEDIA_TYPE)], serde_json::json!(self).to_string()).into_response()
+        let retry = (self.code == ProblemCode::Busy).then_some([(header::RETRY_AFTER, "1")]);
+        (status, challenge, retry, [(header::CONTENT_TYPE, MEDIA_TYPE)], serde_json::json!(self).to_string())
+            .into_response()
     }
 }
 
@@ -164,27 +160,4 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 
 pub fn kind(plural: &str) -> Result<Kind, Problem> {
     Kind::ALL.into_iter().find(|kind| kind.plural() == plural).ok_or_else(Problem::no_route)
-}
-
-/// Reads a body within the limits for all, and within `object_limit` if it holds one object.
-pub async fn read_body(app: &App, body: Body, object_limit: Option<u64>) -> Result<Bytes, Problem> {
-    let limits = &app.request_limits;
-    let (limit, flag) = match object_limit {
-        Some(limit) if limit <= limits.max_body_size => (limit, "--max-object-size"),
-        _ => (limits.max_body_size, "--max-body-size"),
-    };
-    let read = axum::body::to_bytes(body, usize::try_from(limit).unwrap_or(usize::MAX));
-    match tokio::time::timeout(limits.body_timeout, read).await {
-        Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(error)) if error.source().is_some_and(|cause| cause.is::<LengthLimitError>()) => {
-            let detail = format!("the body is larger than {}; shorten it, or raise {flag}", format_size(limit));
-            Err(Problem::new(ProblemCode::BodyTooLarge, detail).counted("body_size"))
-        }
-        Ok(Err(_)) => Err(Problem::bad_request("the body broke off; send it again")),
-        Err(_) => {
-            let detail =
-                format!("the body took over {:?}; send it again, or raise --body-timeout", limits.body_timeout);
-            Err(Problem::new(ProblemCode::RequestTimeout, detail).counted("body_time"))
-        }
-    }
 }

@@ -30,7 +30,7 @@ use crate::{
         limits::{Limits, RequestLimits},
     },
     store,
-    support::{clock, disk, hash::random_id, work},
+    support::{budget, clock, disk, hash::random_id, work},
 };
 
 pub struct Config {
@@ -80,6 +80,7 @@ pub struct Server {
 
 impl Server {
     pub async fn start(config: Config) -> anyhow::Result<Self> {
+        budget::set_size(config.request_limits.memory_budget);
         // The cluster's objects would replace those that a server without it has stored here.
         let data_dir = std::path::absolute(config.data_dir.join(if config.kubernetes { "kubernetes" } else { "" }))?;
         let cluster = if config.kubernetes { Some(Cluster::connect().await?) } else { None };

@@ -1,6 +1,7 @@
 //! A client of the HTTP API: typed calls, downloads, and subscriptions that resume.
 
 mod agents;
+mod busy;
 mod download;
 mod events;
 mod subscription;
@@ -330,7 +331,7 @@ impl Client {
         if self.token.is_some() || request.method() != Method::GET {
             self.check_confidential()?;
         }
-        checked(self.http.execute(request).await.map_err(unreachable)?).await
+        checked(busy::send_patiently(&self.http, request).await.map_err(unreachable)?).await
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Error> {

@@ -92,6 +92,9 @@ pub struct RequestLimits {
     /// The most open connections on each listener
     #[arg(long, default_value_t = 8192, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     pub max_connections: u32,
+    /// The memory for receiving and parsing requests, and for merging files. What does not fit waits
+    #[arg(long, env = "SHEAF_MEMORY_BUDGET", default_value = "256MiB", value_name = "SIZE", value_parser = parse_budget)]
+    pub memory_budget: u64,
     /// The most open event streams
     #[arg(long, default_value_t = 4096, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1 << 24))]
     pub max_subscribers: u32,
@@ -100,6 +103,10 @@ pub struct RequestLimits {
 pub fn parse_positive(text: &str) -> Result<Duration, String> {
     let duration = text.parse::<crate::model::Duration>()?.get();
     if duration.as_millis() == 0 { Err("must be at least 1ms".into()) } else { Ok(duration) }
+}
+
+fn parse_budget(text: &str) -> Result<u64, String> {
+    Some(parse_size(text)?).filter(|size| *size >= 16 << 20).ok_or_else(|| "must be at least 16MiB".into())
 }
 
 const UNITS: [(&str, u64); 4] = [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];

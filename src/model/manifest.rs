@@ -55,17 +55,31 @@ pub fn parse(bytes: &[u8], namespace: &str) -> Result<Vec<Document>, Error> {
     nodes(bytes)?.into_iter().map(|node| document(node, namespace)).collect()
 }
 
+/// Like [`parse`], but keeps only what `keep` makes of each object, and so needs less memory.
+pub fn parse_map<T>(
+    bytes: &[u8],
+    namespace: &str,
+    keep: impl Fn(Document) -> Result<T, Error>,
+) -> Result<Vec<T>, Error> {
+    let mut kept = Vec::new();
+    yaml::parse_each(bytes, |node| {
+        objects_in(&node).iter().try_for_each(|node| keep(document(node.clone(), namespace)?).map(|it| kept.push(it)))
+    })?;
+    Ok(kept)
+}
+
 /// The tree of each object in a file, with lists unpacked.
 pub fn nodes(bytes: &[u8]) -> Result<Vec<Node>, Error> {
-    let mut nodes = Vec::new();
-    for node in yaml::parse(bytes)? {
-        let is_list = node.get("kind").and_then(Node::text).is_none_or(|kind| kind.ends_with("List"));
-        match node.get("items").map(|items| &items.value) {
-            Some(Value::List(items)) if is_list => nodes.extend(items.iter().cloned()),
-            _ => nodes.push(node),
-        }
+    Ok(yaml::parse(bytes)?.iter().flat_map(objects_in).cloned().collect())
+}
+
+/// The items of a `kind: List`, or else the document itself.
+fn objects_in(document: &Node) -> &[Node] {
+    let is_list = document.get("kind").and_then(Node::text).is_none_or(|kind| kind.ends_with("List"));
+    match document.get("items").map(|items| &items.value) {
+        Some(Value::List(items)) if is_list => items,
+        _ => std::slice::from_ref(document),
     }
-    Ok(nodes)
 }
 
 pub fn document(node: Node, namespace: &str) -> Result<Document, Error> {

@@ -69,6 +69,7 @@ impl Artifacts {
     /// replica can serve it.
     pub fn save(&self, bundle: &Key, produce: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::Result<Written> {
         let directory = self.directory.join(bundle.to_string());
+        // The parents of a new directory must be synced too. Doing that every time would triple the wait for the disk.
         let is_new = !directory.exists();
         let mut temporary = disk::temporary_file(&directory)?;
         produce(temporary.as_file_mut())?;
@@ -122,7 +123,7 @@ impl Artifacts {
                 temporary.persist(path)?;
                 return Ok(());
             }
-            // The leader makes good what the bucket lacks.
+            // Once the file is gone from the bucket, the leader uploads or builds it again.
             tracing::warn!(path = name, "an artifact in --artifact-store does not match its digest");
             work::block_on(bucket.clone().delete(vec![name.to_owned()]))?;
         }
@@ -192,7 +193,7 @@ impl Artifacts {
             for (bundle, record) in
                 retained.filter(|(key, record)| !listed.contains(&artifact_path(key, &record.digest)))
             {
-                // Asking uploads it from the disk. Failing that, the bundler's sweep finds it gone.
+                // `is_lost` uploads the file if the disk has it. If not, the bundler's sweep finds that it is gone.
                 this.is_lost(bundle, &record.digest);
             }
         })

@@ -20,8 +20,8 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub struct Keys {
     first: Key,
     others: Vec<Key>,
-    /// What in the file suggests that an editor has changed its keys.
-    oddity: Option<&'static str>,
+    /// Advice for when no key fits, if the file looks as though an editor has changed it.
+    editor_hint: Option<&'static str>,
 }
 
 /// One line of the file. Its bytes are the key, so they are never decoded.
@@ -45,7 +45,7 @@ impl Key {
     }
 }
 
-fn oddity(file: &[u8]) -> Option<&'static str> {
+fn editor_hint(file: &[u8]) -> Option<&'static str> {
     let file = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(file);
     if file.iter().filter(|byte| **byte == 0).count() >= MIN_LENGTH {
         Some("the key file is UTF-16; save it as UTF-8")
@@ -56,7 +56,7 @@ fn oddity(file: &[u8]) -> Option<&'static str> {
     }
 }
 
-pub struct Opened {
+pub struct Decrypted {
     pub text: String,
     /// It was sealed under another key than the first.
     pub is_stale: bool,
@@ -68,26 +68,32 @@ impl Keys {
         let bytes = fs::read(file)?;
         let lines = bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
         let lines = lines.filter(|line| !line.is_empty() && *line != BYTE_ORDER_MARK);
-        let (mut keys, oddity) =
-            (lines.map(Key::new).collect::<Option<Vec<_>>>().unwrap_or_default().into_iter(), oddity(&bytes));
+        let (mut keys, editor_hint) =
+            (lines.map(Key::new).collect::<Option<Vec<_>>>().unwrap_or_default().into_iter(), editor_hint(&bytes));
         let first = keys.next().ok_or_else(|| {
             let too_short = format!(
                 "it needs a key of at least {MIN_LENGTH} characters on each line; make one with `openssl rand -base64 32`"
             );
-            io::Error::other(oddity.map_or(too_short, str::to_owned))
+            io::Error::other(editor_hint.map_or(too_short, str::to_owned))
         })?;
-        Ok(Self { first, others: keys.collect(), oddity })
+        Ok(Self { first, others: keys.collect(), editor_hint })
     }
 
     /// Like `read`, but first gives a missing file a random key. Blocks.
     pub fn read_or_generate(file: &Path) -> io::Result<Self> {
-        if let Some(directory) = file.parent().filter(|_| !file.exists()) {
-            let mut temporary = tempfile::NamedTempFile::new_in(directory)?;
-            writeln!(temporary, "{}", BASE64_STANDARD.encode(random_bytes::<32>()?))?;
-            temporary.as_file().sync_all()?;
-            temporary.persist(file)?;
-            disk::sync(directory)?;
+        match Self::read(file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::generate(file),
+            read => read,
         }
+    }
+
+    fn generate(file: &Path) -> io::Result<Self> {
+        let directory = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut temporary = tempfile::NamedTempFile::new_in(directory)?;
+        writeln!(temporary, "{}", BASE64_STANDARD.encode(random_bytes::<32>()?))?;
+        temporary.as_file().sync_all()?;
+        temporary.persist(file)?;
+        disk::sync(directory)?;
         Self::read(file)
     }
 
@@ -107,19 +113,19 @@ impl Keys {
         Ok(format!("{FORMAT}{}", BASE64_STANDARD.encode([&nonce[..], &bytes].concat())))
     }
 
-    pub fn open(&self, name: &str, sealed: &str) -> Result<Opened, Error> {
+    pub fn open(&self, name: &str, sealed: &str) -> Result<Decrypted, Error> {
         let bytes = sealed.strip_prefix(FORMAT).and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
         let open = |(index, key): (usize, &LessSafeKey)| {
             let (nonce, rest) = bytes.split_first_chunk()?;
             let mut rest = rest.to_vec();
             let plain = key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), &mut rest).ok()?;
-            Some(Opened { text: str::from_utf8(plain).ok()?.to_owned(), is_stale: index > 0 })
+            Some(Decrypted { text: str::from_utf8(plain).ok()?.to_owned(), is_stale: index > 0 })
         };
         let keys = [&self.first].into_iter().chain(&self.others).enumerate();
         keys.flat_map(|(index, key)| [(index, &key.as_saved), (index, &key.resaved)]).find_map(open).ok_or_else(|| {
-            let oddity = self.oddity.map(|oddity| format!(" ({oddity})")).unwrap_or_default();
+            let editor_hint = self.editor_hint.map(|editor_hint| format!(" ({editor_hint})")).unwrap_or_default();
             Error(format!(
-                "its Secrets are encrypted under another key{oddity}; put back the secret.key that belongs to it, or give that key in --secret-key-file"
+                "its Secrets are encrypted under another key{editor_hint}; put back the secret.key that belongs to it, or give that key in --secret-key-file"
             ))
         })
     }

@@ -27,6 +27,7 @@ const REFUSAL_REASONS: &[&str] = &[
     "header_time",
     "connections",
     "subscribers",
+    "memory",
 ];
 
 /// Each series starts at 0. Prometheus would miss the first count of one that appeared only then.
@@ -52,6 +53,7 @@ pub struct Metrics {
     pub downloads: ByOneLabel<Counter>,
     pub refusals: ByOneLabel<Counter>,
     pub reload_failed: ByOneLabel<Gauge>,
+    budget_used: ByOneLabel<Gauge>,
 }
 
 impl Metrics {
@@ -103,12 +105,20 @@ impl Metrics {
                 "1 while a changed file cannot be used, by its flag",
                 ByOneLabel::<Gauge>::default()
             ),
+            budget_used: add!(
+                "memory_budget_used_bytes",
+                "The part of --memory-budget that is taken, by pool",
+                ByOneLabel::<Gauge>::default()
+            ),
             registry,
         }
     }
 
     /// These metrics and `others`, in the OpenMetrics text format.
     pub fn render(&self, others: &Registry) -> String {
+        for (pool, bytes) in super::budget::get().used() {
+            self.budget_used.get_or_create(&[("pool", pool)]).set(bytes as i64);
+        }
         let mut page = String::new();
         // Writing to a string cannot fail.
         let _ = text::encode_registry(&mut page, &self.registry).and_then(|()| text::encode(&mut page, others));

@@ -1,6 +1,7 @@
 //! Small tools that know nothing of Bundles or Consumers.
 
 pub mod backoff;
+pub mod budget;
 pub mod clock;
 pub mod disk;
 #[cfg(any(test, fuzzing))]

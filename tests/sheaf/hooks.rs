@@ -21,7 +21,11 @@ fn post(server: &Server, header: &str, secret: &str, body: &str) -> http::Answer
         "X-Signature" => format!("sha512={}", mac(hmac::HMAC_SHA512)),
         _ => format!("sha256={}", mac(hmac::HMAC_SHA256)),
     };
-    http::send("POST", &format!("{}/v1/hooks/git", server.url), &[(header, &value)], body.as_bytes()).unwrap()
+    // The manual's `curl -d` calls its JSON a form.
+    let is_form = body.starts_with("payload=") || header == "X-Signature";
+    let media_type = if is_form { "application/x-www-form-urlencoded; charset=utf-8" } else { "application/json" };
+    let headers = [(header, &*value), ("Content-Type", media_type)];
+    http::send("POST", &format!("{}/v1/hooks/git", server.url), &headers, body.as_bytes()).unwrap()
 }
 
 #[test]

@@ -24,6 +24,7 @@ mod includes;
 mod leaks;
 mod lfs;
 mod limits;
+mod memory;
 mod metrics;
 mod ordering;
 mod placement;

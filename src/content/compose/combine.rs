@@ -95,6 +95,8 @@ fn settle(earlier: &File, owner: &str, later: &File, include: &Include) -> Resul
                     clash(&format!("which cannot be merged: the one in {name:?} {why}; ignore it, or use Overwrite"))
                 })
             };
+            let readable = [&earlier.blob, &later.blob].into_iter().filter(|blob| blob.size <= MAX_MERGE_SIZE);
+            let _room = merge::reserve(readable, || false)?;
             let merged = merge::merge(&read(earlier, owner)?, &read(later, &include.name)?);
             Ok(File { blob: Blob::inline(merged), ..later.clone() })
         }

@@ -3,25 +3,40 @@
 //! Scalars are written back as they came, never through a typed value: Helm reads YAML 1.1, where
 //! `yes`, `0755` and `"1.10"` mean things that a round trip would change.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{fmt::Write, io, sync::Arc};
 
-use crate::support::yaml::{self, Dialect, Field, Node, Scalar, Value};
+use super::Blob;
+use crate::support::{
+    budget::{self, Reservation},
+    yaml::{self, Dialect, Field, Node, Scalar, Value},
+};
 
 /// Aliases and indentation can make a file much longer than it came.
 const MAX_WRITTEN_SIZE: usize = 32 << 20;
 
+/// Waits until the memory budget has room to merge these files. It measures them without holding them.
+pub fn reserve<'a>(files: impl Iterator<Item = &'a Blob>, is_cancelled: impl Fn() -> bool) -> io::Result<Reservation> {
+    let mut total = 0;
+    for file in files {
+        let mut cost = yaml::Cost::default();
+        file.copy(&mut cost)?;
+        total += cost.bytes();
+    }
+    budget::get().reserve_blocking(total, is_cancelled).ok_or_else(|| io::Error::other("cancelled"))
+}
+
 /// The fields of a file's one map. The error completes a sentence about the file.
-pub fn read(path: &str, bytes: &[u8]) -> Result<Vec<Field>, String> {
+pub fn read(path: &str, bytes: &[u8]) -> Result<Arc<[Field]>, String> {
     if path.ends_with(".json") {
         return Err("is JSON, which a merge would rewrite as YAML".into());
     }
     match &yaml::parse_as(Dialect::Helm, bytes).map_err(|error| format!("has an error at {error}"))?[..] {
         [node @ Node { value: Value::Map(fields), .. }] => match written_size(node, 0)? {
-            ..=MAX_WRITTEN_SIZE => Ok(fields.to_vec()),
+            ..=MAX_WRITTEN_SIZE => Ok(fields.clone()),
             _ => Err("is larger than 32 MiB when it is written out".into()),
         },
         // Helm takes a values file of comments as empty. A Markdown heading is a comment too.
-        [] if path.ends_with(".yaml") || path.ends_with(".yml") => Ok(Vec::new()),
+        [] if path.ends_with(".yaml") || path.ends_with(".yml") => Ok(Arc::default()),
         [] | [_] => Err("is not a YAML map".into()),
         _ => Err("has several YAML documents".into()),
     }
@@ -43,34 +58,23 @@ fn written_size(node: &Node, indent: usize) -> Result<usize, String> {
 }
 
 pub fn merge(earlier: &[Field], later: &[Field]) -> String {
-    let fields = merge_fields(earlier, later);
     let mut text = String::new();
-    if fields.is_empty() {
+    if earlier.is_empty() && later.is_empty() {
         text.push_str("{}\n");
     }
-    write_fields(&mut text, &fields, 0, false);
+    write_fields(&mut text, earlier, later, 0, false);
     text
 }
 
-fn merge_fields(earlier: &[Field], later: &[Field]) -> Vec<Field> {
-    let mut merged: BTreeMap<_, Field> = earlier.iter().map(|field| (field.key.as_key(), field.clone())).collect();
-    for field in later {
-        let mut next = field.clone();
-        if let (Some(Value::Map(before)), Value::Map(after)) =
-            (merged.get(&field.key.as_key()).map(|before| &before.value.value), &field.value.value)
-        {
-            next.value.value = Value::Map(merge_fields(before, after).into());
-        }
-        merged.insert(field.key.as_key(), next);
-    }
-    merged.into_values().collect()
-}
-
+/// Writes the fields of two maps as one, without building that map.
 /// With `continues_line`, the first field follows a `- ` that is already written.
-fn write_fields(text: &mut String, fields: &[Field], indent: usize, continues_line: bool) {
-    let mut sorted: Vec<&Field> = fields.iter().collect();
-    sorted.sort_by_cached_key(|field| field.key.as_key());
-    for (index, field) in sorted.into_iter().enumerate() {
+fn write_fields(text: &mut String, earlier: &[Field], later: &[Field], indent: usize, continues_line: bool) {
+    let mut sorted: Vec<_> = earlier.iter().chain(later).map(|field| (field.key.as_key(), field)).collect();
+    // Of two fields with one key, this keeps the earlier first.
+    sorted.sort_by(|(a, _), (b, _)| a.cmp(b));
+    for (index, same_key) in sorted.chunk_by(|(a, _), (b, _)| a == b).enumerate() {
+        let Some(((_, field), replaced)) = same_key.split_last() else { continue };
+        let beneath = replaced.last().map_or(&[][..], |(_, replaced)| replaced.value.fields());
         if index > 0 || !continues_line {
             pad(text, indent);
         }
@@ -83,27 +87,28 @@ fn write_fields(text: &mut String, fields: &[Field], indent: usize, continues_li
             text.push_str(&key);
         }
         text.push(':');
-        write_value(text, &field.value, indent + 2, false);
+        write_value(text, beneath, &field.value, indent + 2, false);
     }
 }
 
-fn write_value(text: &mut String, node: &Node, indent: usize, in_list: bool) {
+/// If `node` is a map, it is merged over the fields `beneath`. Any other value replaces them.
+fn write_value(text: &mut String, beneath: &[Field], node: &Node, indent: usize, in_list: bool) {
     match &node.value {
         Value::Scalar(value) => {
             let _ = writeln!(text, " {}", scalar(value));
         }
-        Value::Map(fields) if fields.is_empty() => text.push_str(" {}\n"),
+        Value::Map(fields) if fields.is_empty() && beneath.is_empty() => text.push_str(" {}\n"),
         Value::List(items) if items.is_empty() => text.push_str(" []\n"),
         Value::Map(fields) => {
             text.push(if in_list { ' ' } else { '\n' });
-            write_fields(text, fields, indent, in_list);
+            write_fields(text, beneath, fields, indent, in_list);
         }
         Value::List(items) => {
             text.push('\n');
             for item in items.iter() {
                 pad(text, indent);
                 text.push('-');
-                write_value(text, item, indent + 2, true);
+                write_value(text, &[], item, indent + 2, true);
             }
         }
     }
@@ -161,6 +166,8 @@ fn quoted(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     fn merged(earlier: &str, later: &str) -> String {
@@ -169,6 +176,10 @@ mod tests {
 
     #[test]
     fn maps_merge_lists_are_replaced_nulls_stay_and_keys_are_sorted() {
+        assert_eq!(
+            merged("a: {x: 1}\nb: 1\nc: {x: 1}", "a: {}\nb: {}\nc: [{y: 1}]"),
+            "a:\n  x: 1\nb: {}\nc:\n  - y: 1\n"
+        );
         assert_eq!(
             merged("z: {a: 1, l: [1, 2]}\ngone: {x: 1}\n", "z: {l: [{n: 3, m: []}], b: {}}\ngone:\n"),
             "gone: null\nz:\n  a: 1\n  b: {}\n  l:\n    - n: 3\n      m: []\n"

@@ -1,5 +1,6 @@
 //! YAML as a tree that remembers where each node stood and how each scalar was written.
 
+mod cost;
 mod de;
 pub mod encoding;
 mod json;
@@ -14,8 +15,9 @@ mod tree;
 
 use std::{fmt, sync::Arc};
 
+pub use cost::Cost;
 pub use de::Strict;
-pub use parse::{Dialect, parse, parse_as, parse_text, text_of};
+pub use parse::{Dialect, parse, parse_as, parse_each, parse_text, text_of};
 
 /// What ends a line in YAML 1.1, besides `\r`.
 pub const LINE_BREAKS: [char; 4] = ['\n', '\u{85}', '\u{2028}', '\u{2029}'];

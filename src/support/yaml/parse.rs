@@ -30,6 +30,11 @@ pub fn parse_as(dialect: Dialect, bytes: &[u8]) -> Result<Vec<Node>, Error> {
     parse_text(dialect, &text_of(bytes)?)
 }
 
+/// Like [`parse`], but hands over one document at a time, so that only that one's tree is in memory.
+pub fn parse_each(bytes: &[u8], mut take: impl FnMut(Node) -> Result<(), Error>) -> Result<(), Error> {
+    build(Dialect::Sheaf, &text_of(bytes)?, &mut Builder::new(Dialect::Sheaf, &mut take))
+}
+
 /// The text of a YAML file, as if it had been saved in the plainest way.
 pub fn text_of(bytes: &[u8]) -> Result<String, Error> {
     let text = encoding::decode(bytes)
@@ -39,13 +44,22 @@ pub fn text_of(bytes: &[u8]) -> Result<String, Error> {
 
 /// `text` must come from [`text_of`].
 pub fn parse_text(dialect: Dialect, text: &str) -> Result<Vec<Node>, Error> {
-    let mut builder = Builder::new(dialect);
+    let mut documents = Vec::new();
+    let mut keep = |document| {
+        documents.push(document);
+        Ok(())
+    };
+    build(dialect, text, &mut Builder::new(dialect, &mut keep))?;
+    Ok(documents)
+}
+
+pub(super) fn build(dialect: Dialect, text: &str, builder: &mut Builder) -> Result<(), Error> {
     match scan_json::check(text) {
-        Some(Ok(())) => scan_json::scan(text, &mut builder)?,
+        Some(Ok(())) => scan_json::scan(text, builder)?,
         // It was meant as whichever reads further.
-        Some(Err(as_json)) => scan::scan(text, dialect, &mut builder)
+        Some(Err(as_json)) => scan::scan(text, dialect, builder)
             .map_err(|as_yaml| if as_json.at > as_yaml.at && as_yaml.field.is_empty() { as_json } else { as_yaml })?,
-        None => scan::scan(text, dialect, &mut builder)?,
+        None => scan::scan(text, dialect, builder)?,
     }
-    Ok(builder.finish())
+    Ok(())
 }

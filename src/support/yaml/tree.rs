@@ -6,7 +6,7 @@ use super::{Dialect, Error, Field, Node, Position, Scalar, Value, spaces};
 
 const MAX_DEPTH: usize = 100;
 /// How much aliases may add to a file, in bytes of text with each node counted as `NODE_WEIGHT`.
-const MAX_ALIAS_WEIGHT: usize = 16 << 20;
+pub const MAX_ALIAS_WEIGHT: usize = 16 << 20;
 const NODE_WEIGHT: usize = 16;
 
 pub enum Event {
@@ -32,22 +32,21 @@ struct Open {
     children: Vec<Measured>,
 }
 
-pub struct Builder {
+pub struct Builder<'a> {
     dialect: Dialect,
-    documents: Vec<Node>,
+    /// Gets each document that is not empty, as soon as it has ended.
+    take_document: &'a mut dyn FnMut(Node) -> Result<(), Error>,
     open: Vec<Open>,
     /// An anchor has no node until its list or map has ended.
     anchors: HashMap<String, Option<Measured>>,
-    alias_weight: usize,
+    pub alias_weight: usize,
+    pub max_alias_weight: usize,
 }
 
-impl Builder {
-    pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, documents: Vec::new(), open: Vec::new(), anchors: HashMap::new(), alias_weight: 0 }
-    }
-
-    pub fn finish(self) -> Vec<Node> {
-        self.documents
+impl<'a> Builder<'a> {
+    pub fn new(dialect: Dialect, take_document: &'a mut dyn FnMut(Node) -> Result<(), Error>) -> Self {
+        let (open, anchors) = (Vec::new(), HashMap::new());
+        Self { dialect, take_document, open, anchors, alias_weight: 0, max_alias_weight: MAX_ALIAS_WEIGHT }
     }
 
     pub fn push(&mut self, at: Position, event: Event, anchor: Option<String>) -> Result<(), Error> {
@@ -75,7 +74,9 @@ impl Builder {
             Some(parent) => parent.children.push(done),
             None => {
                 self.anchors = HashMap::new();
-                self.documents.extend(Some(done.node).filter(|node| !node.is_null()));
+                if !done.node.is_null() {
+                    (self.take_document)(done.node)?;
+                }
             }
         }
         Ok(())
@@ -99,7 +100,7 @@ impl Builder {
             None => return Err(Error::new(at, "", "an alias has no anchor; quote text that starts with *")),
         };
         self.alias_weight += aliased.weight;
-        if self.alias_weight > MAX_ALIAS_WEIGHT {
+        if self.alias_weight > self.max_alias_weight {
             return Err(Error::new(at, "", "aliases expand to more than 16 MiB; write the values out"));
         }
         check_depth(at, self.open.len() + aliased.depth)?;

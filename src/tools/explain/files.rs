@@ -52,6 +52,11 @@ pub fn patch(old: &str, new: &str) -> String {
 }
 
 impl Pair<'_> {
+    /// The most bytes that [`diff`](Self::diff) reads.
+    pub fn text_size(self) -> u64 {
+        self.old.into_iter().chain(self.new).map(|file| file.blob.size).filter(|size| *size <= MAX_TEXT).sum()
+    }
+
     pub fn diff(self) -> io::Result<FileDiff> {
         let mode = |file: Option<&File>| file.map(|file| format!("{:o}", file.mode()));
         let read = |file: Option<&File>| file.map_or(Ok(Ok(String::new())), text);
