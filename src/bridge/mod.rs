@@ -14,7 +14,7 @@ mod intake;
 mod mirror;
 mod requests;
 mod run;
-pub mod sources;
+mod sources;
 
 use std::time::Duration;
 

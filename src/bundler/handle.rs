@@ -6,13 +6,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{External, Settings, run::Loop};
+use super::{Settings, run::Loop};
 use crate::{
     model::{
         FluxId, Key, RemoteStatus,
         footprint::Outlook,
         gate::{Lagging, Wave},
     },
+    source::flux::Offer,
     store::{Artifacts, Error, Store},
 };
 
@@ -47,7 +48,7 @@ pub(super) enum Command {
     Ask(Question, oneshot::Sender<Answer>),
     /// Look at a Bundle again without polling.
     Check(Key),
-    Offer(FluxId, Option<External>),
+    Offer(FluxId, Option<Offer>),
 }
 
 #[derive(Clone)]
@@ -142,10 +143,10 @@ impl Bundler {
         Some(lagging.into_iter().map(|(namespace, name, outlook)| (Key::new(namespace, name), outlook)).collect())
     }
 
-    /// Tells what a Flux source now gives, or that no Bundle names it any more.
-    pub async fn offer(&self, source: FluxId, external: Option<External>) {
+    /// Tells what a Flux source now offers, or that no Bundle names it any more.
+    pub async fn offer(&self, source: FluxId, offer: Option<Offer>) {
         if let Some(commands) = self.local() {
-            let _ = commands.send(Command::Offer(source, external)).await;
+            let _ = commands.send(Command::Offer(source, offer)).await;
         }
     }
 

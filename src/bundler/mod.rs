@@ -1,28 +1,27 @@
-//! The producing loop: poll, compose, publish.
+//! The producing loop: follow the sources, plan waves, execute their builds, and publish them.
 
-mod binding;
-mod build;
-mod externals;
+mod arrivals;
+mod execute;
 mod handle;
-mod input;
 mod once;
-mod poll;
+mod plan;
 pub mod preview;
 mod publish;
-mod record;
-mod remotes;
+mod recovery;
+mod requests;
 mod run;
-mod status;
-mod wave;
+mod sweep;
 
 use std::{path::PathBuf, time::Duration};
 
-pub use externals::{External, Externals};
 pub use handle::Bundler;
-pub use once::build_once;
-pub use status::Retention;
+pub use once::{Given, build_once};
+pub use plan::Retention;
 
-use crate::model::limits::Limits;
+use crate::{
+    model::{Bundle, Id, Key, Kind, Object, catalog::Catalog, limits::Limits},
+    source::{Source, User},
+};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -43,4 +42,25 @@ impl Settings {
     pub fn sweep_period(&self) -> Duration {
         self.retention.age.clamp(Duration::from_millis(200), Duration::from_secs(60))
     }
+}
+
+fn as_user(bundle: &Bundle) -> User<'_> {
+    let Bundle { metadata, spec, status, .. } = bundle;
+    User { metadata, includes: &spec.includes, like_flux: spec.like_flux.as_ref(), is_new: status.artifact.is_none() }
+}
+
+/// Has the sources follow what a Bundle includes now. They poll for it only if it `is_active`.
+fn follow(sources: &mut impl Source, catalog: &Catalog, key: &Key, is_active: bool) {
+    let Some(bundle) = catalog.bundle(key) else { return sources.forget(key) };
+    let secrets = |key: &Key| match catalog.unreadable(&Id::new(Kind::Secret, key.clone())) {
+        Some(why) => Err(format!("cannot be read: {why}")),
+        None => catalog.secret(key).cloned().ok_or_else(|| "does not exist; create it".to_owned()),
+    };
+    sources.follow(as_user(bundle), is_active.then(|| bundle.spec.interval.get()), &secrets);
+}
+
+/// Whether an object was created, deleted, or given another spec.
+fn is_edit(old: Option<&Object>, new: Option<&Object>) -> bool {
+    let identity = |object: &Object| (object.metadata().uid.clone(), object.metadata().generation);
+    old.map(identity) != new.map(identity)
 }

@@ -1,27 +1,38 @@
 //! One build without a server, by the same steps as a wave.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
-    Externals,
-    binding::Mode,
-    build::{Builder, Outcome},
-    remotes::Remotes,
-    status::next_status,
-    wave::Wave,
+    as_user,
+    execute::{Builder, Builds},
+    follow,
+    plan::{BuildOutcome, Need, Schedule, Trigger, next_update},
 };
 use crate::{
-    model::{self, Bundle, Key, catalog::Catalog, graph, limits::Limits},
-    source::{Taken, git::Git},
+    model::{self, Bundle, FluxId, Key, catalog::Catalog, graph, limits::Limits},
+    source::{
+        IncludedFiles, LocalFiles, Source, Sources,
+        flux::{FluxArtifacts, Offer},
+        git::{Git, Mode, Remotes},
+    },
     store::Artifacts,
     support::clock,
 };
+
+/// What a command knows of the sources that it cannot reach by itself.
+#[derive(Default)]
+pub struct Given {
+    pub local: LocalFiles,
+    pub flux: BTreeMap<FluxId, Offer>,
+}
 
 pub struct BuiltOnce {
     /// With its status. The artifact's `path` is relative to `artifacts` in the work directory.
     pub bundle: Bundle,
     /// What each include took, if the build succeeded.
-    pub taken: Vec<Arc<Taken>>,
+    pub included: Vec<Arc<IncludedFiles>>,
     pub files: Option<crate::content::compose::Listing>,
 }
 
@@ -29,7 +40,7 @@ pub struct BuiltOnce {
 pub async fn build_once(
     catalog: &Catalog,
     key: &Key,
-    externals: &Externals,
+    given: &Given,
     work_dir: &Path,
     limits: Limits,
     explain: bool,
@@ -47,32 +58,46 @@ pub async fn build_once(
         }
     }
 
-    let outcome = build_all(trimmed, externals, work_dir, limits, explain).await.remove(key)?;
+    let outcome = build_all(trimmed, given, work_dir, limits, explain).await.remove(key)?;
     let mut bundle = Bundle::clone(catalog.bundle(key)?);
     let mut unheld = bundle.clone();
     (unheld.spec.suspend, unheld.spec.pin) = (false, String::new());
-    bundle.status = next_status(&unheld, &outcome, "", clock::now());
-    Some(BuiltOnce { bundle, taken: outcome.taken, files: outcome.files })
+    bundle.status = next_update(&unheld, &[], &outcome, false, "", clock::now()).status;
+    Some(BuiltOnce { bundle, included: outcome.included, files: outcome.files })
 }
 
 /// Fetches and builds every Bundle in `catalog`.
 pub(super) async fn build_all(
     catalog: Catalog,
-    externals: &Externals,
+    given: &Given,
     work_dir: &Path,
     limits: Limits,
     explain: bool,
-) -> BTreeMap<Key, Outcome> {
-    let needed: Vec<Key> = catalog.bundles().map(|bundle| bundle.metadata.key()).collect();
-    let mut remotes = Remotes::new(Git::new(work_dir.join("mirrors"), limits, Default::default()), Mode::Caller);
-    for key in &needed {
-        remotes.bind(key, &catalog, true);
+) -> BTreeMap<Key, BuildOutcome> {
+    let keys: Vec<Key> = catalog.bundles().map(|bundle| bundle.metadata.key()).collect();
+    let mut sources = Sources {
+        git: Remotes::new(Git::new(work_dir.join("mirrors"), limits, Default::default()), Mode::Caller),
+        flux: FluxArtifacts::new(false, work_dir.join("scratch"), limits),
+        local: given.local.clone(),
+    };
+    for id in catalog.bundles().flat_map(|bundle| bundle.flux_sources()) {
+        sources.flux.offer(id.clone(), given.flux.get(&id).cloned());
     }
-    let tickets: Vec<_> = needed.iter().flat_map(|key| remotes.poll_now(key)).collect();
-    while !tickets.iter().all(|ticket| remotes.has_served(ticket)) {
-        remotes.next_polled().await;
+    keys.iter().for_each(|key| follow(&mut sources, &catalog, key, true));
+    let tickets: Vec<_> = keys.iter().flat_map(|key| sources.refresh(key)).collect();
+    while tickets.iter().any(|ticket| sources.is_fetching(ticket)) {
+        sources.next_fetched().await;
     }
-    let wave = Wave::new(catalog, needed, &remotes, externals);
-    let builder = Builder::new(work_dir, Artifacts::new(work_dir, None), limits, explain);
-    wave.run(builder, None).await.outcomes
+
+    let mut builds = Builds::new(Builder::new(work_dir, Artifacts::new(work_dir, None), limits, explain));
+    let mut schedule = Schedule::new(Duration::MAX);
+    schedule.trigger(Trigger::new(keys, Need::CHANGED));
+    schedule.start_waves(&catalog, |bundle| sources.inputs(as_user(bundle)), Instant::now());
+    loop {
+        schedule.take_jobs(&limits).into_iter().for_each(|(wave, job)| builds.start(wave, job));
+        let Some((wave, key, outcome)) = builds.next().await else { break };
+        schedule.finish(wave, key, outcome, Instant::now());
+    }
+    let built = schedule.take_publication(&catalog).unwrap_or_default().built;
+    built.into_iter().map(|(key, built)| (key, built.outcome)).collect()
 }

@@ -5,11 +5,11 @@ use std::{
     path::Path,
 };
 
-use super::{Externals, once::build_all};
+use super::{Given, once::build_all};
 use crate::{
     content::compose::Listing,
     model::{Bundle, BundleStatus, Key, Kind, catalog::Catalog, limits::Limits},
-    source::Source,
+    source::Snapshot,
 };
 
 #[derive(Clone)]
@@ -21,12 +21,12 @@ pub struct Content {
 /// The content of a Bundle, or why it has none.
 pub type Built = Result<Content, String>;
 
-/// Builds `keys` in one wave. `given` stands for each other Bundle that they include.
+/// Builds `keys` in one wave. `served` stands for each other Bundle that they include.
 pub async fn build(
     catalog: &Catalog,
     keys: &BTreeSet<Key>,
-    given: &BTreeMap<Key, Built>,
-    mut externals: Externals,
+    served: &BTreeMap<Key, Built>,
+    mut given: Given,
     work_dir: &Path,
     limits: Limits,
 ) -> BTreeMap<Key, Built> {
@@ -37,16 +37,15 @@ pub async fn build(
         let mut bundle = Bundle { status: BundleStatus::default(), ..Bundle::clone(bundle) };
         let (own, allowed) = (bundle.metadata.key(), catalog.included_by(&bundle.metadata.key()));
         for include in &mut bundle.spec.includes {
-            let Some(key) = include.bundle.as_ref().map(|named| named.resolve(&bundle.metadata)) else { continue };
-            let why = match given.get(&key) {
+            let Some(key) = include.included_bundle(&bundle.metadata) else { continue };
+            let why = match served.get(&key) {
                 _ if !allowed.contains(&key) => {
                     format!("Bundle {key} does not exist, is not shared with {}, or is hidden from you", own.namespace)
                 }
                 None => continue,
                 Some(Err(why)) => why.clone(),
                 Some(Ok(content)) => {
-                    let name = format!("bundle-{}", crate::support::hash::Digest::of(key.to_string()).short());
-                    externals.stand_in(include, &bundle.metadata, name, Source::Listing(content.files.clone()));
+                    include.local = Some(given.local.add(Snapshot::Listing(content.files.clone())));
                     continue;
                 }
             };
@@ -54,7 +53,7 @@ pub async fn build(
         }
         trimmed.put(bundle);
     }
-    let outcomes = build_all(trimmed, &externals, work_dir, limits, false).await.into_iter();
+    let outcomes = build_all(trimmed, &given, work_dir, limits, false).await.into_iter();
     let built = outcomes.map(|(key, outcome)| {
         let why = refused.remove(&key).or(outcome.problem.map(|problem| problem.message));
         match (why, outcome.built, outcome.files) {

@@ -1,143 +1,150 @@
-//! The loop. It owns the state and never waits for a fetch or a build; one wave runs at a time.
+//! The loop: it feeds the schedule, and starts what that asks for. It never waits for a fetch, a build or a commit.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 use tokio::{
     sync::{mpsc, oneshot},
-    task::JoinSet,
-    time::Instant,
+    task::{JoinError, JoinSet},
+    time::{Instant, sleep_until},
 };
 
 use super::{
-    Externals, Settings,
-    binding::Mode,
-    build::{Builder, Outcome},
+    Settings,
+    arrivals::Arrivals,
+    as_user,
+    execute::{Builder, Builds},
+    follow,
     handle::{Answer, Command, Question},
-    input::{Problem, Severity},
-    publish::{publish, sweep},
-    remotes::{Remotes, Ticket},
-    wave::{self, Builds, Finished, Wave},
+    is_edit,
+    plan::{BuildOutcome, Need, Publication, Schedule, Trigger, WaveId, pins},
+    publish::publish,
+    recovery::{Restorations, heal_sources},
+    requests::{Asker, Requests},
+    sweep::{Scope, Sweep},
 };
 use crate::{
-    model::{Key, Kind, Object, Reason, catalog::Catalog, graph},
-    source::git::Git,
-    store::{self, Artifacts, Store},
+    model::{Bundle, Id, Key, Kind, Object, catalog::Catalog},
+    source::{
+        LocalFiles, Source, Sources,
+        flux::FluxArtifacts,
+        git::{Git, Mode, Remotes},
+    },
+    store::{Artifacts, Store},
     support::metrics::METRICS,
 };
 
 const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(1);
-
-/// A reconcile request, which is answered by the first wave after its polls.
-struct Request {
-    key: Key,
-    tickets: Vec<Ticket>,
-    asker: Asker,
-}
-
-enum Asker {
-    Annotation(String),
-    Caller(oneshot::Sender<Answer>),
-}
-
-/// The end of one step of the work that runs beside the loop.
-enum Step {
-    Built(Finished, Vec<Request>, Instant),
-    Published(Finished, Vec<Request>, Result<BTreeSet<Key>, store::Error>),
-    Swept(Vec<Key>),
-}
+/// Waves start only between sweeps, however long those take.
+const MIN_PAUSE_BETWEEN_SWEEPS: Duration = Duration::from_millis(100);
 
 pub struct Loop {
     store: Store,
     settings: Arc<Settings>,
     git: Arc<Git>,
     builder: Arc<Builder>,
-    remotes: Remotes,
-    externals: Externals,
-    /// The specs that `remotes` reflects.
+    /// The specs that `sources` follow.
     catalog: Catalog,
-    dirty: BTreeSet<Key>,
-    /// Those that were dirty when the wave under way began.
-    publishing: BTreeSet<Key>,
-    requests: Vec<Request>,
-    /// Suspended Bundles that poll after all, to rebuild a lost file.
-    restoring: BTreeSet<Key>,
-    overrun: BTreeSet<Key>,
-    /// Waits for one wave's overrunning builds each.
-    late_builds: JoinSet<(Builds, Option<(Key, Outcome)>)>,
-    /// Failures of the disk that took longer than a wave. The builder remembers all others.
-    late_failures: BTreeMap<Key, Problem>,
+    sources: Sources,
+    arrivals: Arrivals,
+    schedule: Schedule,
+    builds: Builds,
+    requests: Requests,
+    restorations: Restorations,
+    /// One at a time. It ends with the Bundles that it could not publish.
+    publishing: JoinSet<(Publication, BTreeSet<Key>)>,
+    /// One at a time. It ends with the Bundles that need a look.
+    sweeping: JoinSet<Vec<Key>>,
+    next_sweep: Instant,
+    /// The Bundles that the last sweep passed over. One that is always busy is swept between two of its waves.
+    unswept: BTreeSet<Key>,
 }
 
 impl Loop {
     pub fn new(store: Store, settings: Arc<Settings>, artifacts: Arc<Artifacts>) -> Self {
-        let git = Git::new(settings.data_dir.join("mirrors"), settings.limits, settings.git.clone());
+        let Settings { data_dir, limits, .. } = &*settings;
+        let git = Git::new(data_dir.join("mirrors"), *limits, settings.git.clone());
+        let builder = Builder::new(data_dir, artifacts, *limits, false);
         Self {
             store,
-            builder: Builder::new(&settings.data_dir, artifacts, settings.limits, false),
-            externals: Externals::new(settings.has_flux_sources),
-            remotes: Remotes::new(git.clone(), Mode::Server { allow_local: settings.allow_local }),
-            git,
-            settings,
             catalog: Catalog::default(),
-            dirty: BTreeSet::new(),
-            publishing: BTreeSet::new(),
-            requests: Vec::new(),
-            restoring: BTreeSet::new(),
-            overrun: BTreeSet::new(),
-            late_builds: JoinSet::new(),
-            late_failures: BTreeMap::new(),
+            sources: Sources {
+                git: Remotes::new(git.clone(), Mode::Server { allow_local: settings.allow_local }),
+                flux: FluxArtifacts::new(settings.has_flux_sources, data_dir.join("scratch"), *limits),
+                local: LocalFiles::default(),
+            },
+            arrivals: Arrivals::default(),
+            schedule: Schedule::new(settings.wave_timeout),
+            builds: Builds::new(builder.clone()),
+            requests: Requests::default(),
+            restorations: Restorations::default(),
+            publishing: JoinSet::new(),
+            sweeping: JoinSet::new(),
+            next_sweep: Instant::now() + settings.sweep_period(),
+            unswept: BTreeSet::new(),
+            git,
+            builder,
+            settings,
         }
     }
 
     pub async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
         let mut snapshots = self.store.watch();
-        let sweep_period = self.settings.sweep_period();
-        let mut next_sweep = Instant::now() + sweep_period;
-        let mut work: JoinSet<Step> = JoinSet::new();
         loop {
             self.follow_catalog();
-            if work.is_empty() {
-                if Instant::now() >= next_sweep {
-                    work.spawn(self.sweep());
-                } else if !self.dirty.is_empty() {
-                    work.spawn(self.wave());
-                }
-            }
+            self.start_work();
+            let deadline = self.schedule.deadline();
             tokio::select! {
                 Ok(()) = snapshots.changed() => {}
                 Some(command) = commands.recv() => self.obey(command),
-                users = self.remotes.next_polled() => self.dirty.extend(users),
-                Some(Ok((rest, Some(built)))) = self.late_builds.join_next() => self.after_late_build(rest, built),
-                () = tokio::time::sleep_until(next_sweep), if work.is_empty() => {}
-                Some(step) = work.join_next() => match step {
-                    Ok(Step::Built(finished, requests, started)) => drop(work.spawn(self.publish(finished, requests, started))),
-                    Ok(Step::Published(finished, requests, result)) => self.after_wave(finished, requests, result),
-                    Ok(Step::Swept(suspect)) => {
-                        self.dirty.extend(suspect);
-                        next_sweep = Instant::now() + sweep_period;
-                    }
-                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-                    Err(_) => return,
+                users = self.sources.next_fetched() => self.after_fetch(users).await,
+                Some(built) = self.builds.next() => self.after_builds(built),
+                Some(published) = self.publishing.join_next() => match unless_aborted(published) {
+                    Some((publication, refused)) => self.after_publication(&publication, &refused),
+                    None => return,
                 },
+                Some(swept) = self.sweeping.join_next() => {
+                    self.next_sweep = self.next_sweep.max(Instant::now() + MIN_PAUSE_BETWEEN_SWEEPS);
+                    unless_aborted(swept).into_iter().flatten().for_each(|key| self.schedule.trigger(Trigger::routine(key)));
+                }
+                () = sleep_until(self.next_sweep), if self.sweeping.is_empty() => {}
+                () = sleep_until(deadline.unwrap_or(self.next_sweep)), if deadline.is_some() => {}
             }
         }
     }
 
-    /// Notices the specs, Secrets and annotations that changed.
+    fn start_work(&mut self) {
+        let now = Instant::now();
+        self.requests.advance(&self.catalog, &self.sources, &mut self.schedule);
+        self.schedule.stop_waiting(now);
+        if self.sweeping.is_empty() {
+            match self.due_sweep(now) {
+                Some(scope) => self.start_sweep(scope),
+                None => self.schedule.start_waves(&self.catalog, |bundle| self.sources.inputs(as_user(bundle)), now),
+            }
+        }
+        if self.publishing.is_empty()
+            && let Some(publication) = self.schedule.take_publication(&self.catalog)
+        {
+            self.start_publication(publication);
+        }
+        for (wave, key) in self.schedule.take_cancelled() {
+            self.builds.cancel(wave, &key);
+        }
+        for (wave, job) in self.schedule.take_jobs(&self.settings.limits) {
+            self.builds.start(wave, job);
+        }
+    }
+
+    /// Notices the specs, Secrets and annotations that have changed.
     fn follow_catalog(&mut self) {
-        let before = std::mem::replace(&mut self.catalog, self.store.snapshot().catalog.clone());
-        let (mut rebound, mut annotated) = (BTreeSet::new(), Vec::new());
-        for (id, old, new) in self.catalog.changes_since(&before) {
-            let identity = |object: &Object| (object.metadata().uid.clone(), object.metadata().generation);
-            let has_new_spec = old.map(identity) != new.map(identity);
+        let after = self.store.snapshot().catalog.clone();
+        let before = std::mem::replace(&mut self.catalog, after.clone());
+        let (mut with_new_secret, mut annotated) = (BTreeSet::new(), Vec::new());
+        for (id, old, new) in after.changes_since(&before) {
             match id.kind {
-                Kind::Bundle if has_new_spec => drop(rebound.insert(id.key.clone())),
-                Kind::Secret if has_new_spec => rebound.extend(self.catalog.referrers(id, Kind::Bundle)),
+                Kind::Bundle if is_edit(old, new) => self.after_edit(id, before.bundle(&id.key).map(|old| &**old)),
+                Kind::Secret if is_edit(old, new) => with_new_secret.extend(after.referrers(id, Kind::Bundle)),
                 _ => {}
             }
             if let Some(Object::Bundle(bundle)) = new
@@ -148,195 +155,151 @@ impl Loop {
                 annotated.push((id.key.clone(), requested.clone()));
             }
         }
-        for key in rebound {
-            self.late_failures.remove(&key);
-            self.rebind(key);
+        for key in with_new_secret {
+            self.follow(key, Need::default());
         }
         for (key, requested) in annotated {
-            self.requests.retain(|request| request.key != key || matches!(request.asker, Asker::Caller(_)));
-            self.reconcile(key, Some(Asker::Annotation(requested)));
+            self.requests.add(key, Asker::Annotation(requested), &self.catalog, &mut self.sources);
         }
     }
 
-    fn rebind(&mut self, key: Key) {
-        let is_suspended = self.catalog.bundle(&key).map(|bundle| bundle.spec.suspend);
-        if is_suspended.is_none() {
-            self.builder.forget(&key);
-            self.restoring.remove(&key);
+    fn after_edit(&mut self, id: &Id, before: Option<&Bundle>) {
+        let (key, after) = (&id.key, self.catalog.bundle(&id.key).cloned());
+        let is_newly_held = before.zip(after.as_ref()).is_some_and(|(before, after)| {
+            pins::is_newly_held(before, after) && pins::can_serve_at_once(after, self.catalog.history(key))
+        });
+        if before.is_some() {
+            self.schedule.edited(key, after.as_deref());
+            // Those that may no longer include it are not in its wave.
+            for naming in self.catalog.referrers(id, Kind::Bundle) {
+                if after.as_ref().is_none_or(|after| !after.is_shared_with(&naming.namespace)) {
+                    self.schedule.trigger(Trigger::new([naming], Need::default()));
+                }
+            }
         }
-        self.remotes.bind(&key, &self.catalog, is_suspended == Some(false) || self.restoring.contains(&key));
-        self.dirty.insert(key);
+        if after.is_none() {
+            self.builder.forget(key);
+            self.restorations.forget(key);
+        }
+        self.follow(key.clone(), Need { is_newly_held, ..Need::CHANGED });
+    }
+
+    fn follow(&mut self, key: Key, need: Need) {
+        let is_active = self.catalog.bundle(&key).is_some_and(|bundle| self.restorations.polls(bundle));
+        follow(&mut self.sources, &self.catalog, &key, is_active);
+        self.arrivals.look(&self.catalog, &self.sources, &key);
+        self.schedule.trigger(Trigger::new([key], need));
     }
 
     fn obey(&mut self, command: Command) {
         self.follow_catalog();
         match command {
             Command::Ask(question, reply) => self.answer(question, reply),
-            Command::Check(key) => drop(self.dirty.insert(key)),
-            Command::Offer(source, external) => {
-                let in_namespace = self.catalog.list(Kind::Bundle, Some(&source.key.namespace));
-                let users = in_namespace.filter(|object| matches!(object, Object::Bundle(bundle) if bundle.flux_sources().any(|used| used == source)));
-                self.dirty.extend(users.map(|user| user.metadata().key()));
-                self.externals.set(source, external);
-            }
+            Command::Check(key) => self.schedule.trigger(Trigger::new([key], Need::default())),
+            Command::Offer(source, offer) => self.sources.flux.offer(source, offer),
         }
     }
 
     fn answer(&mut self, question: Question, reply: oneshot::Sender<Answer>) {
         let mut answer = Answer::default();
         match question {
-            Question::Reconcile { namespace, name, wait: true } => {
-                return self.reconcile(Key::new(namespace, name), Some(Asker::Caller(reply)));
+            Question::Reconcile { namespace, name, wait } => {
+                let key = Key::new(namespace, name);
+                if wait {
+                    return self.requests.add(key, Asker::Caller(reply), &self.catalog, &mut self.sources);
+                }
+                self.requests.add(key, Asker::Nobody, &self.catalog, &mut self.sources);
             }
-            Question::Reconcile { namespace, name, .. } => self.reconcile(Key::new(namespace, name), None),
-            Question::Pushed(spellings) => answer.mirrors = self.remotes.pushed(&spellings),
+            Question::Pushed(spellings) => answer.mirrors = self.sources.git.pushed(&spellings),
             Question::Lagging(wave) => {
-                let is_unpublished = |key: &Key| self.dirty.contains(key) || self.publishing.contains(key);
-                let lagging = self.remotes.lagging(&wave, is_unpublished).into_iter();
+                let lagging = self.sources.git.lagging(&wave, self.schedule.behind(&self.catalog)).into_iter();
                 answer.lagging = Some(lagging.map(|(key, outlook)| (key.namespace, key.name, outlook)).collect());
             }
             Question::Describe(bundles) => {
-                let bundles =
-                    bundles.into_iter().map(|(namespace, name)| self.catalog.bundle(&Key::new(namespace, name)));
-                answer.remotes =
-                    bundles.map(|bundle| bundle.map(|it| self.remotes.statuses(it)).unwrap_or_default()).collect();
+                let statuses = |(namespace, name)| {
+                    let bundle = self.catalog.bundle(&Key::new(namespace, name));
+                    bundle.map(|bundle| self.sources.git.statuses(as_user(bundle))).unwrap_or_default()
+                };
+                answer.remotes = bundles.into_iter().map(statuses).collect();
             }
         }
         let _ = reply.send(answer);
     }
 
-    fn reconcile(&mut self, key: Key, asker: Option<Asker>) {
-        let under = graph::reachable([key.clone()], |key| self.catalog.included_by(key));
-        let tickets: Vec<Ticket> = under.iter().flat_map(|key| self.remotes.poll_now(key)).collect();
-        if tickets.is_empty() {
-            self.dirty.insert(key.clone());
+    async fn after_fetch(&mut self, users: Vec<Key>) {
+        let is_behind = self.schedule.behind(&self.catalog);
+        let behind = users.iter().filter(|key| is_behind(key)).cloned().collect();
+        drop(is_behind);
+        let changed = self.arrivals.changed(&users, &behind, &self.catalog, &self.sources, &self.builder).await;
+        let (mut wave, asked) =
+            (Trigger { peers: behind, ..Trigger::new(changed, Need::CHANGED) }, self.requests.fetching());
+        for user in users {
+            // Whoever asked for the fetch is answered once all that it changed is published.
+            if wave.bundles.contains_key(&user) || asked.contains(&user) {
+                wave.bundles.entry(user).or_default();
+            } else {
+                self.schedule.trigger(Trigger::routine(user));
+            }
         }
-        self.requests.retain(|request| !matches!(&request.asker, Asker::Caller(caller) if caller.is_closed()));
-        self.requests.extend(asker.map(|asker| Request { key, tickets, asker }));
+        self.schedule.trigger(wave);
     }
 
-    fn wave(&mut self) -> BoxFuture<'static, Step> {
-        let is_answerable =
-            |request: &mut Request| request.tickets.iter().all(|ticket| self.remotes.has_served(ticket));
-        let requests: Vec<Request> = self.requests.extract_if(.., is_answerable).collect();
-        self.publishing = std::mem::take(&mut self.dirty);
-        let dirty = self.publishing.iter().cloned().chain(requests.iter().map(|request| request.key.clone()));
-        let mut wave = Wave::new(self.catalog.clone(), dirty, &self.remotes, &self.externals);
-        wave.withheld.extend(self.overrun.iter().map(|key| (key.clone(), wave::overran())));
-        wave.withheld.append(&mut self.late_failures);
-        let started = Instant::now();
-        let building = wave.run(self.builder.clone(), Some(started + self.settings.wave_timeout));
-        building.map(move |finished| Step::Built(finished, requests, started)).boxed()
+    /// Takes all that have ended, so that one transaction and one plan serve them together.
+    fn after_builds(&mut self, first: (WaveId, Key, BuildOutcome)) {
+        let mut next = Some(first);
+        while let Some((wave, key, mut outcome)) = next {
+            heal_sources(&mut self.sources, &self.catalog, &key, &mut outcome);
+            self.schedule.finish(wave, key, outcome, Instant::now());
+            next = self.builds.next().now_or_never().flatten();
+        }
     }
 
-    fn publish(
-        &mut self,
-        mut finished: Finished,
-        requests: Vec<Request>,
-        started: Instant,
-    ) -> BoxFuture<'static, Step> {
-        self.excuse_damage(&mut finished);
-        let handled = requests.iter().filter(|request| !is_pending(&finished, &request.key));
-        let handled: BTreeMap<Key, String> = handled
-            .filter_map(|request| match &request.asker {
-                Asker::Annotation(requested) => Some((request.key.clone(), requested.clone())),
-                Asker::Caller(_) => None,
-            })
-            .collect();
-        let (store, settings) = (self.store.clone(), self.settings.clone());
-        Box::pin(async move {
-            let result = publish(&store, &settings.base_url, &finished.catalog, &finished.outcomes, &handled).await;
-            METRICS.wave_duration.observe(started.elapsed().as_secs_f64());
+    fn start_publication(&mut self, publication: Publication) {
+        let (store, settings, catalog) = (self.store.clone(), self.settings.clone(), self.catalog.clone());
+        let handled = self.requests.handled_by(&publication);
+        self.publishing.spawn(async move {
+            let result = publish(&store, &settings.base_url, catalog, &publication, &handled).await;
+            if let Some(started) = publication.built.values().map(|built| built.started).min() {
+                METRICS.wave_duration.observe(started.elapsed().as_secs_f64());
+            }
             if result.is_err() {
                 tokio::time::sleep(PAUSE_AFTER_FAILED_COMMIT).await;
             }
-            Step::Published(finished, requests, result)
-        })
+            let refused =
+                result.unwrap_or_else(|_| publication.built.keys().chain(&publication.behind).cloned().collect());
+            (publication, refused)
+        });
     }
 
-    /// A build that a damaged mirror failed is only delayed, while that mirror is fetched afresh.
-    fn excuse_damage(&mut self, finished: &mut Finished) {
-        for (key, outcome) in &mut finished.outcomes {
-            let may_be_damage = |problem: &&mut Problem| {
-                [Reason::STORAGE_FAILED, Reason::INCLUDE_UNAVAILABLE].contains(&problem.reason)
-            };
-            let Some(problem) =
-                outcome.problem.as_mut().filter(may_be_damage).filter(|p| p.severity == Severity::Build)
-            else {
-                continue;
-            };
-            let under = graph::reachable([key.clone()], |key| finished.catalog.included_by(key));
-            if under.iter().filter(|key| self.remotes.heal(key)).count() > 0 {
-                *problem =
-                    Problem { is_behind: true, ..Problem::pending("a mirror is damaged, and is being fetched afresh") };
+    fn after_publication(&mut self, publication: &Publication, refused: &BTreeSet<Key>) {
+        self.schedule.published(publication, refused);
+        self.requests.published(publication, refused);
+        for (key, built) in &publication.built {
+            if self.restorations.note(&built.bundle, &built.outcome) {
+                self.follow(key.clone(), Need::default());
             }
         }
     }
 
-    fn after_wave(
-        &mut self,
-        mut finished: Finished,
-        requests: Vec<Request>,
-        result: Result<BTreeSet<Key>, store::Error>,
-    ) {
-        let is_published = |key: &Key| result.as_ref().is_ok_and(|overtaken| !overtaken.contains(key));
-        for request in requests {
-            match request.asker {
-                _ if !is_published(&request.key) || is_pending(&finished, &request.key) => self.requests.push(request),
-                Asker::Caller(caller) => drop(caller.send(Answer::default())),
-                Asker::Annotation(_) => {}
-            }
+    fn due_sweep(&mut self, now: Instant) -> Option<Scope> {
+        if now >= self.next_sweep {
+            self.next_sweep = now + self.settings.sweep_period();
+            self.unswept = self.schedule.busy().cloned().collect();
+            let busy_for = self.schedule.busy_since().map_or(Duration::ZERO, |since| now - since);
+            return Some(Scope::AllBut(self.unswept.clone(), busy_for));
         }
-        for (key, outcome) in &finished.outcomes {
-            let is_suspended = finished.catalog.bundle(key).is_some_and(|bundle| bundle.spec.suspend);
-            let has_changed = if is_suspended && outcome.is_lost && is_pending(&finished, key) {
-                self.restoring.insert(key.clone())
-            } else {
-                self.restoring.remove(key)
-            };
-            if has_changed {
-                self.rebind(key.clone());
-            }
-        }
-        if result.is_err() {
-            self.dirty.extend(finished.outcomes.keys().cloned());
-        }
-        self.publishing.clear();
-        self.dirty.extend(finished.unstarted);
-        self.overrun.append(&mut finished.overrun);
-        self.await_late_build(finished.overrunning);
+        let freed: BTreeSet<Key> = self.unswept.extract_if(.., |key| !self.schedule.is_busy(key)).collect();
+        (!freed.is_empty()).then_some(Scope::Only(freed))
     }
 
-    fn await_late_build(&mut self, mut builds: Builds) {
-        if !builds.is_empty() {
-            self.late_builds.spawn(async move {
-                let built = builds.join_next().await.and_then(Result::ok);
-                (builds, built)
-            });
-        }
-    }
-
-    /// The next wave finds the work done, or else reports the failure.
-    fn after_late_build(&mut self, rest: Builds, (key, outcome): (Key, Outcome)) {
-        self.await_late_build(rest);
-        self.overrun.remove(&key);
-        if let Some(problem) = outcome.problem.filter(|problem| problem.reason == Reason::STORAGE_FAILED) {
-            self.late_failures.insert(key.clone(), problem);
-        }
-        self.dirty.insert(key);
-    }
-
-    fn sweep(&self) -> BoxFuture<'static, Step> {
-        let (store, builder, git, settings) =
-            (self.store.clone(), self.builder.clone(), self.git.clone(), self.settings.clone());
-        let building = self.overrun.clone();
-        Box::pin(
-            async move { Step::Swept(sweep((&store, &builder, &git), &settings, building).await.unwrap_or_default()) },
-        )
+    fn start_sweep(&mut self, scope: Scope) {
+        let (store, builder, git) = (self.store.clone(), self.builder.clone(), self.git.clone());
+        let sweep = Sweep { store, builder, git, retention: self.settings.retention, scope };
+        self.sweeping.spawn(sweep.run().map(Result::unwrap_or_default));
     }
 }
 
-fn is_pending(finished: &Finished, key: &Key) -> bool {
-    let problem = finished.outcomes.get(key).and_then(|outcome| outcome.problem.as_ref());
-    problem.is_some_and(|problem| problem.severity == Severity::Pending)
+/// A task is aborted only when the runtime shuts down.
+fn unless_aborted<T>(joined: Result<T, JoinError>) -> Option<T> {
+    joined.map_err(|error| error.try_into_panic().map(std::panic::resume_unwind)).ok()
 }

@@ -22,8 +22,6 @@ use reqwest::{
 use serde::{Deserialize, de::DeserializeOwned};
 use url::Url;
 
-use download::Downloader;
-pub(crate) use download::download;
 pub(crate) use events::{EventFilter, Feed};
 pub use subscription::{Subscription, Update};
 use token::Token;
@@ -33,7 +31,7 @@ use crate::{
         Applied, Bundle, Id, InvalidField, Key, Kind, List, ProblemCode, Resource, Revision, catalog::Declared,
         validate,
     },
-    support::net,
+    support::net::{self, download::Downloader},
 };
 
 pub(crate) const DEFAULT_SERVER: &str = "http://127.0.0.1:7480";

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Behaviour, Blame, Conditions, Duration, FluxRef, GitSource, Hold, Id, Kind, Metadata, ObjectRef, is_default,
-    meta::is_shared, validate,
+    Behaviour, Blame, ConditionType, Conditions, Duration, FluxId, FluxRef, GitSource, Hold, Id, Key, Kind, Metadata,
+    ObjectRef, Reason, git_url::GitUrl, is_default, meta::is_shared, validate,
 };
 
 /// Composes its includes into one artifact, whose revision is a checksum of what they give.
@@ -28,8 +28,13 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub(crate) fn flux_sources(&self) -> impl Iterator<Item = super::FluxId> {
-        self.spec.includes.iter().filter_map(|include| Some(include.flux.as_ref()?.resolve(&self.metadata)))
+    pub(crate) fn flux_sources(&self) -> impl Iterator<Item = FluxId> {
+        self.spec.includes.iter().filter_map(|include| include.flux_source(&self.metadata))
+    }
+
+    /// Whether it serves a revision of an operator's choice, and not the newest.
+    pub(crate) fn is_held(&self) -> bool {
+        self.spec.suspend || !self.spec.pin.is_empty()
     }
 
     pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
@@ -48,9 +53,9 @@ impl Behaviour for Bundle {
 
     fn references(&self) -> Vec<Id> {
         let (own, includes) = (&self.metadata, self.spec.includes.iter());
-        let bundles = includes.clone().filter_map(|include| include.bundle.as_ref());
-        let secrets = includes.filter_map(|include| include.git.as_ref()).flat_map(|git| git.secrets());
-        (bundles.map(|bundle| Id::new(Kind::Bundle, bundle.resolve(own))))
+        let bundles = includes.clone().filter_map(|include| include.included_bundle(own));
+        let secrets = includes.filter_map(Include::git_source).flat_map(|git| git.secrets());
+        (bundles.map(|bundle| Id::new(Kind::Bundle, bundle)))
             .chain(secrets.map(|(_, secret)| Id::new(Kind::Secret, own.key().sibling(&secret.name))))
             .collect()
     }
@@ -167,16 +172,59 @@ pub struct Include {
     /// A missing `fromPath` or an empty selection adds nothing, and is no error.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: bool,
+    /// Set by a command that has the files at hand, in place of the source above.
+    #[serde(skip)]
+    pub(crate) local: Option<LocalId>,
+}
+
+/// Names files that a command has read or downloaded itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LocalId(pub usize);
+
+/// Where an include takes its files from.
+#[derive(Clone, Copy)]
+pub(crate) enum IncludeSource<'a> {
+    Git(&'a GitSource),
+    Bundle(&'a ObjectRef),
+    Flux(&'a FluxRef),
+    Local(LocalId),
 }
 
 impl Include {
+    /// Nothing unless it has exactly one source, which validation demands.
+    pub(crate) fn source(&self) -> Option<IncludeSource<'_>> {
+        match (self.local, &self.git, &self.bundle, &self.flux) {
+            (Some(files), ..) => Some(IncludeSource::Local(files)),
+            (_, Some(git), None, None) => Some(IncludeSource::Git(git)),
+            (_, None, Some(bundle), None) => Some(IncludeSource::Bundle(bundle)),
+            (_, None, None, Some(flux)) => Some(IncludeSource::Flux(flux)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn git_source(&self) -> Option<&GitSource> {
+        let IncludeSource::Git(git) = self.source()? else { return None };
+        Some(git)
+    }
+
+    pub(crate) fn flux_source(&self, bundle: &Metadata) -> Option<FluxId> {
+        let IncludeSource::Flux(flux) = self.source()? else { return None };
+        Some(flux.resolve(bundle))
+    }
+
+    pub(crate) fn included_bundle(&self, bundle: &Metadata) -> Option<Key> {
+        let IncludeSource::Bundle(included) = self.source()? else { return None };
+        Some(included.resolve(bundle))
+    }
+
     /// The source in a few words, without credentials.
-    pub(crate) fn source(&self, bundle: &Metadata) -> String {
-        match (&self.git, &self.bundle, &self.flux) {
-            (Some(git), ..) => super::git_url::GitUrl::parse(&git.url).map(|url| url.to_string()).unwrap_or_default(),
-            (_, Some(included), _) => format!("Bundle {}", included.resolve(bundle)),
-            (.., Some(flux)) => flux.resolve(bundle).to_string(),
-            _ => String::new(),
+    pub(crate) fn describe_source(&self, bundle: &Metadata) -> String {
+        match self.source() {
+            Some(IncludeSource::Git(git)) => GitUrl::parse(&git.url).map(|url| url.to_string()).unwrap_or_default(),
+            Some(IncludeSource::Bundle(included)) => format!("Bundle {}", included.resolve(bundle)),
+            Some(IncludeSource::Flux(flux)) => flux.resolve(bundle).to_string(),
+            Some(IncludeSource::Local(_)) => "local files".into(),
+            None => String::new(),
         }
     }
 }
@@ -217,6 +265,13 @@ pub struct BundleStatus {
     /// The polling of each Git include. Shown on API reads only.
     #[serde(skip_serializing_if = "is_default")]
     pub remotes: Vec<RemoteStatus>,
+}
+
+impl BundleStatus {
+    /// Whether it is outdated only because a build or a fetch has not ended.
+    pub(crate) fn is_building_newer(&self) -> bool {
+        self.conditions.get(&ConditionType::ARTIFACT_OUTDATED).is_some_and(|it| it.reason == Reason::PROGRESSING)
+    }
 }
 
 /// A `tar.gz` that can be downloaded, described as Flux describes one.

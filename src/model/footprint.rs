@@ -22,7 +22,7 @@ impl Source {
         let reference = include.git.as_ref().map(|git| git.reference.clone()).unwrap_or_default();
         let branch = reference.name.as_deref().and_then(|name| name.strip_prefix("refs/heads/"));
         let reference = branch.map_or(reference.clone(), |it| GitRef { branch: Some(it.into()), ..GitRef::default() });
-        let name = repository.unwrap_or_else(|| include.source(&bundle.metadata));
+        let name = repository.unwrap_or_else(|| include.describe_source(&bundle.metadata));
         include.bundle.is_none().then_some(Self { name, reference })
     }
 

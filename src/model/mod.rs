@@ -44,6 +44,7 @@ pub use bundle::{
     Artifact, Bundle, BundleSpec, BundleStatus, Include, IncludeStatus, LikeFlux, LikeFluxKind, OnConflict,
     RemoteStatus,
 };
+pub(crate) use bundle::{IncludeSource, LocalId};
 pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, StatusWrite, TargetRoot};
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};

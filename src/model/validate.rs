@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{BundleSpec, ConsumerSpec, Duration, Include, Object, TargetKind, path};
+use super::{BundleSpec, ConsumerSpec, Duration, Include, IncludeSource, Object, TargetKind, path};
 
 /// Completes a sentence about `git.url`.
 pub const LOCAL_REFUSED: &str = "is a local path, which this server reads only when started with --allow-local";
@@ -149,11 +149,12 @@ fn include(include: &Include) -> Checked {
     let allowed = |c: u8| c.is_ascii_alphanumeric() || b"-_.".contains(&c);
     let is_name = (1..=253).contains(&include.name.len()) && include.name.bytes().all(allowed);
     require("name", is_name, "must be 1 to 253 letters, digits, \"-\", \"_\" and \".\"")?;
-    match (&include.git, &include.bundle, &include.flux) {
-        (Some(git), None, None) => within("git", super::git::validate(git))?,
-        (None, None, Some(flux)) => check("flux.name", name(&flux.name))?,
-        (None, Some(bundle), None) => within("bundle", reference(&bundle.name, bundle.namespace.as_ref()))?,
-        _ => require("", false, "needs exactly one of git, bundle and flux")?,
+    match include.source() {
+        Some(IncludeSource::Git(git)) => within("git", super::git::validate(git))?,
+        Some(IncludeSource::Flux(flux)) => check("flux.name", name(&flux.name))?,
+        Some(IncludeSource::Bundle(bundle)) => within("bundle", reference(&bundle.name, bundle.namespace.as_ref()))?,
+        Some(IncludeSource::Local(_)) => {}
+        None => require("", false, "needs exactly one of git, bundle and flux")?,
     }
     check("fromPath", path::clean(&include.from_path))?;
     check("toPath", path::clean(&include.to_path))?;

@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::Source;
+use super::Snapshot;
 use crate::{
     content::compose::{Blobs, Entry, Node, NodeKind, ObjectId, Tree},
     support::hash::Digest,
@@ -22,7 +22,7 @@ struct Directory {
     hidden: HashSet<PathBuf>,
 }
 
-impl Source {
+impl Snapshot {
     /// `hidden` has the canonical paths of the files and directories to leave out.
     pub fn directory(path: &Path, hidden: HashSet<PathBuf>) -> io::Result<Self> {
         fs::read_dir(path)?;

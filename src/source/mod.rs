@@ -1,118 +1,131 @@
-//! Turns any include into a listing, and remembers it for as long as its source gives the same.
+//! Where files come from. Each kind of source is a [`Source`], and the bundler sees only that.
 
 mod directory;
+pub mod flux;
 pub mod git;
+pub mod included;
+mod input;
+mod local;
+mod snapshot;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use crate::{
-    content::compose::{self, FluxRules, Listing, ObjectId, Placed, Placer, Probes, Tree},
-    model::{Include, LikeFlux, LikeFluxKind, limits::Limits},
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, pending, select_all},
 };
 
-/// Where an include's files come from at this moment.
-#[derive(Clone)]
-pub enum Source {
-    /// A repository's tree at one commit.
-    Tree(Arc<dyn Tree>, ObjectId),
-    /// The files of an artifact.
-    Listing(Listing),
+pub use included::IncludedFiles;
+pub use input::{Available, Input, Problem, Severity};
+pub use local::LocalFiles;
+pub use snapshot::Snapshot;
+
+use crate::{
+    model::{Include, IncludeSource, Key, LikeFlux, Metadata, Secret},
+    support::hash::Digest,
+};
+
+/// Someone who wants the files of some includes.
+#[derive(Clone, Copy)]
+pub struct User<'a> {
+    pub metadata: &'a Metadata,
+    pub includes: &'a [Include],
+    pub like_flux: Option<&'a LikeFlux>,
+    /// It has never published, so it must not start from a fetch that is a whole interval old.
+    pub is_new: bool,
 }
 
-impl Source {
-    pub fn is_same(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Listing(a), Self::Listing(b)) => Arc::ptr_eq(a, b),
-            (Self::Tree(a, a_root), Self::Tree(b, b_root)) => Arc::ptr_eq(a, b) && a_root == b_root,
-            _ => false,
+/// Finds a Secret that an include names. An error completes a sentence about it.
+pub type Secrets<'a> = &'a dyn Fn(&Key) -> Result<Arc<Secret>, String>;
+
+/// Stands for a fetch that was asked for: what is fetched, and how many of its fetches must have ended.
+pub type Ticket = (Digest, u64);
+
+/// One kind of source. No method blocks, and only [`Source::next_fetched`] waits.
+pub trait Source: Send + Sync {
+    /// What the user's include at `index` gets now, or nothing if that is not of this kind.
+    fn input(&self, user: User<'_>, index: usize) -> Option<Input>;
+
+    /// Keeps the user's includes of this kind current, in place of those that it had. Without an
+    /// `interval`, it is suspended.
+    fn follow(&mut self, _user: User<'_>, _interval: Option<Duration>, _secrets: Secrets<'_>) {}
+
+    fn forget(&mut self, _user: &Key) {}
+
+    /// Asks for a fetch of each of the user's includes.
+    fn refresh(&mut self, _user: &Key) -> Vec<Ticket> {
+        Vec::new()
+    }
+
+    /// False for a ticket of another source.
+    fn is_fetching(&self, _ticket: &Ticket) -> bool {
+        false
+    }
+
+    /// Fetches afresh whatever of the user's a build has found damaged. False if there is nothing.
+    fn heal(&mut self, _user: &Key) -> bool {
+        false
+    }
+
+    /// Runs the fetches. When one ends, inputs change, and this returns the users concerned. Cancel safe.
+    fn next_fetched(&mut self) -> BoxFuture<'_, Vec<Key>> {
+        pending().boxed()
+    }
+}
+
+/// Every kind of source, as one.
+pub struct Sources {
+    pub git: git::Remotes,
+    pub flux: flux::FluxArtifacts,
+    pub local: LocalFiles,
+}
+
+impl Sources {
+    fn all(&self) -> [&dyn Source; 3] {
+        [&self.git, &self.flux, &self.local]
+    }
+
+    fn all_mut(&mut self) -> [&mut dyn Source; 3] {
+        [&mut self.git, &mut self.flux, &mut self.local]
+    }
+
+    /// An input for each include, but for those that name another user.
+    pub fn inputs(&self, user: User<'_>) -> Vec<Option<Input>> {
+        (0..user.includes.len()).map(|index| self.input(user, index)).collect()
+    }
+}
+
+impl Source for Sources {
+    fn input(&self, user: User<'_>, index: usize) -> Option<Input> {
+        match user.includes.get(index)?.source()? {
+            IncludeSource::Git(_) => self.git.input(user, index),
+            IncludeSource::Flux(_) => self.flux.input(user, index),
+            IncludeSource::Local(_) => self.local.input(user, index),
+            IncludeSource::Bundle(_) => None,
         }
     }
-}
 
-/// An include's files, with what they were taken from.
-pub struct Taken {
-    include: Include,
-    source: Source,
-    rules: Option<Arc<FluxRules>>,
-    probes: Probes,
-    pub placed: Placed,
-}
-
-impl Taken {
-    /// For a holder that wants only the LFS pointers, and should not keep the rest in memory.
-    pub fn without_files(mut self: Arc<Self>) -> Arc<Self> {
-        if let Some(taken) = Arc::get_mut(&mut self) {
-            taken.placed.files = Listing::default();
-        }
-        self
+    fn follow(&mut self, user: User<'_>, interval: Option<Duration>, secrets: Secrets<'_>) {
+        self.all_mut().into_iter().for_each(|source| source.follow(user, interval, secrets));
     }
 
-    /// Whether `include` would take the same from `source`. The cost does not grow with the files.
-    ///
-    /// The store of blobs must be the very same, since the listing reads from it.
-    fn holds_for(&self, include: &Include, source: &Source, rules: Option<&Arc<FluxRules>>) -> bool {
-        self.include == *include
-            && self.rules.as_ref() == rules
-            && match (&self.source, source) {
-                (old, new) if old.is_same(new) => true,
-                (Source::Tree(old, _), Source::Tree(new, root)) => {
-                    Arc::ptr_eq(old, new) && self.probes.hold_for(&**new, *root)
-                }
-                _ => false,
-            }
+    fn forget(&mut self, user: &Key) {
+        self.all_mut().into_iter().for_each(|source| source.forget(user));
     }
-}
 
-/// Takes an include's files from `source`, unless `earlier` already holds them. Blocks.
-pub fn take(
-    include: &Include,
-    source: &Source,
-    rules: Option<&Arc<FluxRules>>,
-    earlier: Option<&Arc<Taken>>,
-    limits: &Limits,
-    explain: bool,
-) -> Result<Arc<Taken>, compose::Error> {
-    if let Some(earlier) = earlier.filter(|earlier| earlier.holds_for(include, source, rules)) {
-        return Ok(earlier.clone());
+    fn refresh(&mut self, user: &Key) -> Vec<Ticket> {
+        self.all_mut().into_iter().flat_map(|source| source.refresh(user)).collect()
     }
-    let placer = Placer::new(include, limits, explain)?.like_flux(rules.map(|rules| &**rules));
-    let (placed, probes) = match source {
-        Source::Tree(tree, root) => placer.place_tree(tree, *root)?,
-        Source::Listing(files) => (placer.place_listing(files)?, Probes::default()),
-    };
-    Ok(Arc::new(Taken { include: include.clone(), source: source.clone(), rules: rules.cloned(), probes, placed }))
-}
 
-/// The rules of a Bundle's `likeFlux`, with the sources that they were read from.
-pub struct Gathered {
-    from: Vec<(Include, Source)>,
-    pub rules: Arc<FluxRules>,
-}
+    fn is_fetching(&self, ticket: &Ticket) -> bool {
+        self.all().iter().any(|source| source.is_fetching(ticket))
+    }
 
-/// Reads the rules from the includes' sources, unless `earlier` already holds them. Blocks.
-///
-/// An error comes with the name of its include.
-pub fn gather(
-    like: &LikeFlux,
-    from: Vec<(Include, Source)>,
-    earlier: Option<&Arc<Gathered>>,
-    limits: &Limits,
-) -> Result<Arc<Gathered>, (String, compose::Error)> {
-    let holds = |earlier: &&Arc<Gathered>| {
-        earlier.rules.like == *like
-            && earlier.from.len() == from.len()
-            && earlier.from.iter().zip(&from).all(|(old, new)| old.0 == new.0 && old.1.is_same(&new.1))
-    };
-    if let Some(earlier) = earlier.filter(holds) {
-        return Ok(earlier.clone());
+    fn heal(&mut self, user: &Key) -> bool {
+        self.all_mut().map(|source| source.heal(user)).contains(&true)
     }
-    let mut sourceignores = Vec::new();
-    for (include, source) in from.iter().filter(|_| like.kind == LikeFluxKind::GitRepository) {
-        let found = Placer::new(include, limits, false).and_then(|placer| match source {
-            Source::Tree(tree, root) => placer.sourceignores_in_tree(tree, *root),
-            Source::Listing(files) => placer.sourceignores_in_listing(files),
-        });
-        sourceignores.extend(found.map_err(|error| (include.name.clone(), error))?);
+
+    fn next_fetched(&mut self) -> BoxFuture<'_, Vec<Key>> {
+        select_all(self.all_mut().map(Source::next_fetched)).map(|(users, ..)| users).boxed()
     }
-    Ok(Arc::new(Gathered { from, rules: Arc::new(FluxRules { like: like.clone(), sourceignores }) }))
 }

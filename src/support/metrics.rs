@@ -44,6 +44,8 @@ pub struct Metrics {
     pub fetches: Counter,
     pub fetched_bytes: Counter,
     pub runs_compressed: Counter,
+    pub builds: Gauge,
+    pub builds_cancelled: Counter,
     pub wave_duration: Histogram,
     pub transactions: Counter,
     pub statements: Counter,
@@ -72,6 +74,12 @@ impl Metrics {
             fetches: add!("git_fetches", "Packs fetched", Counter::default()),
             fetched_bytes: add!("git_fetched_bytes", "Bytes of packs fetched", Counter::default()),
             runs_compressed: add!("archive_runs_compressed", "Runs of files deflated", Counter::default()),
+            builds: add!("builds", "Builds that hold a thread", Gauge::default()),
+            builds_cancelled: add!(
+                "builds_cancelled",
+                "Builds that an edit or a deletion has stopped",
+                Counter::default()
+            ),
             wave_duration: add!(
                 "wave_duration_seconds",
                 "Time from the start of a wave to its commit",

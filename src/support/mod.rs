@@ -2,6 +2,7 @@
 
 pub mod backoff;
 pub mod budget;
+pub mod cancel;
 pub mod clock;
 pub mod disk;
 #[cfg(any(test, fuzzing))]

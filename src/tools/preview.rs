@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     bundler::{
-        Externals,
+        Given,
         preview::{self, Built, Content},
     },
     client::Client,
@@ -111,13 +111,13 @@ impl Proposal {
     pub async fn preview(
         self,
         client: &Client,
-        externals: Externals,
+        given: Given,
         work_dir: &Path,
         limits: Limits,
     ) -> anyhow::Result<Preview> {
         let mut served = Served { client, work_dir, limits, fetched: BTreeMap::new() };
         let touched = impact::touched_bundles(&self.before, &self.to_build);
-        let is_built = |key: &&Key| self.after.bundle(key).is_some_and(|bundle| !impact::is_held(bundle));
+        let is_built = |key: &&Key| self.after.bundle(key).is_some_and(|bundle| !bundle.is_held());
         let keys: BTreeSet<Key> = touched.iter().filter(is_built).cloned().collect();
         let included = keys.iter().flat_map(|key| self.to_build.included_by(key));
         let needed: BTreeSet<Key> = included.chain(touched.iter().cloned()).collect();
@@ -126,7 +126,7 @@ impl Proposal {
             let wanted = if bundle.spec.pin.is_empty() { revisions::served(bundle) } else { Ok(&*bundle.spec.pin) };
             contents.insert(bundle.metadata.key(), served.content(&bundle.metadata.key(), wanted).await?);
         }
-        contents.extend(preview::build(&self.to_build, &keys, &contents, externals, work_dir, limits).await);
+        contents.extend(preview::build(&self.to_build, &keys, &contents, given, work_dir, limits).await);
 
         let (mut bundles, mut errors) = (Vec::new(), Vec::new());
         let mut changes = Changes { uncompared: self.uncompared, ..Changes::default() };

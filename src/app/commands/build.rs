@@ -10,13 +10,13 @@ use super::{
     terminal,
 };
 use crate::{
-    bundler::{Externals, build_once},
+    bundler::{Given, build_once},
     model::{
         Bundle, Id, Include, Key, Kind, OnConflict, Reason,
         catalog::Catalog,
         limits::{Limits, format_size},
     },
-    source::{Source, Taken, git},
+    source::{IncludedFiles, Snapshot, git},
     support::{metrics::METRICS, suggest},
 };
 
@@ -50,11 +50,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let key = choose(&catalog, args.name.as_deref(), args.namespace.given.as_deref())?;
     let spec = catalog.bundle(&key).context("the Bundle is gone")?.spec.clone();
     let given: Vec<Id> = catalog.list(Kind::Bundle, None).map(|bundle| bundle.id()).collect();
-    let externals = stand_in(&mut catalog, &given, &args.sources)?;
+    let local = use_directories(&mut catalog, &given, &args.sources)?;
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-build-").tempdir().context("cannot create a temporary directory")?;
     let built = tokio::select! {
-        built = build_once(&catalog, &key, &externals, work_dir.path(), args.limits, args.explain) => built.context("the build did not run")?,
+        built = build_once(&catalog, &key, &local, work_dir.path(), args.limits, args.explain) => built.context("the build did not run")?,
         never = show_progress(&key) => match never {},
         () = daemon::stop_signal()? => bail!("interrupted"),
     };
@@ -78,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             terminal::note("note: suspend and pin mean nothing without a server; this is the newest revision");
         }
     }
-    let explanation = (args.explain && !built.taken.is_empty()).then(|| explain(&bundle, &built.taken));
+    let explanation = (args.explain && !built.included.is_empty()).then(|| explain(&bundle, &built.included));
     match args.output {
         Some(format) => {
             explanation.inspect(|text| terminal::note(text));
@@ -116,11 +116,12 @@ fn choose(catalog: &Catalog, name: Option<&str>, namespace: Option<&str>) -> any
 
 /// Points each include that `sources` names at its directory. The name of an include counts only in
 /// the Bundles among `given`, and that of a source only in their namespaces.
-pub fn stand_in(catalog: &mut Catalog, given: &[Id], sources: &[(String, PathBuf)]) -> anyhow::Result<Externals> {
-    let mut externals = Externals::new(false);
-    for (number, (name, directory)) in sources.iter().enumerate() {
-        let source = Source::directory(directory, git::ignored_files(directory))
+pub fn use_directories(catalog: &mut Catalog, given: &[Id], sources: &[(String, PathBuf)]) -> anyhow::Result<Given> {
+    let mut found = Given::default();
+    for (name, directory) in sources {
+        let files = Snapshot::directory(directory, git::ignored_files(directory))
             .map_err(|error| bad_input(format!("cannot read {}: {error}", directory.display())))?;
+        let files = found.local.add(files);
         let is_meant = |include: &Include, bundle: &Id| {
             let source_name =
                 include.flux.as_ref().map(|flux| &flux.name).or(include.bundle.as_ref().map(|bundle| &bundle.name));
@@ -131,7 +132,7 @@ pub fn stand_in(catalog: &mut Catalog, given: &[Id], sources: &[(String, PathBuf
         for mut bundle in catalog.clone().bundles().map(|bundle| Bundle::clone(bundle)) {
             let id = Id::new(Kind::Bundle, bundle.metadata.key());
             for include in bundle.spec.includes.iter_mut().filter(|include| is_meant(include, &id)) {
-                externals.stand_in(include, &bundle.metadata, format!("local-directory-{number}"), source.clone());
+                include.local = Some(files);
                 is_used = true;
             }
             catalog.put(bundle);
@@ -140,7 +141,7 @@ pub fn stand_in(catalog: &mut Catalog, given: &[Id], sources: &[(String, PathBuf
             return Err(bad_input(format!("--source {name}: no include has that name, or a source of that name")));
         }
     }
-    Ok(externals)
+    Ok(found)
 }
 
 async fn show_progress(key: &Key) -> std::convert::Infallible {
@@ -163,7 +164,7 @@ fn summary(bundle: &Bundle) -> Option<String> {
     ))
 }
 
-fn explain(bundle: &Bundle, taken: &[Arc<Taken>]) -> String {
+fn explain(bundle: &Bundle, taken: &[Arc<IncludedFiles>]) -> String {
     // For each path: the content so far, and where it came from.
     let mut given = BTreeMap::new();
     let mut dropped = Vec::new();

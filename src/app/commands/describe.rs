@@ -84,7 +84,7 @@ pub fn includes(bundle: &Bundle) -> String {
             built.map(|built| built.files.to_string()),
             built.map(|built| abbreviate(&built.checksum)),
             built.and_then(|built| built.commit.as_deref()).map(abbreviate),
-            Some(include.source(&bundle.metadata)),
+            Some(include.describe_source(&bundle.metadata)),
         ];
         cells.map(|cell| cell.unwrap_or_else(|| "-".into())).to_vec()
     });

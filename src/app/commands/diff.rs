@@ -101,11 +101,11 @@ async fn manifests(client: &Client, args: &Args) -> anyhow::Result<bool> {
     let objects = manifests.iter().map(|manifest| (&manifest.document).into()).collect();
     let spinner = terminal::progress("building what would change");
     let mut proposal = Proposal::new(client, objects).await?;
-    let externals = build::stand_in(&mut proposal.to_build, &given, &args.sources)?;
+    let local = build::use_directories(&mut proposal.to_build, &given, &args.sources)?;
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-diff-").tempdir().context("cannot create a temporary directory")?;
     let preview = tokio::select! {
-        preview = proposal.preview(client, externals, work_dir.path(), args.limits) => preview?,
+        preview = proposal.preview(client, local, work_dir.path(), args.limits) => preview?,
         () = daemon::stop_signal()? => bail!("interrupted"),
     };
     drop(spinner);

@@ -17,6 +17,7 @@ use crate::{
     content::compose::File,
     model::path,
     support::{
+        cancel::Cancel,
         disk,
         hash::{Digest, Hasher},
         metrics::METRICS,
@@ -183,10 +184,10 @@ impl RunCache {
     }
 
     /// The run from the cache if it is there and whole; otherwise deflated now.
-    pub(super) fn get(&self, run: &Run<'_>, buffer: &mut [u8]) -> io::Result<Deflated> {
+    pub(super) fn get(&self, run: &Run<'_>, buffer: &mut [u8], cancel: &Cancel) -> io::Result<Deflated> {
         match self.load(run.id, buffer) {
             Ok(Some(deflated)) => Ok(deflated),
-            _ => self.deflate(run),
+            _ => self.deflate(run, cancel),
         }
     }
 
@@ -202,11 +203,11 @@ impl RunCache {
         Ok(whole.then_some(deflated))
     }
 
-    pub(super) fn deflate(&self, run: &Run<'_>) -> io::Result<Deflated> {
+    pub(super) fn deflate(&self, run: &Run<'_>, cancel: &Cancel) -> io::Result<Deflated> {
         let mut temporary = disk::temporary_file(&self.directory)?;
         temporary.write_all(&[0; Summary::LENGTH])?;
         let mut deflated = Counted::new(temporary.as_file_mut());
-        let (tar_length, tar_crc) = deflate(&mut deflated, |tar| run.write_tar(tar))?;
+        let (tar_length, tar_crc) = deflate(&mut deflated, |tar| run.write_tar(&mut cancel.guard(tar)))?;
         let mut summary = Summary { tar_length, tar_crc, deflated_length: deflated.length, deflated_crc: 0 };
         summary.deflated_crc = summary.seal(run.id, deflated.crc);
         temporary.as_file().write_all_at(&summary.to_bytes(), 0)?;

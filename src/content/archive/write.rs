@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use flate2::{Compression, write::DeflateEncoder};
 
 use super::runs::{RunCache, plan, write_directory};
-use crate::{content::compose::File, support::work};
+use crate::{
+    content::compose::File,
+    support::{cancel::Cancel, work},
+};
 
 /// Deflate, no name, no time, unknown system.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
@@ -19,20 +22,21 @@ pub fn write(
     empty_directories: &[String],
     cache: &RunCache,
     threads: usize,
+    cancel: &Cancel,
     to: impl Write,
 ) -> io::Result<()> {
     let runs = plan(files);
     let mut missing: Vec<_> = runs.iter().filter(|run| !cache.has(run)).collect();
     missing.sort_by_key(|run| std::cmp::Reverse(run.bytes()));
     let useful_threads = missing.iter().map(|run| run.bytes()).sum::<u64>() / BYTES_PER_THREAD;
-    work::try_map(&missing, threads.min(useful_threads as usize), |run| cache.deflate(run).map(drop))?;
+    work::try_map(&missing, threads.min(useful_threads as usize), |run| cache.deflate(run, cancel).map(drop))?;
 
-    let mut out = io::BufWriter::with_capacity(64 << 10, to);
+    let mut out = io::BufWriter::with_capacity(64 << 10, cancel.guard(to));
     let (mut crc, mut length) = (crc32fast::Hasher::new(), 0u64);
     let mut buffer = vec![0; 128 << 10];
     out.write_all(&GZIP_HEADER)?;
     for run in &runs {
-        let mut deflated = cache.get(run, &mut buffer)?;
+        let mut deflated = cache.get(run, &mut buffer, cancel)?;
         deflated.copy(&mut out, &mut buffer)?;
         crc.combine(&crc32fast::Hasher::new_with_initial_len(deflated.summary.tar_crc, deflated.summary.tar_length));
         length += deflated.summary.tar_length;
@@ -68,7 +72,7 @@ mod tests {
 
     fn archived(files: &[File], cache: &tempfile::TempDir, threads: usize) -> Vec<u8> {
         let mut bytes = Vec::new();
-        write(files, &[], &RunCache::new(cache.path().into()), threads, &mut bytes).unwrap();
+        write(files, &[], &RunCache::new(cache.path().into()), threads, &Cancel::default(), &mut bytes).unwrap();
         bytes
     }
 

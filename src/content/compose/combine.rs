@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Blob, Error, File, Listing, merge};
-use crate::model::{Include, LikeFluxKind, OnConflict, limits::Limits, path};
+use crate::{
+    model::{Include, LikeFluxKind, OnConflict, limits::Limits, path},
+    support::cancel::Cancel,
+};
 
 /// Merging reads both files into memory.
 const MAX_MERGE_SIZE: u64 = 16 << 20;
@@ -17,10 +20,15 @@ pub struct Part<'a> {
     pub empty_in_source: &'a [String],
 }
 
-pub fn combine(parts: &[Part<'_>], like_flux: Option<LikeFluxKind>, limits: &Limits) -> Result<Listing, Error> {
+pub fn combine(
+    parts: &[Part<'_>],
+    like_flux: Option<LikeFluxKind>,
+    limits: &Limits,
+    cancel: &Cancel,
+) -> Result<Listing, Error> {
     let files = match parts {
         [only] if only.include.on_conflict != OnConflict::Merge => only.files.clone(),
-        _ => overlay(parts, like_flux, limits)?,
+        _ => overlay(parts, like_flux, limits, cancel)?,
     };
     // Only under `likeFlux` can an include that is not optional give nothing.
     if parts.iter().all(|part| part.files.is_empty()) && parts.iter().any(|part| !part.include.optional) {
@@ -30,7 +38,12 @@ pub fn combine(parts: &[Part<'_>], like_flux: Option<LikeFluxKind>, limits: &Lim
     Ok(files)
 }
 
-fn overlay(parts: &[Part<'_>], like_flux: Option<LikeFluxKind>, limits: &Limits) -> Result<Listing, Error> {
+fn overlay(
+    parts: &[Part<'_>],
+    like_flux: Option<LikeFluxKind>,
+    limits: &Limits,
+    cancel: &Cancel,
+) -> Result<Listing, Error> {
     let mut result: BTreeMap<Arc<str>, (File, &str)> = BTreeMap::new();
     let mut merged_size = 0;
     for Part { include, files, .. } in parts {
@@ -40,6 +53,7 @@ fn overlay(parts: &[Part<'_>], like_flux: Option<LikeFluxKind>, limits: &Limits)
                 None => file.clone(),
                 Some((earlier, owner)) => {
                     met_a_file = true;
+                    cancel.check()?;
                     settle(earlier, owner, file, include)?
                 }
             };
@@ -114,7 +128,7 @@ mod tests {
         let (a, b) = (include("a", "Fail"), include("b", on_conflict));
         let (first, second) = (listing(first), listing(second));
         let parts = [(&a, &first), (&b, &second)].map(|(include, files)| Part { include, files, empty_in_source: &[] });
-        let files = combine(&parts, None, &Limits::default()).map_err(|error| error.to_string())?;
+        let files = combine(&parts, None, &Limits::default(), &Cancel::default()).map_err(|error| error.to_string())?;
         Ok(files.iter().map(|f| (f.path.to_string(), String::from_utf8(f.blob.read().unwrap()).unwrap())).collect())
     }
 

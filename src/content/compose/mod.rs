@@ -20,11 +20,12 @@ use bytes::Bytes;
 
 pub use combine::{Part, combine};
 pub use emptied::empty_directories;
+pub use ignore::SOURCEIGNORE;
 pub use like_flux::FluxRules;
 pub use pattern::{is_wildcard, wildcard};
 pub use place::{Placed, Placer};
 pub use revision::{checksum, revision};
-pub use tree::{Entry, Node, NodeKind, Probes, Tree};
+pub use tree::{Entry, Node, NodeKind, Probes, Tree, is_same_at};
 
 use crate::support::hash::Digest;
 

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{Include, LikeFluxKind, limits::Limits, path},
-    support::{hash::Digest, suggest, work},
+    support::{cancel::Cancel, hash::Digest, suggest, work},
 };
 
 /// Fewer unread blobs than this are not worth a thread.
@@ -53,6 +53,7 @@ pub struct Placer<'a> {
     flux_kind: Option<LikeFluxKind>,
     explain: bool,
     dropped: Vec<Dropped>,
+    pub(super) cancel: Cancel,
 }
 
 impl<'a> Placer<'a> {
@@ -67,7 +68,12 @@ impl<'a> Placer<'a> {
             flux_kind: None,
             explain,
             dropped: Vec::new(),
+            cancel: Cancel::default(),
         })
+    }
+
+    pub fn until(self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.clone(), ..self }
     }
 
     pub fn like_flux(self, rules: Option<&FluxRules>) -> Self {
@@ -92,6 +98,7 @@ impl<'a> Placer<'a> {
         let ignores = self.own_ignores();
         let (mut files, mut exists) = (Vec::new(), self.from.is_empty());
         for file in source {
+            self.cancel.check()?;
             if !self.is_under_from(&file.path) {
                 self.drop_outside(&file.path);
                 continue;
@@ -137,6 +144,7 @@ impl<'a> Placer<'a> {
         };
         let mut taken = Vec::new();
         walk.run(node, &from, &real, &mut |path, item| {
+            self.cancel.check()?;
             match item {
                 Item::Submodule(id) => {
                     if self.may_take_from(path, &ignores) {
@@ -156,7 +164,7 @@ impl<'a> Placer<'a> {
             }
             self.limits.check_content(taken.len(), 0).map_err(Error::Limit)
         })?;
-        let files = measure(tree, &taken, self.limits)?;
+        let files = measure(tree, &taken, self.limits, &self.cancel)?;
         let pointers = taken.into_iter().filter(|(_, _, id)| tree.is_lfs_pointer(*id));
         let lfs_pointers = pointers.map(|(path, _, id)| (path, id)).collect();
         Ok((Placed { lfs_pointers, ..self.finish(files)? }, walk.prober.finish()))
@@ -325,11 +333,17 @@ fn near_miss(tree: &dyn Tree, root: ObjectId, missing: &str) -> Result<String, E
 }
 
 /// Hashes the blobs that are new, on all cores, and stops as soon as they are too large together.
-fn measure(tree: &Arc<dyn Tree>, taken: &[(Arc<str>, bool, ObjectId)], limits: &Limits) -> Result<Vec<File>, Error> {
+fn measure(
+    tree: &Arc<dyn Tree>,
+    taken: &[(Arc<str>, bool, ObjectId)],
+    limits: &Limits,
+    cancel: &Cancel,
+) -> Result<Vec<File>, Error> {
     let unread = taken.iter().filter(|(_, _, id)| tree.known(*id).is_none()).count();
     let blobs: Arc<dyn Blobs> = tree.clone();
     let total = AtomicU64::new(0);
     work::try_map(taken, (unread / BLOBS_PER_THREAD).min(*work::CORES), |(path, executable, id)| {
+        cancel.check()?;
         let (digest, size) = tree.measure(*id)?;
         limits.check_content(0, total.fetch_add(size, Ordering::Relaxed) + size).map_err(Error::Limit)?;
         Ok(File { path: path.clone(), executable: *executable, blob: Blob::stored(blobs.clone(), *id, digest, size) })

@@ -75,9 +75,18 @@ pub enum Found {
 pub struct Probes(Box<[(String, Found)]>);
 
 impl Probes {
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(path, _)| &**path)
+    }
+
     pub fn hold_for(&self, tree: &dyn Tree, root: ObjectId) -> bool {
         self.0.iter().all(|(path, found)| resolve(tree, root, path).is_ok_and(|now| now == *found))
     }
+}
+
+/// Whether a path leads to the same content below two roots. False if either cannot be read.
+pub fn is_same_at(path: &str, a: (&dyn Tree, ObjectId), b: (&dyn Tree, ObjectId)) -> bool {
+    matches!((resolve(a.0, a.1, path), resolve(b.0, b.1, path)), (Ok(a), Ok(b)) if a == b)
 }
 
 /// The probes of a walk that is under way.

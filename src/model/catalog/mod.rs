@@ -108,11 +108,16 @@ impl Catalog {
     /// The Bundles that `key` includes and may include.
     pub fn included_by(&self, key: &Key) -> Vec<Key> {
         let Some(bundle) = self.bundle(key) else { return Vec::new() };
-        let named = bundle.spec.includes.iter().filter_map(|include| include.bundle.as_ref());
-        named
-            .map(|reference| reference.resolve(&bundle.metadata))
-            .filter(|target| self.bundle(target).is_some_and(|target| target.is_shared_with(&key.namespace)))
-            .collect()
+        let named = bundle.spec.includes.iter().filter_map(|include| include.included_bundle(&bundle.metadata));
+        named.filter(|target| self.bundle(target).is_some_and(|target| target.is_shared_with(&key.namespace))).collect()
+    }
+
+    /// The Bundles that include `key` and may do so.
+    pub fn includers_of(&self, key: &Key) -> Vec<Key> {
+        let Some(bundle) = self.bundle(key) else { return Vec::new() };
+        let mut naming = self.referrers(&Id::new(Kind::Bundle, key.clone()), Kind::Bundle);
+        naming.retain(|includer| bundle.is_shared_with(&includer.namespace));
+        naming
     }
 
     /// The Consumers that `key` depends on and may depend on.

@@ -4,6 +4,7 @@
 //! every poll ends at its deadline. libgit2 reads local repositories, and opens no socket.
 
 mod access;
+mod binding;
 mod caller;
 mod checkout;
 mod config;
@@ -20,8 +21,11 @@ mod objects;
 mod options;
 mod pack;
 mod pktline;
+mod poll;
 mod protocol;
 mod refs;
+mod remote;
+mod remotes;
 mod repository;
 mod saved;
 mod ssh;
@@ -45,10 +49,12 @@ use quick_cache::sync::Cache;
 use tokio::{sync::Semaphore, time::Instant};
 
 pub use access::{Access, Endpoint, SecretData};
+pub use binding::Mode;
 pub use checkout::Checkout;
 pub use local::ignored_files;
 pub use objects::Objects;
 pub use options::Options;
+pub use remotes::Remotes;
 pub use repository::{Deadline, Repository};
 pub use verify::Trust;
 

@@ -1,6 +1,7 @@
 //! How outgoing HTTP is set up, for Git, the API and downloads alike.
 
 pub mod credentials;
+pub mod download;
 mod failure;
 pub mod tls;
 

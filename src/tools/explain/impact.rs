@@ -8,10 +8,6 @@ use crate::model::{
     Bundle, Consumer, ConsumerSpec, ConsumerState, Edge, Id, Key, Kind, Object, catalog::Catalog, graph, path,
 };
 
-pub fn is_held(bundle: &Bundle) -> bool {
-    bundle.spec.suspend || !bundle.spec.pin.is_empty()
-}
-
 /// The Bundles whose files may change: the edited ones, and all that include them and are not held.
 pub fn touched_bundles(before: &Catalog, after: &Catalog) -> BTreeSet<Key> {
     let is_edited = |new: &Bundle| {
@@ -24,7 +20,7 @@ pub fn touched_bundles(before: &Catalog, after: &Catalog) -> BTreeSet<Key> {
     let edited = after.bundles().filter(|bundle| is_edited(bundle)).map(|bundle| bundle.metadata.key());
     graph::reachable(edited, |key: &Key| {
         let includers = after.referrers(&Id::new(Kind::Bundle, key.clone()), Kind::Bundle).into_iter();
-        includers.filter(|key| after.bundle(key).is_some_and(|bundle| !is_held(bundle)))
+        includers.filter(|key| after.bundle(key).is_some_and(|bundle| !bundle.is_held()))
     })
 }
 

@@ -93,7 +93,7 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
 /// A source has no status. It has failed if a Bundle blames it.
 fn add_source(nodes: &mut BTreeMap<String, Node>, bundle: &Bundle, include: &Include, found: &Standing) {
     let (kind, namespace, name) = match (&include.git, &include.flux) {
-        (Some(_), _) => (NodeKind::Repository, String::new(), include.source(&bundle.metadata)),
+        (Some(_), _) => (NodeKind::Repository, String::new(), include.describe_source(&bundle.metadata)),
         (_, Some(flux)) => {
             (NodeKind::FluxSource, bundle.metadata.namespace.clone(), format!("{}/{}", flux.kind.names().0, flux.name))
         }

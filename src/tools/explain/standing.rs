@@ -22,7 +22,7 @@ pub fn standing(state: NodeState, reason: impl ToString, message: impl ToString)
 pub fn source_id(bundle: &Bundle, include: &Include) -> String {
     match &include.bundle {
         Some(included) => node_id(&Id::new(Kind::Bundle, included.resolve(&bundle.metadata))),
-        None => format!("source/{}", include.source(&bundle.metadata)),
+        None => format!("source/{}", include.describe_source(&bundle.metadata)),
     }
 }
 

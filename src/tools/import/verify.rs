@@ -6,31 +6,29 @@ use anyhow::{Context, bail};
 use serde_json::Value;
 
 use crate::{
-    bridge::sources,
-    bundler::{External, Externals, build_once},
+    bundler::{Given, build_once},
     cluster::{Address, Cluster},
     content::compose::{File, Listing},
     model::{FluxId, Kind, Object, OnConflict, catalog::Catalog, limits::Limits},
-    source::Source,
+    source::{
+        Problem, Severity, Snapshot,
+        flux::{self, Offer},
+    },
     support::{clock, hash::random_id, work, yaml},
 };
 
 pub struct Verifier<'a> {
     cluster: Cluster,
     catalog: Catalog,
-    externals: Externals,
+    given: Given,
     work_dir: &'a Path,
 }
 
 impl<'a> Verifier<'a> {
     /// Reads the Secrets and the Flux sources that the Bundles name.
     pub async fn new(bundles: impl Iterator<Item = &Value>, work_dir: &'a Path) -> anyhow::Result<Self> {
-        let mut verifier = Self {
-            cluster: Cluster::connect().await?,
-            catalog: Catalog::default(),
-            externals: Externals::new(false),
-            work_dir,
-        };
+        let mut verifier =
+            Self { cluster: Cluster::connect().await?, catalog: Catalog::default(), given: Given::default(), work_dir };
         for bundle in bundles {
             let object = Object::deserialize(Kind::Bundle, bundle)
                 .context("cannot verify a Bundle that holds variables; fill them in with flux envsubst first")?;
@@ -43,8 +41,8 @@ impl<'a> Verifier<'a> {
             }
             if let Object::Bundle(bundle) = &object {
                 for source in bundle.flux_sources() {
-                    let external = verifier.live(&source).await?.1;
-                    verifier.externals.set(source, Some(external));
+                    let offer = verifier.offer(&source).await?;
+                    verifier.given.flux.insert(source, offer);
                 }
             }
             verifier.catalog.apply(object, random_id(), clock::now()).map_err(anyhow::Error::msg)?;
@@ -52,29 +50,24 @@ impl<'a> Verifier<'a> {
         Ok(verifier)
     }
 
-    /// The source's revision and files.
-    async fn live(&self, source: &FluxId) -> anyhow::Result<(String, External)> {
+    async fn offer(&self, source: &FluxId) -> anyhow::Result<Offer> {
         let found = self.cluster.get(&Address::new(source.kind, source.key.clone())).await?;
-        let offer =
-            found.map_or_else(|| Err("does not exist in the cluster".into()), |object| sources::advertised(&object));
-        let external = sources::fetch(source, &offer, false, self.work_dir, Limits::default()).await;
-        Ok((offer.map(|offer| offer.revision).unwrap_or_default(), external))
+        Ok(found.map_or_else(|| Err("does not exist in the cluster".into()), |object| flux::offer_of(&object)))
     }
 
     /// Flux's revision, and a line for each file that differs from the Bundle that replaces it.
     pub async fn compare(&self, source: &FluxId) -> anyhow::Result<(String, Vec<String>)> {
-        let (revision, theirs) = match self.live(source).await? {
-            (revision, External::Files(Source::Listing(files), _)) => (revision, files),
-            (_, External::Unreachable { cause, .. }) => {
-                bail!(
-                    "{source} {cause}; outside the cluster, forward its port and set SOURCE_CONTROLLER_LOCALHOST or SOURCE_WATCHER_LOCALHOST"
-                )
-            }
-            (_, External::Unavailable(why) | External::TooLarge(why)) => bail!("{source} {why}"),
-            _ => bail!("{source} has no files"),
+        let offer = self.offer(source).await?;
+        let theirs = match flux::fetch(source, &offer, self.work_dir, Limits::default()).await.map(|it| it.files) {
+            Ok(Snapshot::Listing(files)) => files,
+            Ok(Snapshot::Tree(..)) => bail!("{source} has no archive"),
+            Err(Problem { severity: Severity::Fetch, message, .. }) => bail!(
+                "{message}; outside the cluster, forward its port and set SOURCE_CONTROLLER_LOCALHOST or SOURCE_WATCHER_LOCALHOST"
+            ),
+            Err(problem) => bail!(problem.message),
         };
-        let built =
-            build_once(&self.catalog, &source.key, &self.externals, self.work_dir, Limits::default(), false).await;
+        let revision = offer.map(|artifact| artifact.revision).unwrap_or_default();
+        let built = build_once(&self.catalog, &source.key, &self.given, self.work_dir, Limits::default(), false).await;
         let built = built.context("the build did not run")?;
         let cause = built.bundle.status.conditions.ready().map(|ready| ready.message.clone()).unwrap_or_default();
         let ours = built.files.with_context(|| format!("Bundle {} cannot be built: {cause}", source.key))?;

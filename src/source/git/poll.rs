@@ -12,28 +12,25 @@ use futures_util::{
 };
 use tokio::time::Instant;
 
-use super::{binding::Recipe, input::Problem};
+use super::{Checkout, Deadline, Head, Heads, Repository, binding::Preparation};
 use crate::{
     content::compose::{ObjectId, Tree},
     model::{GitRef, Include, LikeFlux, limits::Limits},
-    source::{
-        self, Source, Taken,
-        git::{self, Checkout, Deadline, Head, Heads, Repository},
-    },
-    support::{hash::Digest, work},
+    source::{IncludedFiles, Problem, Snapshot, git, included},
+    support::{cancel::Cancel, hash::Digest, work},
 };
 
-/// A commit that has passed a recipe.
+/// A commit that is verified, and whose submodules and LFS objects are fetched, as far as an include asks.
 #[derive(Clone)]
-pub struct Prepared {
+pub struct PreparedCommit {
     pub head: Arc<Head>,
     /// Absent if the commit's own objects are all that is needed.
     pub checkout: Option<Arc<Checkout>>,
     /// What the search for LFS pointers took, which spares the next commit a search if those files are the same.
-    searched: Option<Arc<Taken>>,
+    searched: Option<Arc<IncludedFiles>>,
 }
 
-impl Prepared {
+impl PreparedCommit {
     fn is_same(&self, other: &Self) -> bool {
         self.head.is_same(&other.head) && Arc::ptr_eq(&self.tree(), &other.tree())
     }
@@ -50,33 +47,33 @@ impl Prepared {
     }
 }
 
-type Outcome = Result<Prepared, git::Error>;
+type PrepareResult = Result<PreparedCommit, git::Error>;
 
-/// A recipe that runs beside the polls. It ends by its own deadline.
+/// A preparation that runs beside the polls. It ends by its own deadline.
 #[derive(Clone)]
 pub struct Underway {
     head: Arc<Head>,
-    pub outcome: Shared<BoxFuture<'static, Outcome>>,
+    pub outcome: Shared<BoxFuture<'static, PrepareResult>>,
 }
 
 /// What a remote last gave.
 #[derive(Clone, Default)]
-pub struct Known {
+pub struct RemoteState {
     pub heads: Heads,
-    /// By the id of the recipe, for the refs that have a head.
-    pub prepared: BTreeMap<Digest, Outcome>,
-    /// The recipes that outlasted a poll's patience.
+    /// By the id of the preparation, for the refs that have a head.
+    pub prepared: BTreeMap<Digest, PrepareResult>,
+    /// The preparations that outlasted a poll's patience.
     pub underway: BTreeMap<Digest, Underway>,
     /// A poll has succeeded since this process started.
     pub is_confirmed: bool,
     pub failure: Option<git::Error>,
 }
 
-impl Known {
+impl RemoteState {
     /// Whether a build that could go ahead with `earlier` would find the same in this.
     pub fn is_same(&self, earlier: &Self) -> bool {
         let has_same_head = |(reference, head): (&GitRef, &Result<Arc<Head>, git::Error>)| matches!((head, earlier.heads.get(reference)), (Ok(head), Some(Ok(same))) if head.is_same(same));
-        let is_kept = |(id, outcome): (&Digest, &Outcome)| matches!((outcome, self.prepared.get(id)), (Ok(old), Some(Ok(new))) if old.is_same(new));
+        let is_kept = |(id, outcome): (&Digest, &PrepareResult)| matches!((outcome, self.prepared.get(id)), (Ok(old), Some(Ok(new))) if old.is_same(new));
         let is_settled = |known: &Self| known.is_confirmed && known.failure.is_none() && known.underway.is_empty();
         is_settled(self)
             && is_settled(earlier)
@@ -87,40 +84,53 @@ impl Known {
     /// The failures that may pass without a push or a new spec.
     pub fn passing_failures(&self) -> impl Iterator<Item = &git::Error> {
         use git::ErrorKind::{Content, HostNotAllowed, Verification};
-        let of_recipes = self.prepared.values().filter_map(|prepared| prepared.as_ref().err());
+        let of_preparations = self.prepared.values().filter_map(|prepared| prepared.as_ref().err());
         self.failure
             .iter()
-            .chain(of_recipes.filter(|error| !matches!(error.kind, Content | HostNotAllowed | Verification)))
+            .chain(of_preparations.filter(|error| !matches!(error.kind, Content | HostNotAllowed | Verification)))
     }
 
     /// Nothing if the poll that will tell is still to come.
-    pub fn get(&self, reference: &GitRef, recipe: Option<&Recipe>) -> Option<Result<Prepared, Problem>> {
+    pub fn get(
+        &self,
+        reference: &GitRef,
+        preparation: Option<&Preparation>,
+    ) -> Option<Result<PreparedCommit, Problem>> {
         let head = self.heads.get(reference)?;
-        Some(match (head, recipe.filter(|recipe| head.as_ref().is_ok_and(|head| recipe.has_work_on(head)))) {
-            (Err(error), _) => Err(error.into()),
-            (Ok(head), None) => Ok(Prepared { head: head.clone(), checkout: None, searched: None }),
-            (Ok(_), Some(Recipe { id, .. })) if self.underway.contains_key(id) && !self.prepared.contains_key(id) => {
-                Err(Problem { is_behind: true, ..Problem::pending("fetching submodules or LFS objects") })
-            }
-            (Ok(_), Some(recipe)) => {
-                self.prepared.get(&recipe.id)?.clone().map_err(|error| Problem { is_behind: true, ..(&error).into() })
-            }
-        })
+        Some(
+            match (
+                head,
+                preparation.filter(|preparation| head.as_ref().is_ok_and(|head| preparation.has_work_on(head))),
+            ) {
+                (Err(error), _) => Err(error.into()),
+                (Ok(head), None) => Ok(PreparedCommit { head: head.clone(), checkout: None, searched: None }),
+                (Ok(_), Some(Preparation { id, .. }))
+                    if self.underway.contains_key(id) && !self.prepared.contains_key(id) =>
+                {
+                    Err(Problem { is_behind: true, ..Problem::pending("fetching submodules or LFS objects") })
+                }
+                (Ok(_), Some(preparation)) => self
+                    .prepared
+                    .get(&preparation.id)?
+                    .clone()
+                    .map_err(|error| Problem { is_behind: true, ..(&error).into() }),
+            },
+        )
     }
 }
 
 pub struct Poll {
     pub repository: Arc<Repository>,
     pub references: BTreeSet<GitRef>,
-    pub recipes: BTreeMap<Digest, Arc<Recipe>>,
+    pub preparations: BTreeMap<Digest, Arc<Preparation>>,
     pub timeout: Duration,
-    /// How long the remote's other users wait for a recipe, so as to be published together with it.
+    /// How long the remote's other users wait for a preparation, so as to be published together with it.
     pub patience: Duration,
     pub limits: Limits,
 }
 
 impl Poll {
-    pub async fn run(self, mut known: Known) -> Known {
+    pub async fn run(self, mut known: RemoteState) -> RemoteState {
         match self.repository.sync(&self.references, Deadline::after(self.timeout)).await {
             Ok(heads) => (known.heads, known.is_confirmed, known.failure) = (heads, true, None),
             Err(error) => {
@@ -130,23 +140,27 @@ impl Poll {
                 known.failure = Some(error);
             }
         }
-        let runs = join_all(self.recipes.values().map(|recipe| self.advance(recipe, &known))).await;
+        let runs = join_all(self.preparations.values().map(|preparation| self.advance(preparation, &known))).await;
         (known.prepared, known.underway) = Default::default();
-        for (id, (outcome, underway)) in self.recipes.keys().zip(runs) {
+        for (id, (outcome, underway)) in self.preparations.keys().zip(runs) {
             known.prepared.extend(outcome.map(|outcome| (*id, outcome)));
             known.underway.extend(underway.map(|underway| (*id, underway)));
         }
         known
     }
 
-    /// What to report of a recipe, and its run if that goes on. A recipe has one run at a time.
-    async fn advance(&self, recipe: &Arc<Recipe>, known: &Known) -> (Option<Outcome>, Option<Underway>) {
-        let Some(Ok(head)) = known.heads.get(&recipe.reference) else { return (None, None) };
-        if !recipe.has_work_on(head) {
+    /// What to report of a preparation, and its run if that goes on. A preparation has one run at a time.
+    async fn advance(
+        &self,
+        preparation: &Arc<Preparation>,
+        known: &RemoteState,
+    ) -> (Option<PrepareResult>, Option<Underway>) {
+        let Some(Ok(head)) = known.heads.get(&preparation.reference) else { return (None, None) };
+        if !preparation.has_work_on(head) {
             return (None, None);
         }
-        let mut last = known.prepared.get(&recipe.id).cloned();
-        if let Some(underway) = known.underway.get(&recipe.id) {
+        let mut last = known.prepared.get(&preparation.id).cloned();
+        if let Some(underway) = known.underway.get(&preparation.id) {
             match underway.outcome.clone().now_or_never() {
                 None => return (last, Some(underway.clone())),
                 Some(outcome) if underway.head.is_same(head) => return (Some(outcome), None),
@@ -162,9 +176,9 @@ impl Poll {
             }
             failure => (None, failure),
         };
-        let run = Run {
+        let run = PreparationRun {
             repository: self.repository.clone(),
-            recipe: recipe.clone(),
+            preparation: preparation.clone(),
             head: head.clone(),
             limits: self.limits,
         };
@@ -176,27 +190,27 @@ impl Poll {
     }
 }
 
-struct Run {
+struct PreparationRun {
     repository: Arc<Repository>,
-    recipe: Arc<Recipe>,
+    preparation: Arc<Preparation>,
     head: Arc<Head>,
     limits: Limits,
 }
 
-impl Run {
-    async fn prepare(self, earlier: Option<Prepared>, deadline: Deadline) -> Outcome {
-        let Self { recipe, head, .. } = &self;
+impl PreparationRun {
+    async fn prepare(self, earlier: Option<PreparedCommit>, deadline: Deadline) -> PrepareResult {
+        let Self { preparation, head, .. } = &self;
         // First, so that an untrusted commit cannot send the server anywhere.
-        if let Some(trust) = recipe.trust.clone() {
+        if let Some(trust) = preparation.trust.clone() {
             let head = head.clone();
             work::blocking(move || trust.verify(&head)).await?;
         }
         let (earlier, mut searched) = earlier.map_or((None, None), |earlier| (earlier.checkout, earlier.searched));
         let mut checkout = Checkout::new(self.repository.clone(), head.clone());
-        if recipe.submodules {
+        if preparation.submodules {
             checkout.add_submodules(deadline).await?;
         }
-        if let Some(selection) = recipe.lfs.clone().filter(|_| checkout.may_have_lfs_pointers()) {
+        if let Some(selection) = preparation.lfs.clone().filter(|_| checkout.may_have_lfs_pointers()) {
             let tree: Arc<dyn Tree> =
                 if checkout.is_plain() { head.objects.clone() } else { Arc::new(checkout.clone()) };
             let (root, limits) = (head.tree, self.limits);
@@ -207,7 +221,7 @@ impl Run {
         // Builds reuse their work only for the very same tree.
         let same = earlier.filter(|old| old.reads_like(&checkout));
         let checkout = (!checkout.is_plain()).then(|| same.unwrap_or_else(|| Arc::new(checkout)));
-        Ok(Prepared { head: head.clone(), checkout, searched })
+        Ok(PreparedCommit { head: head.clone(), checkout, searched })
     }
 }
 
@@ -216,11 +230,13 @@ fn search(
     (include, like_flux): &(Include, Option<LikeFlux>),
     tree: Arc<dyn Tree>,
     root: ObjectId,
-    earlier: Option<Arc<Taken>>,
+    earlier: Option<Arc<IncludedFiles>>,
     limits: &Limits,
-) -> Option<Arc<Taken>> {
-    let source = Source::Tree(tree, root);
-    let gather = |like| source::gather(like, vec![(include.clone(), source.clone())], None, limits);
+) -> Option<Arc<IncludedFiles>> {
+    let (source, cancel) = (Snapshot::Tree(tree, root), Cancel::default());
+    let gather = |like| included::gather(like, vec![(include.clone(), source.clone())], None, limits, &cancel);
     let rules = like_flux.as_ref().map(gather).transpose().ok()?.map(|gathered| gathered.rules.clone());
-    source::take(include, &source, rules.as_ref(), earlier.as_ref(), limits, false).ok().map(Taken::without_files)
+    included::take(include, &source, rules.as_ref(), earlier.as_ref(), limits, false, &cancel)
+        .ok()
+        .map(IncludedFiles::without_files)
 }

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::input::Available;
 use crate::{
     content::compose::Placed,
     model::{self, BundleSpec, Provenance, Revision, RevisionInclude},
+    source::Available,
     store::Written,
 };
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::input::{Problem, Severity};
+use super::{Access, Endpoint, Git, Head, SecretData, Trust};
 use crate::{
-    model::{GitRef, GitSource, Id, Include, Key, Kind, LikeFlux, LocalRef, Reason, catalog::Catalog, git_url::GitUrl},
-    source::git::{Access, Endpoint, Git, Head, Trust},
+    model::{GitRef, GitSource, Include, Key, LikeFlux, LocalRef, Reason, git_url::GitUrl},
+    source::{Problem, Secrets, Severity, User},
     support::hash::Digest,
 };
 
@@ -20,7 +20,7 @@ pub enum Mode {
 }
 
 /// What must be done with a commit before a build may see it.
-pub struct Recipe {
+pub struct Preparation {
     /// Includes with the same id share the outcome.
     pub id: Digest,
     pub reference: GitRef,
@@ -30,7 +30,7 @@ pub struct Recipe {
     pub lfs: Option<(Include, Option<LikeFlux>)>,
 }
 
-impl Recipe {
+impl Preparation {
     /// Most repositories have no LFS file, and must not pay for a search for one.
     pub fn has_work_on(&self, head: &Head) -> bool {
         self.trust.is_some() || self.submodules || head.may_have_lfs_pointers
@@ -40,12 +40,12 @@ impl Recipe {
 pub struct Binder<'a> {
     pub git: &'a Git,
     pub mode: Mode,
-    pub catalog: &'a Catalog,
-    pub bundle: &'a Key,
+    pub user: User<'a>,
+    pub secrets: Secrets<'a>,
 }
 
 impl Binder<'_> {
-    pub fn bind(&self, include: &Include, source: &GitSource) -> Result<(Endpoint, Option<Arc<Recipe>>), Problem> {
+    pub fn bind(&self, include: &Include, source: &GitSource) -> Result<(Endpoint, Option<Arc<Preparation>>), Problem> {
         let invalid = |message: String| Problem::new(Severity::Stalled, Reason::INVALID_SPEC, message);
         let url = GitUrl::parse(&source.url).map_err(|why| invalid(format!("git.url {why}")))?;
         if matches!(url, GitUrl::Local(_)) && self.mode == (Mode::Server { allow_local: false }) {
@@ -54,7 +54,7 @@ impl Binder<'_> {
         let about = |problem: Problem| problem.about(&url);
         let endpoint = Endpoint { access: self.access(source, &url).map_err(about)?, url: url.clone() };
         self.git.check(&endpoint).map_err(|error| about(Problem::from(&error)))?;
-        Ok((endpoint, self.recipe(include, source).map_err(about)?))
+        Ok((endpoint, self.preparation(include, source).map_err(about)?))
     }
 
     fn access(&self, source: &GitSource, url: &GitUrl) -> Result<Access, Problem> {
@@ -63,7 +63,7 @@ impl Binder<'_> {
             |(key, why): (Key, String)| Problem::of_secret(Severity::Fetch, Reason::AUTHENTICATION_FAILED, key, &why);
         // A manifest that is written for a cluster builds on a laptop without the cluster's Secrets.
         let is_needed = |name: &&LocalRef| {
-            self.mode != Mode::Caller || self.catalog.secret(&self.bundle.sibling(&name.name)).is_some()
+            self.mode != Mode::Caller || (self.secrets)(&self.user.metadata.key().sibling(&name.name)).is_ok()
         };
         if let Some(name) = source.secret_ref.as_ref().filter(is_needed) {
             self.read(name, |data| access.add_secret(data, url)).map_err(refused)?;
@@ -75,7 +75,7 @@ impl Binder<'_> {
         Ok(access)
     }
 
-    fn recipe(&self, include: &Include, source: &GitSource) -> Result<Option<Arc<Recipe>>, Problem> {
+    fn preparation(&self, include: &Include, source: &GitSource) -> Result<Option<Arc<Preparation>>, Problem> {
         let trust = source
             .verify
             .as_ref()
@@ -87,23 +87,19 @@ impl Binder<'_> {
         if trust.is_none() && !submodules && !source.fetches_lfs() {
             return Ok(None);
         }
-        let like_flux = self.catalog.bundle(self.bundle).and_then(|bundle| bundle.spec.like_flux.clone());
+        let like_flux = self.user.like_flux.cloned();
         let (reference, lfs) = (source.reference.clone(), source.fetches_lfs().then(|| (include.clone(), like_flux)));
         let keys = trust.as_ref().map(|trust| trust.id.hex());
         let id = Digest::of(serde_json::json!([reference, keys, submodules, lfs]).to_string());
-        Ok(Some(Arc::new(Recipe { id, reference, trust: trust.map(Arc::new), submodules, lfs })))
+        Ok(Some(Arc::new(Preparation { id, reference, trust: trust.map(Arc::new), submodules, lfs })))
     }
 
     fn read<T>(
         &self,
         name: &LocalRef,
-        take: impl FnOnce(&crate::source::git::SecretData) -> Result<T, &'static str>,
+        take: impl FnOnce(&SecretData) -> Result<T, &'static str>,
     ) -> Result<T, (Key, String)> {
-        let key = self.bundle.sibling(&name.name);
-        if let Some(why) = self.catalog.unreadable(&Id::new(Kind::Secret, key.clone())) {
-            return Err((key, format!("cannot be read: {why}")));
-        }
-        let secret = self.catalog.secret(&key).ok_or("does not exist; create it");
-        secret.and_then(|secret| take(&secret.data)).map_err(|why| (key, why.to_owned()))
+        let key = self.user.metadata.key().sibling(&name.name);
+        (self.secrets)(&key).and_then(|secret| Ok(take(&secret.data)?)).map_err(|why| (key, why))
     }
 }

@@ -4,18 +4,72 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{
-    build::Outcome,
-    input::{Problem, Severity},
-};
-use crate::model::{
-    self, Blame, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision,
-    catalog::{History, Log, log_served},
+use super::{BuildOutcome, pins};
+use crate::{
+    model::{
+        self, Blame, Bundle, BundleStatus, ConditionStatus, ConditionType, Conditions, Observation, Reason, Revision,
+        catalog::{History, Log, log_served},
+    },
+    source::{Problem, Severity},
 };
 
-pub fn next_status(bundle: &Bundle, outcome: &Outcome, base_url: &str, now: Timestamp) -> BundleStatus {
+const BEING_BUILT: &str =
+    "a change is being built, and is published when that ends; its wave did not wait past --wave-timeout";
+
+pub struct Update {
+    pub status: BundleStatus,
+    pub history: History,
+}
+
+/// With `is_outdated`, the status says that something newer than `outcome` is on its way.
+pub fn next_update(
+    bundle: &Bundle,
+    history: &[Arc<Revision>],
+    outcome: &BuildOutcome,
+    is_outdated: bool,
+    base_url: &str,
+    now: Timestamp,
+) -> Update {
+    let status = next_status(bundle, outcome, is_outdated, base_url, now);
+    Update { history: next_history(bundle, history, (outcome, &status), now), status }
+}
+
+/// Whether the Bundle already serves what `outcome` has, and fares as it says.
+pub fn agrees_with(bundle: &Bundle, history: &[Arc<Revision>], outcome: &BuildOutcome) -> bool {
+    let is_served =
+        |record: &Arc<Revision>| pins::current(bundle, history).is_some_and(|it| it.digest == record.digest);
+    let is_ready = bundle.status.conditions.is_true(&ConditionType::READY);
+    let has_failed = outcome.is_lost || (outcome.problem.is_some() && !bundle.is_held());
+    outcome.served.iter().all(is_served) && !(is_ready && has_failed && !outcome.is_pending())
+}
+
+/// The status of a Bundle that keeps what it serves while a change is built.
+pub fn marked_as_building(bundle: &Bundle, now: Timestamp) -> BundleStatus {
+    let (mut status, generation) = (bundle.status.clone(), bundle.metadata.generation);
+    // Under steady pushes it stays Ready, or its Consumers would never run what it has published.
+    let is_marked = status.is_building_newer() && status.observed_generation == generation;
+    if !is_marked && !bundle.is_held() {
+        let outdated = status.artifact.as_ref().map(|_| being_built());
+        let observed = Conditions::progressing(BEING_BUILT).into_iter().chain(outdated);
+        status.conditions = status.conditions.replaced(observed, generation, now);
+        (status.observed_generation, status.blame) = (generation, None);
+    }
+    status
+}
+
+fn being_built() -> Observation {
+    holds(ConditionType::ARTIFACT_OUTDATED, &Problem::pending(BEING_BUILT))
+}
+
+fn next_status(
+    bundle: &Bundle,
+    outcome: &BuildOutcome,
+    is_outdated: bool,
+    base_url: &str,
+    now: Timestamp,
+) -> BundleStatus {
     let mut status = bundle.status.clone();
-    let is_pending = outcome.problem.as_ref().is_some_and(|problem| problem.severity == Severity::Pending);
+    let is_pending = outcome.is_pending();
     match &outcome.served {
         // The fetch that is under way may yet bring it back.
         Some(_) if outcome.is_lost && is_pending => {}
@@ -25,7 +79,9 @@ pub fn next_status(bundle: &Bundle, outcome: &Outcome, base_url: &str, now: Time
         }
         _ => status.artifact = None,
     }
-    if let Some(observed) = observe(bundle, outcome, status.artifact.is_some()) {
+    if let Some(mut observed) = observe(bundle, outcome, status.artifact.is_some()) {
+        let is_unsaid = observed.iter().all(|(kind, ..)| *kind != ConditionType::ARTIFACT_OUTDATED);
+        observed.extend((is_outdated && is_unsaid && status.artifact.is_some() && !bundle.is_held()).then(being_built));
         status.observed_generation = bundle.metadata.generation;
         status.blame = outcome.problem.as_ref().and_then(|problem| blame(bundle, problem, &observed)).map(Box::new);
         status.conditions = status.conditions.replaced(observed, bundle.metadata.generation, now);
@@ -42,12 +98,12 @@ fn blame(bundle: &Bundle, problem: &Problem, observed: &[Observation]) -> Option
 }
 
 /// The conditions, or nothing if there is no news yet.
-fn observe(bundle: &Bundle, outcome: &Outcome, has_artifact: bool) -> Option<Vec<Observation>> {
+fn observe(bundle: &Bundle, outcome: &BuildOutcome, has_artifact: bool) -> Option<Vec<Observation>> {
     let spec = &bundle.spec;
     let served = outcome.served.as_ref().map(|served| &served.revision);
     let ready = |message: String| vec![(ConditionType::READY, ConditionStatus::True, Reason::SUCCEEDED, message)];
-    let is_held = spec.suspend || !spec.pin.is_empty();
-    let is_pending = outcome.problem.as_ref().is_some_and(|problem| problem.severity == Severity::Pending);
+    let is_held = bundle.is_held();
+    let is_pending = outcome.is_pending();
     Some(match (&outcome.problem, served) {
         _ if !spec.pin.is_empty() && served != Some(&spec.pin) && (has_artifact || !is_pending) => {
             let message =
@@ -111,10 +167,10 @@ fn failed(problem: &Problem, may_be_outdated: bool) -> Vec<Observation> {
 
 /// The revisions with what was built at their head, the time at which each other one left service,
 /// and what `status` serves in the log.
-pub fn next_history(
+fn next_history(
     bundle: &Bundle,
     history: &[Arc<Revision>],
-    (outcome, status): (&Outcome, &BundleStatus),
+    (outcome, status): (&BuildOutcome, &BundleStatus),
     now: Timestamp,
 ) -> History {
     let is_rebuilt = |old: &Arc<Revision>| outcome.built.as_ref().is_some_and(|built| built.revision == old.revision);

@@ -1,11 +1,11 @@
-//! What a build starts from, and what can stand in its way.
+//! What a source gives an include, and what can stand in the way.
 
 use std::sync::Arc;
 
+use super::{Snapshot, git};
 use crate::{
-    content::compose::{self, Listing},
+    content::compose,
     model::{Key, Provenance, Reason, Revision},
-    source::{Source, git},
 };
 
 /// In rising order of what a status reports first.
@@ -101,25 +101,24 @@ impl From<compose::Error> for Problem {
     }
 }
 
-/// The source of one include at the start of a wave, or why there is none.
+/// What one include gets, or why it gets nothing.
 pub type Input = Result<Available, Problem>;
 
 #[derive(Clone)]
 pub struct Available {
-    pub source: Source,
+    pub files: Snapshot,
     pub from: Option<Provenance>,
     /// For an included Bundle, the revision that it serves.
     pub revision: Option<Arc<Revision>>,
     /// The last poll failed, so this is the last commit that was fetched.
     pub stale: Option<Problem>,
-    /// That commit was left by an earlier process and may be older than what is published, so it
-    /// is good only for the checksum that is.
+    /// An earlier process fetched that commit, so it may be older than what is published. It may be
+    /// used only if it gives the published checksum.
     pub is_unconfirmed: bool,
 }
 
 impl Available {
-    pub fn of_bundle(files: Listing, revision: Arc<Revision>, stale: Option<Problem>) -> Self {
-        let from = revision.origin.clone();
-        Self { source: Source::Listing(files), from, revision: Some(revision), stale, is_unconfirmed: false }
+    pub fn new(files: Snapshot, from: Option<Provenance>) -> Self {
+        Self { files, from, revision: None, stale: None, is_unconfirmed: false }
     }
 }

@@ -1,0 +1,134 @@
+//! One remote as one credential sees it: who uses it, and what it last said.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{
+    Endpoint, Git, Repository,
+    binding::Preparation,
+    poll::{PreparedCommit, RemoteState},
+};
+use crate::{
+    model::{GitRef, Key, Provenance},
+    source::{Available, Input, Problem, Snapshot},
+    support::{backoff::Backoff, hash::Digest},
+};
+
+pub struct Remote {
+    pub repository: Arc<Repository>,
+    pub url: String,
+    /// What a webhook calls it.
+    pub name: Option<String>,
+    pub users: BTreeMap<Key, Usage>,
+    pub known: RemoteState,
+    /// The preparations that `Remotes::late` waits for.
+    pub awaited: BTreeSet<Digest>,
+    /// The users that have asked for the next poll.
+    pub asking: BTreeSet<Key>,
+    /// The users that asked for the poll under way.
+    pub waiting: BTreeSet<Key>,
+    pub failures: u32,
+    pub polls_started: u64,
+    pub polls_ended: u64,
+    /// When the latest poll began, and when the latest one that has ended did.
+    pub poll_starts: [Option<Timestamp>; 2],
+    pub last_poll: Option<Timestamp>,
+    pub last_fetch: Option<Timestamp>,
+    pub last_healed: Option<Instant>,
+}
+
+pub struct Usage {
+    pub references: Vec<GitRef>,
+    pub preparations: Vec<Arc<Preparation>>,
+    /// Absent while the Bundle is suspended.
+    pub interval: Option<Duration>,
+    pub timeout: Duration,
+    /// The first poll that starts after the Bundle came to use this remote.
+    pub first_poll: u64,
+    /// Nothing was polled for the Bundle while it was suspended.
+    pub follows_suspension: bool,
+}
+
+impl Remote {
+    pub fn new(git: &Arc<Git>, endpoint: Endpoint) -> Self {
+        Self {
+            url: endpoint.url.to_string(),
+            name: endpoint.url.repository(),
+            repository: git.repository(endpoint),
+            users: BTreeMap::new(),
+            known: RemoteState::default(),
+            awaited: BTreeSet::new(),
+            asking: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            failures: 0,
+            polls_started: 0,
+            polls_ended: 0,
+            poll_starts: [None; 2],
+            last_poll: None,
+            last_fetch: None,
+            last_healed: None,
+        }
+    }
+
+    pub fn active_users(&self) -> impl Iterator<Item = &Usage> {
+        self.users.values().filter(|usage| usage.interval.is_some())
+    }
+
+    /// Whether all that is known for this user may be as old as its suspension.
+    pub fn is_catching_up(&self, user: &Key) -> bool {
+        self.users.get(user).is_some_and(|usage| usage.follows_suspension && self.polls_ended < usage.first_poll)
+    }
+
+    /// The time until the next poll, unless every user is suspended.
+    pub fn pause(&self) -> Option<Duration> {
+        let interval = self.users.values().filter_map(|usage| usage.interval).min()?;
+        // It starts from a second, so that a blip costs a Bundle with a long interval little.
+        let longest = interval.clamp(Duration::from_secs(15), Duration::from_secs(300));
+        let backoff = Backoff { first: Duration::from_secs(1), longest }.after(self.failures);
+        Some(match &self.known.failure {
+            _ if self.failures == 0 => interval.mul_f64(1.0 - 0.05 * fastrand::f64()),
+            // Only a submodule or LFS fails, which must not slow the remote's other users.
+            None => backoff.min(interval),
+            Some(failure) => {
+                backoff + failure.retry_at.map(|at| at.saturating_duration_since(Instant::now())).unwrap_or_default()
+            }
+        })
+    }
+
+    pub fn input(
+        &self,
+        user: &Key,
+        (reference, preparation): (&GitRef, Option<&Preparation>),
+        is_first_build: bool,
+    ) -> Input {
+        let failure = self.known.failure.as_ref().map(|error| Problem::from(error).about(&self.url));
+        // A new Bundle's first revision must not come from a poll that is a whole interval old.
+        let awaits_poll = is_first_build
+            && failure.is_none()
+            && self.users.get(user).is_some_and(|usage| self.polls_ended < usage.first_poll);
+        // Nor may a resumed one serve, even for a moment, the commit that it was held back from.
+        let awaits_poll = awaits_poll || self.is_catching_up(user);
+        match self.known.get(reference, preparation).filter(|_| !awaits_poll) {
+            None => Err(failure.unwrap_or_else(|| Problem::pending(format!("fetching {}", self.url)))),
+            Some(Err(problem)) => Err(problem.about(&self.url)),
+            Some(Ok(ref prepared @ PreparedCommit { ref head, .. })) => Ok(Available {
+                files: Snapshot::Tree(prepared.tree(), head.tree),
+                from: Some(Provenance {
+                    commit: head.revision(),
+                    message: head.message.clone(),
+                    time: head.time,
+                    source: Digest::of_parts([self.url.clone(), serde_json::json!(reference).to_string()]).short(),
+                }),
+                revision: None,
+                stale: failure,
+                is_unconfirmed: !self.known.is_confirmed,
+            }),
+        }
+    }
+}
