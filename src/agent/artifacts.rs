@@ -10,26 +10,33 @@ use std::{
 
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use tokio::sync::Semaphore;
 
 use crate::{
     client::{self, Client},
     content::{archive, compose::Listing},
-    model::{Artifact, Key, limits::Limits},
+    model::{Artifact, Claim, Key, Reason, Wait, limits::Limits},
     support::{disk, hash::Digest, work},
 };
 
+/// Why a Consumer's files cannot be had.
 pub enum Unavailable {
-    /// Something to wait for.
-    Unreachable(String),
-    /// A failed attempt.
-    Unusable(String),
+    Waiting(Wait),
+    /// It counts as a failed attempt.
+    Unusable(ArtifactError),
 }
 
-impl From<io::Error> for Unavailable {
-    fn from(error: io::Error) -> Self {
-        Self::Unusable(format!("cannot store the artifact: {error}; check the agent's --data-dir"))
-    }
+#[derive(Debug, thiserror::Error)]
+pub enum ArtifactError {
+    #[error("{0:?} is not a SHA-256 digest")]
+    InvalidDigest(String),
+    #[error(transparent)]
+    Unreachable(client::Error),
+    #[error(transparent)]
+    Corrupt(client::Error),
+    #[error("cannot store the artifact: {0}; check the agent's --data-dir")]
+    Storage(#[from] io::Error),
+    #[error(transparent)]
+    Unpack(#[from] archive::UnpackError),
 }
 
 pub struct ArtifactCache {
@@ -39,31 +46,42 @@ pub struct ArtifactCache {
     limits: Limits,
     /// Each holds a descriptor and its unpacked size on disk, so only a few stay unpacked.
     unpacked: Cache<Digest, Listing>,
-    unpackers: Semaphore,
     used: Mutex<BTreeMap<Key, Digest>>,
 }
 
 impl ArtifactCache {
     pub fn new(client: Client, data_dir: &Path, limits: Limits) -> Self {
-        Self {
-            client,
-            directory: data_dir.join("downloads"),
-            limits,
-            unpacked: Cache::new(32),
-            unpackers: Semaphore::new(2 * *work::CORES),
-            used: Mutex::default(),
-        }
+        Self { client, directory: data_dir.join("downloads"), limits, unpacked: Cache::new(32), used: Mutex::default() }
     }
 
     /// Keeps the artifact's archive for as long as it is this Consumer's latest.
-    pub fn mark_used(&self, consumer: Key, artifact: &Artifact) {
-        self.used.lock().extend(Digest::parse(&artifact.digest).map(|digest| (consumer, digest)));
+    pub fn mark_used(&self, claim: &Claim) {
+        let digest = claim.artifact.as_ref().and_then(|artifact| Digest::parse(&artifact.digest));
+        self.used.lock().extend(digest.map(|digest| (claim.consumer.metadata.key(), digest)));
     }
 
-    /// The artifact's files. Nothing is unpacked before its digest is checked.
-    pub async fn files(&self, artifact: &Artifact) -> Result<Listing, Unavailable> {
-        let digest = Digest::parse(&artifact.digest)
-            .ok_or_else(|| Unavailable::Unusable(format!("{:?} is not a SHA-256 digest", artifact.digest)))?;
+    /// The files of the claim's artifact, and none if it has no artifact.
+    pub async fn files(&self, claim: &Claim) -> Result<Listing, Unavailable> {
+        let Some(artifact) = &claim.artifact else { return Ok(Listing::default()) };
+        self.unpack(artifact).await.map_err(|error| match error {
+            ArtifactError::Unreachable(cause) => {
+                let bundle = claim.consumer.bundle();
+                Unavailable::Waiting(Wait {
+                    reason: Reason::ARTIFACT_NOT_READY,
+                    message: format!("cannot download the artifact of Bundle {bundle}: {cause}"),
+                    object: format!("bundle/{bundle}"),
+                    requeue_after: None,
+                    ordering: false,
+                })
+            }
+            error => Unavailable::Unusable(error),
+        })
+    }
+
+    /// Nothing is unpacked before its digest is checked.
+    async fn unpack(&self, artifact: &Artifact) -> Result<Listing, ArtifactError> {
+        let digest =
+            Digest::parse(&artifact.digest).ok_or_else(|| ArtifactError::InvalidDigest(artifact.digest.clone()))?;
         let load = async {
             let path = self.directory.join(digest.hex());
             let kept = work::blocking(move || {
@@ -73,23 +91,22 @@ impl ArtifactCache {
                 Some(file) => file,
                 None => self.download(artifact, digest).await?,
             };
-            let _turn = self.unpackers.acquire().await;
             let (scratch, limits) = (self.directory.clone(), self.limits);
             let unpacked =
                 work::blocking(move || archive.rewind().map(|()| archive::unpack(archive, &scratch, &limits)));
-            unpacked.await?.map_err(|error| Unavailable::Unusable(error.to_string()))
+            Ok(unpacked.await??)
         };
         self.unpacked.get_or_insert_async(&digest, load).await
     }
 
-    async fn download(&self, artifact: &Artifact, digest: Digest) -> Result<fs::File, Unavailable> {
+    async fn download(&self, artifact: &Artifact, digest: Digest) -> Result<fs::File, ArtifactError> {
         let directory = self.directory.clone();
         let (file, temporary) = work::blocking(move || disk::temporary_file(&directory)).await?.into_parts();
         let mut out = tokio::io::BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file));
         self.client.download(artifact, &mut out).await.map_err(|error| match error {
             client::Error::Io(error) => error.into(),
-            client::Error::DigestMismatch { .. } => Unavailable::Unusable(error.to_string()),
-            _ => Unavailable::Unreachable(error.to_string()),
+            client::Error::DigestMismatch { .. } => ArtifactError::Corrupt(error),
+            _ => ArtifactError::Unreachable(error),
         })?;
         let path = self.directory.join(digest.hex());
         work::blocking(move || temporary.persist(path)).await.map_err(io::Error::from)?;

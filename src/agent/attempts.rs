@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    model::{Claim, Consumer, ConsumerStatus, InventoryEntry, Key, Reason, Timestamp, Wait},
+    model::{Claim, Consumer, ConsumerStatus, Key, Reason, Timestamp, Wait},
     support::{disk, hash::Digest, work},
 };
 
@@ -36,7 +36,7 @@ impl Attempt {
         Self { at, input, bundle: consumer.bundle().to_string(), revision, is_gone: false }
     }
 
-    /// The last one that the status tells of, if that succeeded.
+    /// The last attempt according to the status, if it succeeded.
     pub fn applied(consumer: &Consumer) -> Option<Self> {
         let status = Some(&consumer.status).filter(|it| it.observed_generation == consumer.metadata.generation)?;
         Some(Self::new(
@@ -80,10 +80,10 @@ impl Attempt {
     }
 }
 
-/// One file for each Consumer that has run, and another for its inventory.
+/// One file for each Consumer that has run, and another for its target's notes.
 pub struct Attempts {
     directory: PathBuf,
-    known: Mutex<BTreeMap<Key, Attempt>>,
+    by_consumer: Mutex<BTreeMap<Key, Attempt>>,
 }
 
 impl Attempts {
@@ -95,28 +95,29 @@ impl Attempts {
             Some((Key::new(namespace, name), attempt))
         };
         let names = disk::names(&directory).into_iter().filter(|name| !name.contains('.'));
-        let known = Mutex::new(names.filter_map(read).collect());
-        Self { directory, known }
+        let by_consumer = Mutex::new(names.filter_map(read).collect());
+        Self { directory, by_consumer }
     }
 
-    /// Those that are not known to be gone.
+    /// The Consumers that have run here, and have not been deleted or moved as far as the agent knows.
     pub fn consumers(&self) -> Vec<Key> {
-        self.known.lock().iter().filter(|(_, attempt)| !attempt.is_gone).map(|(key, _)| key.clone()).collect()
+        self.by_consumer.lock().iter().filter(|(_, attempt)| !attempt.is_gone).map(|(key, _)| key.clone()).collect()
     }
 
     pub fn last(&self, key: &Key) -> Option<Attempt> {
-        self.known.lock().get(key).cloned()
+        self.by_consumer.lock().get(key).cloned()
     }
 
     fn path(&self, key: &Key) -> PathBuf {
         self.directory.join(Digest::of(key.to_string()).hex())
     }
 
-    fn inventory_path(&self, key: &Key) -> PathBuf {
+    /// The extension is part of the stored format.
+    fn notes_path(&self, key: &Key) -> PathBuf {
         self.path(key).with_extension("inventory")
     }
 
-    /// Ignores one that is not the latest.
+    /// Ignores an attempt that is older than the one remembered.
     pub async fn remember(&self, key: &Key, attempt: Attempt) {
         if self.last(key).is_none_or(|last| last.at < attempt.at) {
             self.store(key, attempt).await;
@@ -125,17 +126,17 @@ impl Attempts {
 
     async fn store(&self, key: &Key, attempt: Attempt) {
         let json = serde_json::json!([key.namespace, key.name, attempt]);
-        self.known.lock().insert(key.clone(), attempt);
+        self.by_consumer.lock().insert(key.clone(), attempt);
         self.write(key, self.path(key), json).await;
     }
 
-    pub async fn remember_inventory(&self, key: &Key, inventory: &[InventoryEntry]) {
-        self.write(key, self.inventory_path(key), serde_json::json!(inventory)).await;
+    pub async fn remember_notes(&self, key: &Key, notes: serde_json::Value) {
+        self.write(key, self.notes_path(key), notes).await;
     }
 
-    pub async fn inventory(&self, key: &Key) -> Vec<InventoryEntry> {
-        let path = self.inventory_path(key);
-        work::blocking(move || read_json(&path).unwrap_or_default()).await
+    pub async fn notes(&self, key: &Key) -> Option<serde_json::Value> {
+        let path = self.notes_path(key);
+        work::blocking(move || read_json(&path)).await
     }
 
     async fn write(&self, key: &Key, path: PathBuf, json: serde_json::Value) {
@@ -154,20 +155,20 @@ impl Attempts {
     pub async fn mark_gone(&self, key: &Key) {
         let Some(attempt) = self.last(key).filter(|attempt| !attempt.is_gone) else { return };
         self.store(key, Attempt { is_gone: true, ..attempt }).await;
-        remove(self.inventory_path(key)).await;
+        remove(self.notes_path(key)).await;
         if let Some(oldest) = self.oldest_of_too_many_gone() {
             self.forget(&oldest).await;
         }
     }
 
     fn oldest_of_too_many_gone(&self) -> Option<Key> {
-        let known = self.known.lock();
-        let gone = || known.iter().filter(|(_, attempt)| attempt.is_gone);
+        let by_consumer = self.by_consumer.lock();
+        let gone = || by_consumer.iter().filter(|(_, attempt)| attempt.is_gone);
         gone().min_by_key(|(_, attempt)| attempt.at).filter(|_| gone().count() > MAX_GONE).map(|(key, _)| key.clone())
     }
 
     pub async fn forget(&self, key: &Key) {
-        self.known.lock().remove(key);
+        self.by_consumer.lock().remove(key);
         remove(self.path(key)).await;
     }
 }

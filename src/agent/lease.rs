@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::policy::{self, Outcome};
+use super::policy::{self, RunOutcome};
 use crate::{
     client::{Client, Error},
     model::{self, AfterWrite, Claim, ConsumerStatus, Repair, StatusWrite, footprint::Footprint},
@@ -22,7 +22,7 @@ pub struct Lease {
     duration: Duration,
     requeue_dependency: model::Duration,
     status: parking_lot::Mutex<ConsumerStatus>,
-    /// What the next write tells of the render.
+    /// Goes out with the next write.
     footprint: parking_lot::Mutex<Option<Footprint>>,
     /// When the lease was last extended, or a moment before. Held during a write, to keep them in order.
     renewed: Mutex<Instant>,
@@ -61,8 +61,10 @@ impl Lease {
         *unsent = Some(footprint.over(unsent.as_ref()));
     }
 
-    pub fn has_unsent_footprint(&self) -> bool {
-        self.footprint.lock().is_some()
+    /// Sends the footprint, if the server has not had it yet.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let is_unsent = self.footprint.lock().is_some();
+        if is_unsent { self.write_lease(AfterWrite::Renew).await } else { Ok(()) }
     }
 
     /// Says that someone else had changed the target.
@@ -71,8 +73,8 @@ impl Lease {
         self.edit(|status| status.last_repair = Some(Repair { at: clock::now(), message }));
     }
 
-    /// Applies the policy to the status here. A write makes it known.
-    pub fn record(&self, outcome: Outcome) {
+    /// Applies the policy to the local status. The server learns of it with the next write.
+    pub fn record(&self, outcome: RunOutcome) {
         self.edit(|status| {
             *status =
                 policy::decide(&self.claim.consumer, status.clone(), outcome, self.requeue_dependency, clock::now());

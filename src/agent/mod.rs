@@ -5,10 +5,13 @@
 
 mod artifacts;
 mod attempts;
+mod error;
+mod files;
 mod lease;
 mod output;
 mod pass;
 mod policy;
+mod pool;
 mod run;
 mod schedule;
 mod targets;
@@ -16,13 +19,14 @@ mod targets;
 #[cfg(any(test, fuzzing))]
 pub(crate) use targets::fuzz;
 
-use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 pub use run::Run;
 pub(crate) use targets::KubernetesOptions;
 pub use targets::{Target, TargetError};
 
 use crate::{client::Client, model::limits::Limits};
+use targets::TargetOptions;
 
 /// Runs the Consumers whose `spec.agent` is its name.
 pub struct Agent {
@@ -31,13 +35,11 @@ pub struct Agent {
     name: String,
     /// `None` is every namespace.
     namespaces: Option<Vec<String>>,
-    target_root: Option<PathBuf>,
-    commands: BTreeMap<String, Arc<dyn Target>>,
+    targets: TargetOptions,
     concurrency: usize,
     requeue_dependency: Duration,
     lease_duration: Duration,
     limits: Limits,
-    kubernetes: KubernetesOptions,
 }
 
 impl Agent {
@@ -48,13 +50,11 @@ impl Agent {
             data_dir: data_dir.into(),
             name: "default".into(),
             namespaces: Some(vec!["default".into()]),
-            target_root: None,
-            commands: BTreeMap::new(),
+            targets: TargetOptions::default(),
             concurrency: 4,
             requeue_dependency: Duration::from_secs(5),
             lease_duration: Duration::from_secs(30),
             limits: Limits::default(),
-            kubernetes: KubernetesOptions::default(),
         }
     }
 
@@ -74,13 +74,14 @@ impl Agent {
     }
 
     /// Sets where `directory` targets go. The default is `targets` in the data directory.
-    pub fn target_root(self, root: impl Into<PathBuf>) -> Self {
-        Self { target_root: Some(root.into()), ..self }
+    pub fn target_root(mut self, root: impl Into<PathBuf>) -> Self {
+        self.targets.target_root = Some(root.into());
+        self
     }
 
     /// Runs `target` for the Consumers that have `target: {command: {name: <name>}}`.
     pub fn target(mut self, name: impl Into<String>, target: impl Target) -> Self {
-        self.commands.insert(name.into(), Arc::new(target));
+        self.targets.commands.insert(name.into(), Arc::new(target));
         self
     }
 
@@ -89,7 +90,9 @@ impl Agent {
         self.target(name, targets::Command::new(program.into()))
     }
 
-    /// Sets how many targets run at once. The default is 4.
+    /// Sets how many targets run at once, and how many are downloaded and rendered at once. The default is 4.
+    ///
+    /// A namespace that runs nothing may start one more, as long as fewer namespaces than this run anything.
     pub fn concurrency(self, workers: usize) -> Self {
         Self { concurrency: workers.clamp(1, 4096), ..self }
     }
@@ -103,8 +106,9 @@ impl Agent {
         Self { lease_duration, ..self }
     }
 
-    pub(crate) fn kubernetes(self, kubernetes: KubernetesOptions) -> Self {
-        Self { kubernetes, ..self }
+    pub(crate) fn kubernetes(mut self, kubernetes: KubernetesOptions) -> Self {
+        self.targets.kubernetes = kubernetes;
+        self
     }
 
     pub(crate) fn limits(self, limits: Limits) -> Self {

@@ -4,7 +4,7 @@ pub mod manifests;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     model::Claim,
@@ -13,14 +13,16 @@ use crate::{
 
 const TAIL: usize = 2048;
 
+/// Cheap to clone, so that masking, which takes time in proportion to the values, can run on the blocking pool.
+#[derive(Clone)]
 pub struct Output {
     bytes: Vec<u8>,
-    values: BTreeSet<String>,
+    values: Arc<BTreeSet<String>>,
 }
 
 impl Output {
     pub fn new<'a>(values: impl Iterator<Item = &'a String>) -> Self {
-        let mut output = Self { bytes: Vec::new(), values: BTreeSet::new() };
+        let mut output = Self { bytes: Vec::new(), values: Arc::default() };
         output.hide(values);
         output
     }
@@ -32,7 +34,7 @@ impl Output {
 
     /// Masks these too, also in what was pushed earlier.
     pub fn hide<'a>(&mut self, values: impl Iterator<Item = &'a String>) {
-        self.values.extend(values.cloned());
+        Arc::make_mut(&mut self.values).extend(values.cloned());
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -43,12 +45,17 @@ impl Output {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Blocks.
     pub fn tail(&self) -> String {
         let text = self.mask(&self.bytes, self.bytes.len().saturating_sub(TAIL));
         text[text.ceil_char_boundary(text.len().saturating_sub(TAIL))..].trim_end().to_owned()
     }
 
-    /// See [`mask::masked`].
+    /// See [`mask::masked`]. Blocks.
     pub fn mask(&self, bytes: &[u8], start: usize) -> String {
         mask::masked(bytes, start, &self.values)
     }

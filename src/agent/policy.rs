@@ -5,16 +5,14 @@ use jiff::Timestamp;
 use crate::{
     model::{
         AttemptReason, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration, Failure,
-        InventoryEntry, KeptObject, NextAttempt, Observation, Reason, Wait,
+        NextAttempt, Observation, Reason, Wait,
     },
     support::hash::Digest,
 };
 
-pub const MAX_KEPT_LISTED: usize = 100;
-
-/// What one look at a Consumer came to.
+/// The result of one look at a Consumer.
 #[derive(Clone, Debug)]
-pub enum Outcome {
+pub enum RunOutcome {
     /// The target is about to run, or still does.
     Running {
         revision: String,
@@ -38,14 +36,14 @@ pub enum Outcome {
     Suspended,
 }
 
-/// Takes in what happened since the last status write: a crash, a new spec, a reconcile request.
+/// The status, updated for what has happened since it was written: a crash, a new spec, a reconcile request.
 pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
     let mut status = consumer.status.clone();
     if status.attempting {
         fail(&mut status, "the agent stopped during the attempt".into(), now);
         status.run_owed = true;
     }
-    // Otherwise `observe` tells whether the edit changed the input, which suspending does not.
+    // A failing Consumer keeps its failures until `observe` finds a new input, since suspending is an edit too.
     if status.observed_generation != consumer.metadata.generation && (status.failures == 0 || status.stamp.is_none()) {
         start_afresh(&mut status);
     }
@@ -56,12 +54,12 @@ pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
     status
 }
 
-/// Takes in the input that `stamp` proves to stand for.
+/// Records the hash of the input that was computed for this stamp. A new input resets the failures.
 pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
     if status.observed_input.as_ref().is_some_and(|observed| *observed != input) {
         start_afresh(status);
     }
-    if !status.kept.is_empty() && status.observed_stamp.as_deref() != Some(stamp) {
+    if status.has_follow_up() && status.observed_stamp.as_deref() != Some(stamp) {
         status.next_attempt = None;
     }
     (status.observed_stamp, status.observed_input) = (Some(stamp.to_owned()), Some(input));
@@ -73,12 +71,9 @@ pub fn attempt_time(status: &ConsumerStatus, claimed_at: Timestamp) -> Timestamp
     status.attempted_at.map_or(claimed_at, |before| claimed_at.max(tick.after(before)))
 }
 
-/// For a status that is older than the target, which the agent knows to hold `inventory` too.
-pub fn distrust(status: &mut ConsumerStatus, inventory: Vec<InventoryEntry>) {
+/// Drops what a status calls applied, when the status is older than the target.
+pub fn distrust(status: &mut ConsumerStatus) {
     (status.applied_input, status.last_applied_revision) = (None, None);
-    status.inventory.extend(inventory);
-    status.inventory.sort();
-    status.inventory.dedup();
 }
 
 /// Makes a run due at once, with all of its retries.
@@ -88,7 +83,7 @@ pub fn run_afresh(status: &mut ConsumerStatus) {
 }
 
 fn start_afresh(status: &mut ConsumerStatus) {
-    // Forgetting a failure must not make it look mended.
+    // With its failures reset, an unchanged Consumer would count as Ready without having run.
     status.run_owed |= status.failures > 0;
     (status.failures, status.last_failure, status.progressing_since) = (0, None, None);
 }
@@ -119,8 +114,8 @@ fn due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> Option<N
         (None, last_run) => {
             let routine = jittered(consumer, last_run.unwrap_or(now));
             let planned = status.next_attempt.filter(|next| next.reason == AttemptReason::Interval);
-            let next_prune = if status.kept.is_empty() { routine } else { planned.map_or(now, |next| next.at) };
-            (routine.min(next_prune), AttemptReason::Interval)
+            let follow_up = if status.has_follow_up() { planned.map_or(now, |next| next.at) } else { routine };
+            (routine.min(follow_up), AttemptReason::Interval)
         }
     };
     Some(NextAttempt { at, reason })
@@ -130,22 +125,9 @@ pub fn is_due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> b
     due(consumer, status, now).is_some_and(|next| next.at <= now)
 }
 
-/// Whether the run that is due is only another try at pruning what is kept.
-pub fn is_only_pruning(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> bool {
-    is_routine(status)
-        && !status.kept.is_empty()
-        && status.last_run_at.is_none_or(|last| jittered(consumer, last) > now)
-}
-
-/// Takes in the objects that could not be pruned, and plans the next try. The pause doubles up to `retryInterval`,
-/// and a new input starts it afresh.
-pub fn keep(spec: &ConsumerSpec, status: &mut ConsumerStatus, kept: impl Iterator<Item = KeptObject>, now: Timestamp) {
-    const SHORTEST: Duration = Duration::from_secs(1);
-    status.kept = kept.take(MAX_KEPT_LISTED).collect();
-    status.kept_since = status.kept.first().map(|_| status.kept_since.unwrap_or(now));
-    let age = now.duration_since(status.kept_since.max(status.stamped_at).unwrap_or(now));
-    let pause = Duration::from(age.unsigned_abs()).max(SHORTEST).min(spec.retry_interval);
-    status.next_attempt = Some(NextAttempt { at: pause.after(now), reason: AttemptReason::Interval });
+/// Whether the run that is due only finishes what the last success left over.
+pub fn is_follow_up(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> bool {
+    is_routine(status) && status.has_follow_up() && status.last_run_at.is_none_or(|last| jittered(consumer, last) > now)
 }
 
 /// The interval, give or take 5%. The same for the same last run, so that it survives a restart.
@@ -154,7 +136,7 @@ fn jittered(consumer: &Consumer, last_run: Timestamp) -> Timestamp {
     Duration::from(consumer.spec.interval.get().mul_f64(0.95 + f64::from(draw) / 2550.0)).after(last_run)
 }
 
-/// Whether `wait` is worth reporting. A matter of order concerns only a Consumer that has work to do.
+/// Whether to report `wait`. One that only keeps runs in order is reported only if the Consumer has work to do.
 pub fn must_wait(
     consumer: &Consumer,
     status: &ConsumerStatus,
@@ -168,41 +150,28 @@ pub fn must_wait(
     wait.reason == Reason::DEPENDENCY_CYCLE || (!has_given_up && (has_work || !wait.ordering))
 }
 
-/// `kubectl delete -f` deletes in the order of the file, where dependents come last. This gives their
-/// deletions a moment to arrive, so that they can be pruned first.
-pub fn deletion_pause(consumer: &Consumer, now: Timestamp) -> Option<Wait> {
-    const PAUSE: Duration = Duration::from_secs(2);
-    let deleted_at = consumer.metadata.deletion_timestamp.filter(|_| !consumer.status.inventory.is_empty())?;
-    let left = std::time::Duration::try_from(PAUSE.after(deleted_at).duration_since(now)).ok()?;
-    Some(Wait {
-        reason: Reason::DEPENDENTS_REMAIN,
-        message: "those that depend on it may be about to be deleted too".into(),
-        object: format!("consumer/{}", consumer.metadata.key()),
-        requeue_after: Some(PAUSE.min(left.into())),
-        ordering: false,
-    })
-}
-
 /// The status after `outcome`, with the next attempt in it.
 pub fn decide(
     consumer: &Consumer,
     mut status: ConsumerStatus,
-    outcome: Outcome,
+    outcome: RunOutcome,
     requeue_dependency: Duration,
     now: Timestamp,
 ) -> ConsumerStatus {
     let is_waiting = |wait: &Wait| wait.reason != Reason::DEPENDENCY_CYCLE;
     let safety_net = match &outcome {
-        Outcome::Waiting(wait) if is_waiting(wait) => Some(wait.requeue_after.unwrap_or(requeue_dependency).after(now)),
+        RunOutcome::Waiting(wait) if is_waiting(wait) => {
+            Some(wait.requeue_after.unwrap_or(requeue_dependency).after(now))
+        }
         _ => None,
     };
     let runs_on_schedule = matches!(
         outcome,
-        Outcome::Applied { .. } | Outcome::Failed { .. } | Outcome::NotDue { .. } | Outcome::Superseded
+        RunOutcome::Applied { .. } | RunOutcome::Failed { .. } | RunOutcome::NotDue { .. } | RunOutcome::Superseded
     );
     status.agent_waits_for = match &outcome {
         // The gate's waits are in `waitingFor`, or are a matter of order.
-        Outcome::Waiting(wait) if !wait.ordering && consumer.status.waiting_for.as_ref() != Some(wait) => {
+        RunOutcome::Waiting(wait) if !wait.ordering && consumer.status.waiting_for.as_ref() != Some(wait) => {
             Some(wait.object.as_str().into())
         }
         _ => None,
@@ -210,7 +179,7 @@ pub fn decide(
     let state = record(consumer, &mut status, outcome, now);
 
     status.progressing_since = match state {
-        State::Ready | State::Resting => None,
+        State::Ready | State::Suspended => None,
         State::Stalled(..) => status.progressing_since.filter(|_| status.failures > 0),
         State::Rerunning | State::Progressing(..) => Some(status.progressing_since.unwrap_or(now)),
     };
@@ -218,7 +187,7 @@ pub fn decide(
         Some(at) => Some(NextAttempt { at, reason: AttemptReason::Waiting }),
         None => due(consumer, &status, now).filter(|_| runs_on_schedule),
     };
-    let observed = conditions(&consumer.spec, &status, state, now).into_iter().chain(prune_held(&status));
+    let observed = conditions(&consumer.spec, &status, state, now).into_iter().chain(status.target_conditions());
     status.observed_generation = consumer.metadata.generation;
     status.conditions = status.conditions.replaced(observed, consumer.metadata.generation, now);
     status
@@ -230,13 +199,13 @@ enum State {
     Rerunning,
     Progressing(ConditionStatus, Reason, String),
     Stalled(Reason, String),
-    /// Suspended: whatever Ready said, it still says, unless the target is known to have lost its content.
-    Resting,
+    /// Ready stays as it was, unless the target is known to have lost its content.
+    Suspended,
 }
 
-fn record(consumer: &Consumer, status: &mut ConsumerStatus, outcome: Outcome, now: Timestamp) -> State {
+fn record(consumer: &Consumer, status: &mut ConsumerStatus, outcome: RunOutcome, now: Timestamp) -> State {
     match outcome {
-        Outcome::Running { revision } => {
+        RunOutcome::Running { revision } => {
             let is_rerun = status.is_unchanged() && status.conditions.is_true(&ConditionType::READY);
             if !status.is_unchanged() {
                 status.applied_input = None;
@@ -251,7 +220,7 @@ fn record(consumer: &Consumer, status: &mut ConsumerStatus, outcome: Outcome, no
                 None => State::Progressing(ConditionStatus::Unknown, Reason::PROGRESSING, message),
             }
         }
-        Outcome::Applied { revision, output } => {
+        RunOutcome::Applied { revision, output } => {
             if !is_routine(status) {
                 status.output = output;
             }
@@ -259,24 +228,26 @@ fn record(consumer: &Consumer, status: &mut ConsumerStatus, outcome: Outcome, no
             (status.applied_input, status.last_run_at) = (status.observed_input.clone(), Some(now));
             succeed(status, revision, now)
         }
-        Outcome::Failed { message, output } => {
+        RunOutcome::Failed { message, output } => {
             (status.output, status.last_run_at) = (output, Some(now));
             fail(status, message, now);
             failing(consumer, status)
         }
-        Outcome::Superseded => {
+        RunOutcome::Superseded => {
             (status.attempting, status.run_owed) = (false, true);
             State::Progressing(ConditionStatus::Unknown, Reason::PROGRESSING, "a newer input has arrived".into())
         }
-        Outcome::NotDue { .. } if status.failures > 0 => failing(consumer, status),
-        Outcome::NotDue { revision } => {
+        RunOutcome::NotDue { .. } if status.failures > 0 => failing(consumer, status),
+        RunOutcome::NotDue { revision } => {
             status.last_run_at.get_or_insert(now);
             succeed(status, revision, now)
         }
-        Outcome::Waiting(wait) if wait.reason == Reason::DEPENDENCY_CYCLE => State::Stalled(wait.reason, wait.message),
-        Outcome::Waiting(wait) => State::Progressing(ConditionStatus::False, wait.reason, wait.message),
-        Outcome::Invalid(message) => State::Stalled(Reason::INVALID_SPEC, message),
-        Outcome::Suspended => State::Resting,
+        RunOutcome::Waiting(wait) if wait.reason == Reason::DEPENDENCY_CYCLE => {
+            State::Stalled(wait.reason, wait.message)
+        }
+        RunOutcome::Waiting(wait) => State::Progressing(ConditionStatus::False, wait.reason, wait.message),
+        RunOutcome::Invalid(message) => State::Stalled(Reason::INVALID_SPEC, message),
+        RunOutcome::Suspended => State::Suspended,
     }
 }
 
@@ -323,7 +294,7 @@ fn conditions(spec: &ConsumerSpec, status: &ConsumerStatus, state: State, now: T
                 (ConditionType::STALLED, True, reason, message),
             ]
         }
-        State::Resting => {
+        State::Suspended => {
             let before = status
                 .conditions
                 .observations()
@@ -334,17 +305,6 @@ fn conditions(spec: &ConsumerSpec, status: &ConsumerStatus, state: State, now: T
             vec![before.unwrap_or((ConditionType::READY, False, Reason::SUSPENDED, "suspended; resume it".into()))]
         }
     }
-}
-
-fn prune_held(status: &ConsumerStatus) -> Option<Observation> {
-    let (KeptObject { object, message }, others) = status.kept.split_first()?;
-    let more = if others.is_empty() { "" } else { "; status.kept lists more" };
-    Some((
-        ConditionType::PRUNE_HELD,
-        ConditionStatus::True,
-        Reason::OBJECTS_KEPT,
-        format!("{object} is kept: {message}{more}"),
-    ))
 }
 
 /// When `progressDeadline` runs out.

@@ -8,22 +8,26 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::{
     Agent,
     artifacts::ArtifactCache,
     attempts::Attempts,
     pass::{self, Context, Next},
-    targets::{self, Root, Targets},
+    pool::Pool,
+    targets::{Host, Targets},
 };
 use crate::{
     client::{Client, Update},
-    model::{ClaimRequest, Consumer, EventData, Key, TargetRoot},
+    model::{ClaimRequest, Consumer, EventData, Key},
     support::{disk, hash::random_token, queue::Queue, work},
 };
 
-/// How many passes talk to the server at once. One that downloads or runs a target does not count.
+/// How many passes talk to the server at once. One that queues, renders or runs a target does not count.
 const CONCURRENT_CLAIMS: usize = 32;
+/// Where runs keep their private copies, in the data directory.
+const WORK_DIR: &str = "work";
 const GRACE: Duration = Duration::from_secs(10);
 const SWEEP_PERIOD: Duration = Duration::from_secs(30);
 
@@ -36,39 +40,15 @@ enum News {
 }
 
 pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()> {
-    let data_dir = std::path::absolute(&agent.data_dir)?;
-    let target_root = std::path::absolute(agent.target_root.unwrap_or_else(|| data_dir.join("targets")))?;
-    let claimed = data_dir.clone();
-    let (_lock, holder) = work::blocking(move || take_over(&claimed))
-        .await
-        .map_err(|error| io::Error::other(format!("cannot use the data directory {}: {error}", data_dir.display())))?;
-
-    let (root, name, cache) = (Root { path: target_root.clone() }, agent.name.clone(), data_dir.clone());
-    let (entered, attempts) = work::blocking(move || (root.enter(&name), Attempts::load(&cache))).await;
-    // Only a directory target needs the root, and its failure will name the cause.
-    let (id, _presence) = entered.map_or((holder.clone(), None), |(id, presence)| (id, Some(presence)));
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let root = Some(TargetRoot { id, host, path: target_root.display().to_string() });
-
+    let scopes = agent.namespaces.clone().map_or(vec![None], |names| names.into_iter().map(Some).collect());
     let (wake, mut woken_by_targets) = mpsc::channel(1024);
+    let (_data_dir_lock, context) = start(agent, wake).await?;
     let (tell, mut news) = mpsc::channel(1024);
     let mut followers = JoinSet::new();
-    let scopes = agent.namespaces.map_or(vec![None], |names| names.into_iter().map(Some).collect());
     for namespace in scopes {
-        followers.spawn(follow(agent.client.clone(), agent.name.clone(), namespace, tell.clone()));
+        followers.spawn(follow(context.client.clone(), context.claim.agent.clone(), namespace, tell.clone()));
     }
-    let context = Arc::new(Context {
-        claim: ClaimRequest { agent: agent.name, holder, lease_duration: agent.lease_duration.into(), root },
-        attempts,
-        artifacts: ArtifactCache::new(agent.client.clone(), &data_dir, agent.limits),
-        targets: Targets::new(agent.commands, target_root, agent.client.clone(), agent.kubernetes, wake),
-        client: agent.client,
-        work_dir: data_dir.join("work"),
-        requeue_dependency: agent.requeue_dependency.into(),
-        workers: Arc::new(Semaphore::new(agent.concurrency)),
-        claims: Arc::new(Semaphore::new(CONCURRENT_CLAIMS)),
-        stopping: CancellationToken::new(),
-    });
+    let claims = Arc::new(Semaphore::new(CONCURRENT_CLAIMS));
 
     // Each Consumer's `Notify` tells a pass under way that there is news.
     let mut consumers: BTreeMap<Key, Arc<Notify>> = BTreeMap::new();
@@ -99,11 +79,12 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
                     queue.schedule(key, Instant::now());
                 }
             }
-            free = context.claims.clone().acquire_owned(), if slot.is_none() => slot = free.ok(),
+            free = claims.clone().acquire_owned(), if slot.is_none() => slot = free.ok(),
             key = queue.next(), if slot.is_some() => {
                 let news = consumers.entry(key.clone()).or_default().clone();
                 let (context, slot) = (context.clone(), slot.take());
-                passes.spawn(async move { (pass::run(&context, &key, slot, &news).await, key) });
+                let span = tracing::info_span!("run", consumer = %key);
+                passes.spawn(async move { (pass::run(&context, &key, slot, &news).await, key) }.instrument(span));
             }
             Some(ended) = passes.join_next() => {
                 let (next, key) = ended.map_err(io::Error::other)?;
@@ -123,11 +104,36 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
     Ok(())
 }
 
+/// Takes over the data directory, whose lock lasts as long as the returned file is open, and starts the targets.
+async fn start(agent: Agent, wake: mpsc::Sender<Key>) -> io::Result<(fs::File, Arc<Context>)> {
+    let data_dir = std::path::absolute(&agent.data_dir)?;
+    let directory = data_dir.clone();
+    let opened = work::blocking(move || io::Result::Ok((take_over(&directory)?, Attempts::load(&directory)))).await;
+    let ((lock, holder), attempts) = opened
+        .map_err(|error| io::Error::other(format!("cannot use the data directory {}: {error}", data_dir.display())))?;
+    let host =
+        Host { client: agent.client, agent: agent.name, holder, work_dir: data_dir.join(WORK_DIR), data_dir, wake };
+    let targets = Targets::start(agent.targets, &host).await?;
+    let (lease_duration, root) = (agent.lease_duration.into(), Some(targets.root()));
+    let context = Context {
+        claim: ClaimRequest { agent: host.agent, holder: host.holder, lease_duration, root },
+        attempts,
+        artifacts: ArtifactCache::new(host.client.clone(), &host.data_dir, agent.limits),
+        targets,
+        client: host.client,
+        work_dir: host.work_dir,
+        requeue_dependency: agent.requeue_dependency.into(),
+        renderers: Pool::new(agent.concurrency),
+        workers: Pool::new(agent.concurrency),
+        stopping: CancellationToken::new(),
+    };
+    Ok((lock, Arc::new(context)))
+}
+
 /// Locks the directory, clears what a crash left, and returns the identity that goes with it.
 fn take_over(data_dir: &Path) -> io::Result<(fs::File, String)> {
     let lock = disk::lock(data_dir, "agent.lock")?;
-    disk::remove(&data_dir.join("work"))?;
-    targets::remove_values_files(&data_dir.join("work"));
+    disk::remove(&data_dir.join(WORK_DIR))?;
     let path = data_dir.join("agent.id");
     let stored = fs::read_to_string(&path).ok().filter(|id| !id.is_empty()).map_or_else(random_token, Ok)?;
     fs::write(&path, &stored)?;
@@ -167,7 +173,9 @@ async fn follow(client: Client, agent: String, namespace: Option<String>, tell: 
                 _ => News::NotOurs(event.key()),
             },
             Err(error) => {
-                if last_error.replace(error.to_string()) != Some(error.to_string()) {
+                // An outage is logged once, and again if it turns into another kind of failure.
+                let kind = (std::mem::discriminant(&error), error.status());
+                if last_error.replace(kind) != Some(kind) {
                     tracing::warn!(%error, "cannot follow events; trying again");
                 }
                 continue;

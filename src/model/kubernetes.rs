@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    is_default,
+    ConditionStatus, ConditionType, ConsumerStatus, KeptObject, Observation, Reason, is_default,
     validate::{Checked, check, name, namespace, require},
 };
 
@@ -143,4 +143,15 @@ pub(super) fn validate(target: &KubernetesTarget) -> Checked {
             "is empty; write the patch, or remove it",
         )
     })
+}
+
+pub(super) fn prune_held(status: &ConsumerStatus) -> Option<Observation> {
+    let (KeptObject { object, message }, others) = status.kept.split_first()?;
+    let more = if others.is_empty() { "" } else { "; status.kept lists more" };
+    Some((
+        ConditionType::PRUNE_HELD,
+        ConditionStatus::True,
+        Reason::OBJECTS_KEPT,
+        format!("{object} is kept: {message}{more}"),
+    ))
 }

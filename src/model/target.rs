@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConsumerSpec, KubernetesTarget, is_default, kubernetes,
+    ConsumerSpec, ConsumerStatus, KubernetesTarget, Observation, is_default, kubernetes,
     validate::{Checked, check, directory_path, require, within},
 };
 
@@ -62,6 +62,20 @@ impl TargetSpec {
             Some(TargetKind::Kubernetes(_)) => true,
             Some(TargetKind::Directory(_) | TargetKind::Command(_)) | None => false,
         }
+    }
+}
+
+/// What the requeue policy needs to know of the status fields that belong to one kind of target.
+impl ConsumerStatus {
+    /// Whether the last success left work to finish, such as objects that could not be pruned yet. The target
+    /// plans when, in `next_attempt`.
+    pub(crate) fn has_follow_up(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    /// The conditions beside Ready, Reconciling and Stalled.
+    pub(crate) fn target_conditions(&self) -> impl Iterator<Item = Observation> + use<> {
+        kubernetes::prune_held(self).into_iter()
     }
 }
 

@@ -13,6 +13,7 @@ mod bridge;
 mod cases;
 mod content;
 mod deploy;
+mod fairness;
 mod flux_libraries;
 mod handover;
 mod health;

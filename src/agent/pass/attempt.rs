@@ -1,11 +1,17 @@
 //! One run of a Consumer's target.
 
-use super::{End, Pass, Prepared, time_until};
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+
+use super::{End, Pass, prepare::PreparedRun, time_until};
 use crate::{
     agent::{
         Run,
         attempts::Attempt,
-        policy::{self, Outcome},
+        error::RunError,
+        lease::Lease,
+        policy::{self, RunOutcome},
     },
     client::Error,
     model::{AfterWrite, Consumer},
@@ -13,55 +19,78 @@ use crate::{
 };
 
 impl Pass<'_> {
-    pub(super) async fn attempt(&mut self, prepared: Prepared, revision: String) -> Result<End, Error> {
-        let running = Outcome::Running { revision: revision.clone() };
-        let run = match prepared {
-            Ok(run) => run,
-            Err(message) => {
-                self.lease.record(running);
-                return Ok(self.failed(message, String::new()));
+    pub(super) async fn attempt(
+        &mut self,
+        lease: &Lease,
+        prepared: PreparedRun<'_>,
+        revision: String,
+    ) -> Result<End, Error> {
+        let running = RunOutcome::Running { revision: revision.clone() };
+        let (run, work) = match prepared {
+            PreparedRun::Ready(run, work) => (run, work),
+            PreparedRun::Unusable(message) => {
+                lease.record(running);
+                self.log_failure(&message);
+                return Ok(End::Report(RunOutcome::Failed { message, output: String::new() }));
             }
         };
-        let Some(worker) = self.take_worker() else { return Ok(End::NeedsWorker) };
-        run.occupy(worker);
-        if !policy::is_routine(&self.lease.status()) {
-            let status = self.lease.status();
-            let at = policy::attempt_time(&status, self.lease.claim.at);
-            self.lease.edit(|status| status.attempted_at = Some(at));
-            self.lease.record(running.clone());
-            self.lease.write_status(AfterWrite::Renew).await?;
-            let attempt = Attempt::new(run.consumer(), at, status.observed_input.unwrap_or_default(), revision.clone());
-            self.context.attempts.remember(&self.key(), attempt).await;
-        } else if self.lease.has_unsent_footprint() {
-            self.lease.write_lease(AfterWrite::Renew).await?;
-        }
-        let (targets, only_prunes) =
-            (&self.context.targets, policy::is_only_pruning(run.consumer(), &self.lease.status(), clock::now()));
-        let work = async { if only_prunes { targets.prune(&run).await } else { targets.apply(&run).await } };
+        let Some(worker) = self.tickets.worker() else { return Ok(End::Queue) };
+        run.worker.hold(Some(worker));
+        self.announce(lease, &revision).await?;
+
+        let is_follow_up = policy::is_follow_up(run.consumer(), &lease.status(), clock::now());
         let applied = tokio::select! {
-            applied = self.guarded(work) => applied,
-            () = self.superseded(&run) => return Ok(End::Report(Outcome::Superseded)),
-            never = self.raise_deadline(running) => match never {},
+            applied = guarded(lease, if is_follow_up { work.follow_up(&run) } else { work.apply(&run) }) => applied,
+            () = self.superseded(&run) => return Ok(End::Report(RunOutcome::Superseded)),
+            never = raise_deadline(lease, running) => match never {},
         };
-        let inventory = self.lease.status().inventory;
-        if inventory != run.consumer().status.inventory {
-            self.context.attempts.remember_inventory(&self.key(), &inventory).await;
+        let driver = self.context.targets.driver(run.consumer());
+        if let Some(notes) = driver.notes(&run.consumer().status, &lease.status()) {
+            self.context.attempts.remember_notes(self.key, notes).await;
         }
-        Ok(match applied {
-            Ok(()) if only_prunes => End::Report(Outcome::NotDue { revision }),
+        Ok(End::Report(match applied {
+            Ok(()) if is_follow_up => RunOutcome::NotDue { revision },
             Ok(()) => {
-                let log = !policy::is_routine(&self.lease.status());
-                log.then(|| tracing::info!(consumer = %self.key(), revision, "applied"));
-                End::Report(Outcome::Applied { revision, output: run.output() })
+                if !policy::is_routine(&lease.status()) {
+                    tracing::info!(consumer = %self.key, revision, "applied");
+                }
+                RunOutcome::Applied { revision, output: run.output().await }
             }
-            Err(error) => self.failed(run.mask(&error.to_string()), run.output()),
-        })
+            Err(error) => {
+                let (cause, output) = (run.mask(error.to_string()).await, run.output().await);
+                self.log_failure(&cause);
+                RunOutcome::Failed { message: error.message(&cause, &output), output }
+            }
+        }))
+    }
+
+    /// Records that an attempt begins, on the server and on disk, so that a crash counts as its failure.
+    /// A routine run leaves no such record.
+    async fn announce(&self, lease: &Lease, revision: &str) -> Result<(), Error> {
+        let status = lease.status();
+        if policy::is_routine(&status) {
+            return lease.flush().await;
+        }
+        let at = policy::attempt_time(&status, lease.claim.at);
+        lease.edit(|status| status.attempted_at = Some(at));
+        lease.record(RunOutcome::Running { revision: revision.to_owned() });
+        lease.write_status(AfterWrite::Renew).await?;
+        let input = status.observed_input.unwrap_or_default();
+        self.context
+            .attempts
+            .remember(self.key, Attempt::new(&lease.claim.consumer, at, input, revision.to_owned()))
+            .await;
+        Ok(())
+    }
+
+    pub(super) fn log_failure(&self, masked_cause: &str) {
+        tracing::warn!(consumer = %self.key, cause = masked_cause, "the attempt failed");
     }
 
     /// Resolves when the target only waits, and there is something newer to do.
     async fn superseded(&self, run: &Run) {
         run.until_waiting().await;
-        let claim = &self.lease.claim;
+        let claim = &run.lease.claim;
         let is_newer = |now: Consumer| {
             now.status.stamp != claim.stamp
                 || now.metadata.generation != claim.consumer.metadata.generation
@@ -69,22 +98,31 @@ impl Pass<'_> {
                 || now.has_new_request()
         };
         let watch = async {
-            while !self.context.client.get::<Consumer>(&self.key()).await.is_ok_and(is_newer) {
+            while !self.context.client.get::<Consumer>(self.key).await.is_ok_and(is_newer) {
                 self.news.notified().await;
             }
         };
         self.context.stopping.run_until_cancelled(watch).await;
     }
+}
 
-    /// Raises Stalled when `progressDeadline` passes during a run.
-    async fn raise_deadline(&self, running: Outcome) -> std::convert::Infallible {
-        if let Some(at) = policy::next_look(&self.lease.claim.consumer.spec, &self.lease.status())
-            .filter(|_| self.lease.status().attempting)
-        {
-            tokio::time::sleep(time_until(at)).await;
-            self.lease.record(running);
-            let _ = self.lease.write_status(AfterWrite::Renew).await;
-        }
-        std::future::pending().await
+/// A target's work, ended at `timeout`. Its panic fails one Consumer, not the agent.
+pub async fn guarded<T>(lease: &Lease, work: impl Future<Output = Result<T, RunError>>) -> Result<T, RunError> {
+    let timeout = lease.claim.consumer.spec.timeout;
+    match tokio::time::timeout(timeout.get(), AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) => Err(RunError::Panicked),
+        Err(_) => Err(RunError::TimedOut(timeout)),
     }
+}
+
+/// Raises Stalled when `progressDeadline` passes during a run.
+async fn raise_deadline(lease: &Lease, running: RunOutcome) -> std::convert::Infallible {
+    let status = lease.status();
+    if let Some(at) = policy::next_look(&lease.claim.consumer.spec, &status).filter(|_| status.attempting) {
+        tokio::time::sleep(time_until(at)).await;
+        lease.record(running);
+        let _ = lease.write_status(AfterWrite::Renew).await;
+    }
+    std::future::pending().await
 }

@@ -34,7 +34,7 @@ impl Bench {
         observe(&mut self.consumer.status, input, input.to_owned());
     }
 
-    fn report(&mut self, outcome: Outcome) {
+    fn report(&mut self, outcome: RunOutcome) {
         let status = self.consumer.status.clone();
         self.consumer.status = decide(&self.consumer, status, outcome, Duration::from_secs(5), self.now());
     }
@@ -42,11 +42,11 @@ impl Bench {
     fn attempt(&mut self, succeeds: bool) {
         assert!(self.is_due());
         let (revision, output) = ("r".to_owned(), String::new());
-        self.report(Outcome::Running { revision: revision.clone() });
+        self.report(RunOutcome::Running { revision: revision.clone() });
         self.report(if succeeds {
-            Outcome::Applied { revision, output }
+            RunOutcome::Applied { revision, output }
         } else {
-            Outcome::Failed { message: "boom".into(), output }
+            RunOutcome::Failed { message: "boom".into(), output }
         });
     }
 
@@ -72,9 +72,9 @@ impl Bench {
     }
 }
 
-fn wait(reason: Reason, requeue_after: Option<u32>) -> Outcome {
+fn wait(reason: Reason, requeue_after: Option<u32>) -> RunOutcome {
     let requeue_after = requeue_after.map(Duration::from_secs);
-    Outcome::Waiting(Wait { reason, message: String::new(), object: String::new(), requeue_after, ordering: false })
+    RunOutcome::Waiting(Wait { reason, message: String::new(), object: String::new(), requeue_after, ordering: false })
 }
 
 #[tokio::test(start_paused = true)]
@@ -148,7 +148,7 @@ async fn the_progress_deadline_counts_waiting_is_only_a_signal_and_clears_on_suc
     assert_eq!(bench.sleep().await, Some(40));
     bench.attempt(false);
     assert_eq!((bench.sleep().await, bench.is_due()), (Some(10), false));
-    bench.report(Outcome::NotDue { revision: "r".into() });
+    bench.report(RunOutcome::NotDue { revision: "r".into() });
     assert_eq!(bench.reasons(), ("ApplyFailed", Some("ProgressDeadlineExceeded")));
     assert_eq!(bench.sleep().await, Some(20));
     bench.attempt(true);
@@ -158,7 +158,7 @@ async fn the_progress_deadline_counts_waiting_is_only_a_signal_and_clears_on_suc
 #[tokio::test(start_paused = true)]
 async fn a_cycle_and_an_invalid_spec_stall_with_no_timer() {
     for (outcome, reason) in
-        [(wait(Reason::DEPENDENCY_CYCLE, None), "DependencyCycle"), (Outcome::Invalid("bad".into()), "InvalidSpec")]
+        [(wait(Reason::DEPENDENCY_CYCLE, None), "DependencyCycle"), (RunOutcome::Invalid("bad".into()), "InvalidSpec")]
     {
         let mut bench = Bench::new(json!({"progressDeadline": "1s"}));
         bench.report(outcome);
@@ -183,7 +183,7 @@ async fn a_revert_runs_only_if_another_input_was_attempted() {
 async fn an_attempt_cut_short_by_a_crash_counts() {
     let mut bench = Bench::new(json!({"retries": 1}));
     for is_due_again in [true, false] {
-        bench.report(Outcome::Running { revision: "r".into() });
+        bench.report(RunOutcome::Running { revision: "r".into() });
         bench.input("first");
         assert_eq!(bench.is_due(), is_due_again);
     }

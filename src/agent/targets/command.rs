@@ -3,7 +3,7 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{ExitStatus, Stdio},
 };
 
 use async_trait::async_trait;
@@ -15,6 +15,14 @@ use crate::support::work;
 
 /// More than a pipe holds, so that all the program wrote is read, but not all that its orphans may.
 const MAX_DRAINED_READS: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+enum CommandError {
+    #[error("cannot start {}: {cause}", program.display())]
+    NotStarted { program: PathBuf, cause: io::Error },
+    #[error("the command ended with {0}")]
+    Failed(ExitStatus),
+}
 
 pub struct Command {
     program: PathBuf,
@@ -51,7 +59,8 @@ impl Target for Command {
             .stderr(writer)
             .process_group(watchdog.as_ref().and_then(pid).map_or(0, |leader| leader.as_raw_nonzero().get()));
         end_with_parent(&mut command);
-        let mut child = command.spawn().map_err(|error| format!("cannot start {}: {error}", self.program.display()))?;
+        let mut child =
+            command.spawn().map_err(|cause| CommandError::NotStarted { program: self.program.clone(), cause })?;
         drop(command);
         let mut group = KillOnDrop(pid(watchdog.as_ref().unwrap_or(&child)));
 
@@ -74,7 +83,7 @@ impl Target for Command {
             }
             return Ok(());
         }
-        Err(format!("the command ended with {status}").into())
+        Err(CommandError::Failed(status).into())
     }
 }
 

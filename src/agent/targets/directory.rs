@@ -1,31 +1,29 @@
 //! Keeps a symlink pointing at one whole revision of the files.
 
-use std::{
-    collections::BTreeSet,
-    fs, io,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+mod links;
+mod root;
+mod tree;
+mod waiters;
+
+use std::{fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Run, Target, TargetError,
-    links::{Link, Links, Obstacle, Owner, Tree, Yielding},
-    root::Root,
-    waiters::Waiters,
-};
+use super::{Host, Prepared, Run, TargetDriver, TargetError, TargetWork};
 use crate::{
-    agent::run::write_files,
+    agent::{error::RunError, lease::Lease, policy, pool::Worker},
     client::{self, Client},
-    content::compose::{File, Listing},
-    model::{Consumer, DeletionPolicy, Key, Leave, LeaveRequest, ProblemCode, path, validate},
-    support::{hash::Digest, work},
+    model::{
+        Consumer, DeletionPolicy, Key, Leave, LeaveRequest, ProblemCode, TargetKind, TargetRoot, Wait, path, validate,
+    },
+    support::work,
 };
+use links::{Link, Links, Obstacle, Owner, Yielding};
+use root::Root;
+use tree::WantedTree;
+use waiters::Waiters;
 
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -34,21 +32,25 @@ pub struct Directory {
     client: Client,
     /// Is told of each Consumer whose link another has taken, or whose path has become free.
     wake: mpsc::Sender<Key>,
-    pub waiters: Waiters,
+    waiters: Waiters,
+    agent: String,
+    pub root: TargetRoot,
+    /// While it is open, other agents on this root can see that this one runs.
+    _presence: Option<fs::File>,
 }
 
 /// What is at a Consumer's path.
 #[derive(PartialEq)]
-pub enum OnDisk {
+enum OnDisk {
     Missing,
     Unknown,
     /// It was last checked against the input with this hash.
     Input(String),
 }
 
-/// What the owner of a link makes of it by now.
+/// Whether the Consumer that made a link still wants it.
 #[derive(Debug, PartialEq)]
-enum Standing {
+enum LinkUse {
     Wanted,
     /// Its Consumer is on its way elsewhere.
     Vacated,
@@ -57,12 +59,23 @@ enum Standing {
 }
 
 impl Directory {
-    pub fn new(root: PathBuf, client: Client, wake: mpsc::Sender<Key>) -> Self {
-        Self { links: Arc::new(Links { root: Root { path: root } }), client, wake, waiters: Waiters::default() }
+    pub async fn start(root: Option<PathBuf>, host: &Host) -> io::Result<Self> {
+        let path = std::path::absolute(root.unwrap_or_else(|| host.data_dir.join("targets")))?;
+        let links = Arc::new(Links { root: Root { path: path.clone() } });
+        let (entering, agent) = (links.clone(), host.agent.clone());
+        // An agent may have no directory target, so an unusable root fails only the attempts that need it.
+        let (id, presence) = work::blocking(move || entering.root.enter(&agent)).await.ok().unzip();
+        let root = TargetRoot {
+            id: id.unwrap_or_else(|| host.holder.clone()),
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            path: path.display().to_string(),
+        };
+        let (client, wake, agent) = (host.client.clone(), host.wake.clone(), host.agent.clone());
+        Ok(Self { links, client, wake, waiters: Waiters::default(), agent, root, _presence: presence })
     }
 
-    /// Nothing for a Consumer with another kind of target.
-    pub async fn on_disk(&self, consumer: &Consumer) -> Option<OnDisk> {
+    /// `None` for a Consumer with another kind of target.
+    async fn on_disk(&self, consumer: &Consumer) -> Option<OnDisk> {
         let (links, owner) = (self.links.clone(), Owner::of(consumer)?);
         let look = move || match links.current(&owner) {
             Some(_) => links.input(&owner).map_or(OnDisk::Unknown, OnDisk::Input),
@@ -71,48 +84,50 @@ impl Directory {
         Some(work::blocking(look).await)
     }
 
-    /// As the agent of `taker` can tell.
-    async fn standing(&self, owner: &Owner, taker: &Owner) -> Result<Standing, client::Error> {
+    /// Asks the server about the link of `owner`, with the rights of the agent that runs `taker`.
+    async fn link_use(&self, owner: &Owner, taker: &Owner) -> Result<LinkUse, client::Error> {
         let key = Key::new(&owner.namespace, &owner.name);
         // An agent's token shows it no other agent's Consumer.
         let consumer = match self.client.get::<Consumer>(&key).await {
-            _ if owner.is_orphan => return Ok(Standing::Orphan),
-            Err(error) if error.is(ProblemCode::NotFound) => return Ok(Standing::Orphan),
+            _ if owner.is_orphan => return Ok(LinkUse::Orphan),
+            Err(error) if error.is(ProblemCode::NotFound) => return Ok(LinkUse::Orphan),
             Err(error) if error.is(ProblemCode::Forbidden) => None,
             found => Some(found?),
         };
         let kept_here = taker.agent.clone().filter(|_| owner.agent == taker.agent);
         match (consumer, kept_here) {
-            (Some(consumer), Some(agent)) if consumer.spec.agent == agent => Ok(standing(owner, &consumer)),
-            (consumer, None) => Ok(consumer.map_or(Standing::Wanted, |consumer| standing(owner, &consumer))),
+            (Some(consumer), Some(agent)) if consumer.spec.agent == agent => Ok(link_use(owner, &consumer)),
+            (consumer, None) => Ok(consumer.map_or(LinkUse::Wanted, |consumer| link_use(owner, &consumer))),
             (_, Some(agent)) => match self.client.leave(&key, &LeaveRequest { agent, cleaned_root: None }).await {
-                Ok(leave) if leave.uid != owner.uid => Ok(Standing::Orphan),
+                Ok(leave) if leave.uid != owner.uid => Ok(LinkUse::Orphan),
                 Ok(Leave { agent, orphans, .. }) => {
                     let links = self.links.clone();
                     let is_taken_over = work::blocking(move || links.root.is_used_by(&agent)).await;
                     Ok(if is_taken_over {
-                        Standing::Wanted
+                        LinkUse::Wanted
                     } else if orphans {
-                        Standing::Orphan
+                        LinkUse::Orphan
                     } else {
-                        Standing::Vacated
+                        LinkUse::Vacated
                     })
                 }
-                Err(error) if error.is(ProblemCode::Forbidden) => Ok(Standing::Wanted),
+                Err(error) if error.is(ProblemCode::Forbidden) => Ok(LinkUse::Wanted),
                 Err(error) => Err(error),
             },
         }
     }
 
     /// Removes the directory of a Consumer that is deleted or has another kind of target, or leaves it as an orphan.
-    pub async fn release(&self, consumer: &Consumer) -> io::Result<()> {
+    async fn release(&self, consumer: &Consumer, worker: Option<&Worker>) -> io::Result<()> {
         let (links, uid, orphans) = (self.links.clone(), consumer.metadata.uid.clone(), consumer.orphans());
-        let is_deleted = consumer.is_deleting() && consumer.spec.target.directory.is_some();
+        let is_deleted =
+            consumer.is_deleting() && matches!(consumer.spec.target.kind(), Some(TargetKind::Directory(_)));
         if consumer.is_deleting() {
             self.waiters.forget(&consumer.metadata.key());
         }
         if self.wake_waiters(&uid, None).await && is_deleted && !orphans {
-            // So that the path of a Consumer that is renamed is never empty.
+            // Lets the Consumer that waits for the path take it first, so that a rename never leaves it empty.
+            worker.inspect(|worker| worker.release());
             let is_taken = async {
                 while self.on_disk(consumer).await != Some(OnDisk::Missing) {
                     tokio::time::sleep(Duration::from_millis(20)).await;
@@ -133,112 +148,131 @@ impl Directory {
         }
         !freed.is_empty()
     }
+}
 
-    /// The same for one that `agent` no longer runs. An agent that shares the root takes it over as it is.
-    pub async fn leave(&self, agent: &str, leave: Leave) -> io::Result<()> {
-        let (links, agent) = (self.links.clone(), Some(agent.to_owned()));
-        let uid = leave.uid.clone();
-        let is_ours = move |links: &Links, owner: &Owner| {
-            owner.agent == agent && !owner.is_orphan && !links.root.is_used_by(&leave.agent)
-        };
-        work::blocking(move || links.withdraw(&leave.uid, leave.orphans, |owner| is_ours(&links, owner))).await?;
-        self.wake_waiters(&uid, None).await;
-        Ok(())
+fn link_use(owner: &Owner, consumer: &Consumer) -> LinkUse {
+    let is_deleted_by_policy = consumer.spec.deletion_policy == DeletionPolicy::Delete;
+    match Owner::of(consumer) {
+        _ if consumer.metadata.uid != owner.uid => LinkUse::Orphan,
+        _ if consumer.spec.suspend => LinkUse::Wanted,
+        _ if consumer.is_deleting() && is_deleted_by_policy => LinkUse::Vacated,
+        Some(now) if now.path == owner.path => LinkUse::Wanted,
+        Some(now) if now.agent == owner.agent => LinkUse::Vacated,
+        _ if is_deleted_by_policy => LinkUse::Vacated,
+        _ => LinkUse::Wanted,
     }
 }
 
-fn standing(owner: &Owner, consumer: &Consumer) -> Standing {
-    let is_deleted_by_policy = consumer.spec.deletion_policy == DeletionPolicy::Delete;
-    match Owner::of(consumer) {
-        _ if consumer.metadata.uid != owner.uid => Standing::Orphan,
-        _ if consumer.spec.suspend => Standing::Wanted,
-        _ if consumer.is_deleting() && is_deleted_by_policy => Standing::Vacated,
-        Some(now) if now.path == owner.path => Standing::Wanted,
-        Some(now) if now.agent == owner.agent => Standing::Vacated,
-        _ if is_deleted_by_policy => Standing::Vacated,
-        _ => Standing::Wanted,
-    }
+#[derive(Debug, thiserror::Error)]
+enum PathRefused {
+    #[error("the Consumer has no valid directory target")]
+    Invalid,
+    #[error("the path is in use by another namespace; choose another")]
+    OtherNamespace,
+    #[error("the path is inside {path:?}, which Consumer {owner} left in place; remove that link, or choose another")]
+    InsideOrphan { path: String, owner: Key },
+    #[error("the path {path:?} belongs to Consumer {owner}; choose another")]
+    Owned { path: String, owner: Key },
+    #[error("the path overlaps {path:?}, which belongs to Consumer {owner}; choose another")]
+    Overlaps { path: String, owner: Key },
 }
 
 /// Whether `link` gives way to `taker`. An orphan does only in its own namespace, and only if all of it is replaced.
-fn give_way(link: Link, standing: &Standing, taker: &Owner) -> Result<Yielding, String> {
-    let Owner { namespace, name, path, .. } = &link.owner;
-    let is_inside = path::below(&taker.path, path).is_some_and(|rest| !rest.is_empty());
-    match standing {
-        Standing::Vacated => Ok(Yielding { link, is_orphan: false }),
-        _ if *namespace != taker.namespace => Err("the path is in use by another namespace; choose another".into()),
-        Standing::Orphan if is_inside => Err(format!(
-            "the path is inside {path:?}, which Consumer {namespace}/{name} left in place; remove that link, or choose another"
-        )),
-        Standing::Orphan => Ok(Yielding { link, is_orphan: true }),
-        Standing::Wanted if *path == taker.path => {
-            Err(format!("the path {path:?} belongs to Consumer {namespace}/{name}; choose another"))
-        }
-        Standing::Wanted => {
-            Err(format!("the path overlaps {path:?}, which belongs to Consumer {namespace}/{name}; choose another"))
-        }
+fn give_way(link: Link, link_use: &LinkUse, taker: &Owner) -> Result<Yielding, PathRefused> {
+    let (owner, path) = (Key::new(&link.owner.namespace, &link.owner.name), link.owner.path.clone());
+    let is_inside = path::below(&taker.path, &path).is_some_and(|rest| !rest.is_empty());
+    match link_use {
+        LinkUse::Vacated => Ok(Yielding { link, is_orphan: false }),
+        _ if owner.namespace != taker.namespace => Err(PathRefused::OtherNamespace),
+        LinkUse::Orphan if is_inside => Err(PathRefused::InsideOrphan { path, owner }),
+        LinkUse::Orphan => Ok(Yielding { link, is_orphan: true }),
+        LinkUse::Wanted if path == taker.path => Err(PathRefused::Owned { path, owner }),
+        LinkUse::Wanted => Err(PathRefused::Overlaps { path, owner }),
     }
 }
 
 impl Owner {
     fn of(consumer: &Consumer) -> Option<Self> {
-        let metadata = &consumer.metadata;
+        let (metadata, Some(TargetKind::Directory(target))) = (&consumer.metadata, consumer.spec.target.kind()) else {
+            return None;
+        };
         Some(Self {
             namespace: metadata.namespace.clone(),
             name: metadata.name.clone(),
             uid: metadata.uid.clone(),
-            path: validate::directory_path(&consumer.spec.target.directory.as_ref()?.path).ok()?,
+            path: validate::directory_path(&target.path).ok()?,
             agent: Some(consumer.spec.agent.clone()),
             is_orphan: false,
         })
     }
 }
 
-struct Files {
-    listing: Listing,
-    input: String,
-    abandoned: CancellationToken,
-}
-
-impl Tree for Files {
-    fn input(&self) -> &str {
-        &self.input
+#[async_trait]
+impl TargetDriver for Directory {
+    fn take_retry(&self, consumer: &Key) -> bool {
+        self.waiters.take_freed(consumer)
     }
 
-    /// Whether nobody has edited, added or removed a file.
-    fn is_in(&self, directory: &Path) -> bool {
-        let parents: BTreeSet<&str> = self.listing.iter().flat_map(|file| path::ancestors(&file.path)).collect();
-        let count = |parent: &&str| fs::read_dir(directory.join(parent)).map_or(0, Iterator::count);
-        let is_real = |parent: &&str| fs::symlink_metadata(directory.join(parent)).is_ok_and(|found| found.is_dir());
-        let is_intact = |file: &File| {
-            let path = directory.join(&*file.path);
-            !self.abandoned.is_cancelled()
-                && fs::symlink_metadata(&path)
-                    .is_ok_and(|found| found.is_file() && (found.permissions().mode() & 0o100 != 0) == file.executable)
-                && fs::File::open(path).and_then(Digest::of_reader).is_ok_and(|(digest, _)| digest == file.blob.digest)
-        };
-        parents.iter().all(is_real)
-            && parents.iter().chain([&""]).map(count).sum::<usize>() == parents.len() + self.listing.len()
-            && self.listing.iter().all(is_intact)
+    async fn inspect(&self, lease: &Lease) {
+        let (consumer, status) = (&lease.claim.consumer, lease.status());
+        let Some(applied) = &status.applied_input else { return };
+        match self.on_disk(consumer).await {
+            Some(OnDisk::Input(found)) if found == *applied => {}
+            Some(OnDisk::Unknown) => lease.edit(|edited| edited.run_owed |= policy::is_routine(&status)),
+            Some(found) => {
+                let is_current = status.is_unchanged_at(lease.claim.stamp.as_ref());
+                if found == OnDisk::Missing && is_current && !consumer.spec.suspend {
+                    lease.note_repair("the directory was gone".into());
+                }
+                lease.edit(|status| status.applied_input = None);
+            }
+            None => {}
+        }
     }
 
-    fn write(&self, directory: &Path) -> io::Result<()> {
-        write_files(&self.listing, directory, true, || self.is_still_wanted())
+    async fn prepare<'a>(&'a self, run: &Run) -> Result<Prepared<'a>, RunError> {
+        Ok(Prepared { content: run.checksum().await.map_err(TargetError::from)?, work: Box::new(self) })
     }
 
-    fn is_still_wanted(&self) -> io::Result<()> {
-        if self.abandoned.is_cancelled() { Err(io::Error::other("the attempt was given up")) } else { Ok(()) }
+    async fn remove(&self, lease: &Lease, worker: &Worker) -> Result<Option<Wait>, RunError> {
+        self.release(&lease.claim.consumer, Some(worker)).await.map_err(TargetError::from)?;
+        Ok(None)
+    }
+
+    async fn release_former(&self, lease: &Lease) -> Result<(), TargetError> {
+        Ok(self.release(&lease.claim.consumer, None).await?)
+    }
+
+    /// If the new agent shares this root, it takes the directory over as it is.
+    async fn leave(&self, consumer: &Key, leave: &Leave) -> Result<(), TargetError> {
+        self.waiters.forget(consumer);
+        let (links, agent, moved) = (self.links.clone(), Some(self.agent.clone()), leave.clone());
+        work::blocking(move || {
+            let is_ours =
+                |owner: &Owner| owner.agent == agent && !owner.is_orphan && !links.root.is_used_by(&moved.agent);
+            links.withdraw(&moved.uid, moved.orphans, is_ours)
+        })
+        .await?;
+        self.wake_waiters(&leave.uid, None).await;
+        Ok(())
     }
 }
 
 #[async_trait]
-impl Target for Directory {
-    async fn apply(&self, run: &Run) -> Result<(), TargetError> {
-        let owner = Owner::of(run.consumer()).ok_or("the Consumer has no valid directory target")?;
+impl TargetWork for &Directory {
+    async fn apply(&self, run: &Run) -> Result<(), RunError> {
+        Ok(self.publish(run).await?)
+    }
+}
+
+impl Directory {
+    /// Points the Consumer's link at its files, once every link in the way has agreed to go.
+    async fn publish(&self, run: &Run) -> Result<(), TargetError> {
+        let owner = Owner::of(run.consumer()).ok_or(PathRefused::Invalid)?;
         let input = run.lease.status().observed_input.unwrap_or_default();
         let had_this_input = self.on_disk(run.consumer()).await == Some(OnDisk::Input(input.clone()));
         // The thread that writes outlives this future, which is dropped at the timeout.
-        let files = Arc::new(Files { listing: run.files()?, input, abandoned: CancellationToken::new() });
+        let files = Arc::new(WantedTree { listing: run.files().await?, input, abandoned: CancellationToken::new() });
         let _abandon = files.abandoned.clone().drop_guard();
         let (key, mut yielding) = (run.consumer().metadata.key(), Vec::<Yielding>::new());
         self.waiters.forget(&key);
@@ -264,9 +298,9 @@ impl Target for Directory {
                 }
                 Err(Obstacle::Link(link)) => {
                     self.waiters.wait(key.clone(), link.owner.clone());
-                    let standing = self.standing(&link.owner, &owner).await?;
+                    let link_use = self.link_use(&link.owner, &owner).await?;
                     yielding.retain(|other| other.link.owner.path != link.owner.path);
-                    yielding.push(give_way(*link, &standing, &owner)?);
+                    yielding.push(give_way(*link, &link_use, &owner)?);
                 }
                 Err(Obstacle::Overtaken) => {}
                 Err(obstacle) => return Err(obstacle.into()),

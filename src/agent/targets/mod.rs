@@ -1,33 +1,30 @@
-//! Where content goes.
+//! Where content goes: the public [`Target`] trait, and the register of the built-in kinds of target.
 
 mod command;
 mod directory;
+mod driver;
 mod kubernetes;
-mod links;
-mod root;
-mod waiters;
+mod registered;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use kubernetes::fuzz;
 
-use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-pub use command::{Command, remove_values_files};
+pub use command::Command;
 use directory::Directory;
-pub use directory::OnDisk;
+pub use driver::{Prepared, Removal, TargetDriver, TargetWork};
 use kubernetes::Kubernetes;
 pub use kubernetes::KubernetesOptions;
-pub use root::Root;
+use registered::Registered;
 
 use super::{Run, lease::Lease};
 use crate::{
     client::Client,
-    content::compose,
-    model::{Consumer, Key, Leave, Wait},
-    support::suggest,
+    model::{Consumer, Key, Leave, TargetKind, TargetRoot},
 };
 
 /// Why a target failed. Its text goes into the Consumer's status, with Secret values masked.
@@ -45,7 +42,7 @@ pub trait Target: Send + Sync + 'static {
     /// Text that changes exactly when the content to apply does. By default, a checksum of the
     /// files under the Consumer's `path`.
     async fn content(&self, run: &Run) -> Result<String, TargetError> {
-        Ok(compose::checksum(&run.files()?).hex())
+        Ok(run.checksum().await?)
     }
 
     /// Removes what was applied for a Consumer that is being deleted. By default, nothing.
@@ -54,91 +51,76 @@ pub trait Target: Send + Sync + 'static {
     }
 }
 
-/// Chooses the target that a spec names.
+/// What the agent's operator has said of the targets.
+#[derive(Default)]
+pub struct TargetOptions {
+    pub commands: BTreeMap<String, Arc<dyn Target>>,
+    pub target_root: Option<PathBuf>,
+    pub kubernetes: KubernetesOptions,
+}
+
+/// What the agent gives each kind of target when it starts.
+pub struct Host {
+    pub client: Client,
+    pub agent: String,
+    /// Identifies this agent's process.
+    pub holder: String,
+    pub data_dir: PathBuf,
+    pub work_dir: PathBuf,
+    /// Asks for a pass over a Consumer, for a cause that the server does not see.
+    pub wake: mpsc::Sender<Key>,
+}
+
+/// One driver for each [`TargetKind`].
 pub struct Targets {
-    commands: BTreeMap<String, Arc<dyn Target>>,
     directory: Directory,
+    registered: Registered,
     kubernetes: Kubernetes,
 }
 
 impl Targets {
-    pub fn new(
-        commands: BTreeMap<String, Arc<dyn Target>>,
-        target_root: PathBuf,
-        client: Client,
-        kubernetes: KubernetesOptions,
-        wake: mpsc::Sender<Key>,
-    ) -> Self {
-        let directory = Directory::new(target_root, client.clone(), wake);
-        Self { commands, directory, kubernetes: Kubernetes::new(kubernetes, client) }
-    }
-
-    fn chosen(&self, consumer: &Consumer) -> Result<&dyn Target, TargetError> {
-        if consumer.spec.target.kubernetes.is_some() {
-            return Ok(&self.kubernetes);
-        }
-        let Some(command) = &consumer.spec.target.command else { return Ok(&self.directory) };
-        let registered = self.commands.get(&command.name).map(|target| &**target);
-        registered.ok_or_else(|| {
-            let hint = suggest::hint(&command.name, self.commands.keys().map(String::as_str));
-            let advice = if hint.is_empty() { "; start it with --command NAME=PROGRAM" } else { &hint };
-            format!("the agent has no command {:?}{advice}", command.name).into()
+    pub async fn start(options: TargetOptions, host: &Host) -> std::io::Result<Self> {
+        Ok(Self {
+            directory: Directory::start(options.target_root, host).await?,
+            registered: Registered::start(options.commands, host).await,
+            kubernetes: Kubernetes::new(options.kubernetes, host.client.clone()),
         })
     }
 
-    pub async fn on_disk(&self, consumer: &Consumer) -> Option<OnDisk> {
-        self.directory.on_disk(consumer).await
+    fn all(&self) -> [&dyn TargetDriver; 3] {
+        let Self { directory, registered, kubernetes } = self;
+        [directory, registered, kubernetes]
     }
 
-    /// Whether what kept the Consumer from its directory's path has given way since this was last asked.
-    pub fn take_freed_path(&self, consumer: &Key) -> bool {
-        self.directory.waiters.take_freed(consumer)
-    }
-
-    pub async fn content(&self, run: &Run) -> Result<String, TargetError> {
-        self.chosen(run.consumer())?.content(run).await
-    }
-
-    pub async fn report_failed_render(&self, lease: &Lease) {
-        if lease.claim.consumer.spec.target.kubernetes.is_some() {
-            self.kubernetes.report_failed_render(lease).await;
+    pub fn driver(&self, consumer: &Consumer) -> &dyn TargetDriver {
+        match consumer.spec.target.kind() {
+            Some(TargetKind::Directory(_)) => &self.directory,
+            Some(TargetKind::Kubernetes(_)) => &self.kubernetes,
+            // An invalid spec is never run, and is deleted like one whose command is not registered.
+            Some(TargetKind::Command(_)) | None => &self.registered,
         }
     }
 
-    pub async fn apply(&self, run: &Run) -> Result<(), TargetError> {
-        if run.consumer().spec.target.kubernetes.is_none() {
-            run.lease.edit(|status| (status.kept, status.kept_since) = (Vec::new(), None));
+    /// The root that this agent names in its claims.
+    pub fn root(&self) -> TargetRoot {
+        self.directory.root.clone()
+    }
+
+    /// Lets go of whatever the Consumer has with other kinds of target than its present one. Returns the first
+    /// error, once each kind has been asked.
+    pub async fn release_former(&self, lease: &Lease) -> Result<(), TargetError> {
+        let (present, mut released) = (self.driver(&lease.claim.consumer), Ok(()));
+        for driver in self.all().into_iter().filter(|driver| !std::ptr::addr_eq(*driver, present)) {
+            released = released.and(driver.release_former(lease).await);
         }
-        self.chosen(run.consumer())?.apply(run).await
+        released
     }
 
-    /// Tries again to prune what an earlier run has kept.
-    pub async fn prune(&self, run: &Run) -> Result<(), TargetError> {
-        self.kubernetes.prune_again(run).await
-    }
-
-    /// Cleans up after a Consumer that is being deleted, or says what that must wait for.
-    pub async fn remove(&self, lease: &Lease) -> Result<Option<Wait>, TargetError> {
-        let consumer = &lease.claim.consumer;
-        self.directory.release(consumer).await?;
-        if consumer.spec.target.kubernetes.is_some() {
-            return self.kubernetes.clean_up(lease).await;
+    /// Lets go of whatever this agent has of a Consumer that names another agent by now.
+    pub async fn leave(&self, consumer: &Key, leave: &Leave) -> Result<(), TargetError> {
+        for driver in self.all() {
+            driver.leave(consumer, leave).await?;
         }
-        // A command that is not registered has applied nothing that this agent could undo.
-        if let Some(target) = self.chosen(consumer).ok().filter(|_| !consumer.orphans()) {
-            target.remove(consumer).await?;
-        }
-        Ok(None)
-    }
-
-    /// Lets go of the directory that the Consumer kept before it had another kind of target.
-    pub async fn release_former_directory(&self, consumer: &Consumer) -> io::Result<()> {
-        if consumer.spec.target.directory.is_none() { self.directory.release(consumer).await } else { Ok(()) }
-    }
-
-    /// Lets go of the directory of a Consumer that `agent` no longer runs.
-    pub async fn leave(&self, consumer: &Key, agent: &str, leave: Leave) -> io::Result<()> {
-        self.directory.waiters.forget(consumer);
-        self.directory.leave(agent, leave).await
+        Ok(())
     }
 }

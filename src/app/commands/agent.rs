@@ -55,7 +55,8 @@ pub struct Options {
     /// Let command targets run PROGRAM under NAME; may be repeated
     #[arg(long = "command", value_name = "NAME=PROGRAM", value_parser = parse_named_path)]
     commands: Vec<(String, PathBuf)>,
-    /// How many targets run at once
+    /// How many targets run at once, and how many render; a namespace that has none under way may start one more,
+    /// unless N namespaces have some
     #[arg(long, default_value_t = 4, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     concurrency: u16,
     /// How often a waiting Consumer is looked at, should a wake-up be lost

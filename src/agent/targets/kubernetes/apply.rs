@@ -71,8 +71,7 @@ pub async fn all(run: &Run, objects: &Objects<'_>, manifests: Vec<Value>) -> Res
         passed: BTreeMap::new(),
         applied: Applied::default(),
     };
-    // The last line of output goes into the message, and must be about the failure.
-    rounds.finish().await.inspect_err(|error| run.print(format!("{error}\n")))
+    rounds.finish().await
 }
 
 impl Rounds<'_> {

@@ -10,22 +10,22 @@ use super::{
     Kubernetes, Run, TargetError,
     apply::Applied,
     objects::{Objects, is_marked, manifest},
+    render::Render,
     substitute::Values,
 };
 use crate::{
     agent::lease::Lease,
     cluster::{Address, built_in, json::text},
     model::{
-        AfterWrite, InventoryEntry, Key, Kind,
+        AfterWrite, Claim, InventoryEntry, Key, Kind,
         footprint::{Footprint, ObjectNames},
     },
     support::hash::Digest,
 };
 
 /// What the render names, unless a name cannot be substituted.
-pub fn names(run: &Run, rendered: &[Value]) -> Option<ObjectNames> {
-    let (consumer, mut values) =
-        (run.consumer().metadata.key(), Values::new(run.values(), &run.lease.claim.secret_keys));
+pub fn names(claim: &Claim, rendered: &[Value]) -> Option<ObjectNames> {
+    let (consumer, mut values) = (claim.consumer.metadata.key(), Values::new(&claim.values, &claim.secret_keys));
     let entry = |object: &Value| {
         if is_marked(object, "substitute", "disabled") {
             return Some(manifest::entry(object, &consumer));
@@ -54,20 +54,20 @@ impl Kubernetes {
         lease.report_footprint(Footprint { has_failed: true, ..self.footprint(lease).await });
     }
 
-    pub(super) async fn report_render(&self, run: &Run, rendered: &[Value]) {
-        let (objects, children) = (names(run, rendered), children(run, rendered));
+    pub(super) async fn report_render(&self, lease: &Lease, render: &Render) {
+        let (objects, children) = (render.names.clone(), render.children.clone());
         let has_failed = objects.is_none();
-        run.lease.report_footprint(Footprint { objects, has_failed, children, ..self.footprint(&run.lease).await });
+        lease.report_footprint(Footprint { objects, has_failed, children, ..self.footprint(lease).await });
     }
 
     /// Other Consumers may be waiting to hear of it, so it is sent before this run prunes or waits.
     pub(super) async fn report_applied(
         &self,
-        run: &Run,
-        rendered: &[Value],
+        lease: &Lease,
+        render: &Render,
         applied: &Applied,
     ) -> Result<(), TargetError> {
-        let (lease, children, owners) = (&run.lease, children(run, rendered), Some(applied.owners.clone()));
+        let (children, owners) = (render.children.clone(), Some(applied.owners.clone()));
         let is_urgent =
             children.is_some() || !applied.owners.is_empty() || lease.status().inventory.len() > applied.entries.len();
         lease.report_footprint(Footprint {
@@ -89,10 +89,10 @@ impl Kubernetes {
 }
 
 /// Stands for the Consumers and Bundles in the render, with the values that are substituted in them.
-fn children(run: &Run, rendered: &[Value]) -> Option<String> {
+pub fn children(claim: &Claim, rendered: &[Value]) -> Option<String> {
     let own_kinds = rendered.iter().filter(|object| object["apiVersion"] == Kind::Consumer.api_version());
     let manifests: Vec<String> = own_kinds.map(Value::to_string).collect();
-    (!manifests.is_empty()).then(|| Digest::of_parts(manifests.iter().chain(&run.lease.claim.settings)).short())
+    (!manifests.is_empty()).then(|| Digest::of_parts(manifests.iter().chain(&claim.settings)).short())
 }
 
 /// Gives the server a moment to learn of the Consumers and Bundles that were applied. Objects may be moving to them.

@@ -4,6 +4,7 @@ mod apply;
 mod footprint;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod kept;
 mod kustomization;
 mod objects;
 mod prune;
@@ -18,15 +19,15 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Run, Target, TargetError};
+use super::{Prepared, Removal, Run, TargetDriver, TargetError, TargetWork};
 use crate::{
-    agent::policy,
+    agent::{error::RunError, lease::Lease, policy, pool::Worker},
     client::Client,
     cluster::{Cluster, discovery::Discovery},
-    model::{Consumer, Key, KubernetesTarget},
-    support::hash::Digest,
+    model::{Consumer, ConsumerStatus, InventoryEntry, Key, KubernetesTarget, TargetKind, Timestamp, Wait},
 };
 use objects::Objects;
+use render::Render;
 
 pub struct KubernetesOptions {
     pub kustomize: PathBuf,
@@ -48,19 +49,24 @@ pub struct Kubernetes {
     cluster_id: OnceCell<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum SetupError {
+    #[error("the Consumer has no kubernetes target")]
+    OtherTarget,
+    #[error("the agent has no cluster; start it with KUBECONFIG set, or in a pod")]
+    NoCluster,
+}
+
 fn spec(consumer: &Consumer) -> Result<&KubernetesTarget, TargetError> {
-    Ok(consumer.spec.target.kubernetes.as_ref().ok_or("the Consumer has no kubernetes target")?)
+    match consumer.spec.target.kind() {
+        Some(TargetKind::Kubernetes(target)) => Ok(target),
+        _ => Err(SetupError::OtherTarget.into()),
+    }
 }
 
 impl Kubernetes {
     pub fn new(options: KubernetesOptions, client: Client) -> Self {
         Self { options, client, discovery: OnceCell::new(), cluster_id: OnceCell::new() }
-    }
-
-    async fn rendered<'a>(&self, run: &'a Run) -> Result<&'a Vec<Value>, TargetError> {
-        run.rendered
-            .get_or_try_init(|| secrets::hide_in_render(run, render::render(run, &self.options.kustomize)))
-            .await
     }
 
     fn account(&self, consumer: &Consumer) -> Result<Key, TargetError> {
@@ -75,7 +81,7 @@ impl Kubernetes {
 
     async fn discovery(&self) -> Result<&Discovery, TargetError> {
         if !self.has_cluster() {
-            return Err("the agent has no cluster; start it with KUBECONFIG set, or in a pod".into());
+            return Err(SetupError::NoCluster.into());
         }
         Ok(self.discovery.get_or_try_init(async || Cluster::connect().await.map(Discovery::new)).await?)
     }
@@ -86,17 +92,74 @@ impl Kubernetes {
 }
 
 #[async_trait]
-impl Target for Kubernetes {
-    /// Before substitution: the values are in the input already, and no hash may reveal a Secret's.
-    async fn content(&self, run: &Run) -> Result<String, TargetError> {
-        let rendered = self.rendered(run).await?;
-        self.report_render(run, rendered).await;
-        Ok(Digest::of_parts(rendered.iter().map(Value::to_string)).hex())
+impl TargetDriver for Kubernetes {
+    /// The cluster may hold what either inventory lists.
+    fn restore(&self, status: &mut ConsumerStatus, notes: Value) {
+        status.inventory.extend(serde_json::from_value::<Vec<InventoryEntry>>(notes).unwrap_or_default());
+        status.inventory.sort();
+        status.inventory.dedup();
     }
 
-    async fn apply(&self, run: &Run) -> Result<(), TargetError> {
-        let (rendered, objects) = (self.rendered(run).await?, self.objects(run.consumer()).await?);
-        let manifests = substitute::all(run, rendered, objects.discovery).await?;
+    async fn prepare<'a>(&'a self, run: &Run) -> Result<Prepared<'a>, RunError> {
+        let render = render::render(run, &self.options.kustomize).await?;
+        run.close_artifact();
+        self.report_render(&run.lease, &render).await;
+        Ok(Prepared { content: render.digest.hex(), work: Box::new(RenderedWork { target: self, render }) })
+    }
+
+    async fn report_unusable(&self, lease: &Lease) {
+        self.report_failed_render(lease).await;
+    }
+
+    fn notes(&self, before: &ConsumerStatus, after: &ConsumerStatus) -> Option<Value> {
+        (before.inventory != after.inventory).then(|| serde_json::json!(after.inventory))
+    }
+
+    fn plan_removal(&self, consumer: &Consumer, now: Timestamp) -> Removal {
+        match consumer.orphans() {
+            true if consumer.status.inventory.is_empty() => Removal::AtOnce,
+            true => Removal::OnWorker,
+            false => kept::deletion_pause(consumer, now).map_or(Removal::OnWorker, Removal::Waiting),
+        }
+    }
+
+    async fn remove(&self, lease: &Lease, worker: &Worker) -> Result<Option<Wait>, RunError> {
+        Ok(self.clean_up(lease, worker).await?)
+    }
+
+    /// No other kind of target will prune what was kept.
+    async fn release_former(&self, lease: &Lease) -> Result<(), TargetError> {
+        lease.edit(|status| (status.kept, status.kept_since) = (Vec::new(), None));
+        Ok(())
+    }
+}
+
+/// A render on its way to the cluster.
+struct RenderedWork<'a> {
+    target: &'a Kubernetes,
+    render: Render,
+}
+
+#[async_trait]
+impl TargetWork for RenderedWork<'_> {
+    async fn apply(&self, run: &Run) -> Result<(), RunError> {
+        print_error(run, self.target.apply(run, &self.render).await)
+    }
+
+    async fn follow_up(&self, run: &Run) -> Result<(), RunError> {
+        print_error(run, self.target.prune_again(run, &self.render).await)
+    }
+}
+
+/// Ends the run's output with its error, after the changes that it has listed.
+fn print_error(run: &Run, result: Result<(), TargetError>) -> Result<(), RunError> {
+    Ok(result.inspect_err(|error| run.print(format!("{error}\n")))?)
+}
+
+impl Kubernetes {
+    async fn apply(&self, run: &Run, render: &Render) -> Result<(), TargetError> {
+        let objects = self.objects(run.consumer()).await?;
+        let manifests = substitute::all(run, render.objects.clone(), objects.discovery).await?;
         let manifests = secrets::hide_in_manifests(run, manifests).await;
         let applied = apply::all(run, &objects, manifests).await?;
 
@@ -105,7 +168,7 @@ impl Target for Kubernetes {
             run.lease.note_repair(format!("{first}{more} differed from the render"));
         }
         footprint::await_new_consumers(run, &objects, &applied.changed).await;
-        self.report_applied(run, rendered, &applied).await?;
+        self.report_applied(&run.lease, render, &applied).await?;
         self.prune_stale(run, &objects, &applied.entries).await?;
         if spec(run.consumer())?.wait { apply::await_health(run, &objects, &applied).await } else { Ok(()) }
     }

@@ -6,13 +6,14 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Kubernetes, Run, TargetError, footprint,
+    Kubernetes, Run, TargetError, kept,
     objects::{Objects, is_terminating},
     prune::{Kept, Pruner, Round},
+    render::Render,
     spec,
 };
 use crate::{
-    agent::{lease::Lease, policy},
+    agent::{lease::Lease, pool::Worker},
     cluster::{Address, Error, built_in},
     model::{InventoryEntry, KeptObject, Reason, Wait, footprint::Outlook},
     support::{backoff::Backoff, clock},
@@ -28,13 +29,13 @@ fn record<'a>(lease: &Lease, rendered: impl IntoIterator<Item = &'a InventoryEnt
     let listed = kept.iter().map(|kept| KeptObject { object: kept.entry.clone(), message: kept.message.clone() });
     lease.edit(|status| {
         status.inventory = inventory.into_iter().collect();
-        policy::keep(&lease.claim.consumer.spec, status, listed, clock::now());
+        kept::record(&lease.claim.consumer.spec, status, listed, clock::now());
     });
 }
 
 fn log(lease: &Lease, round: &Round) {
     let (consumer, known) = (lease.claim.consumer.metadata.key(), &lease.claim.consumer.status.kept);
-    for Kept { entry, message, .. } in round.kept.iter().take(policy::MAX_KEPT_LISTED) {
+    for Kept { entry, message, .. } in round.kept.iter().take(kept::MAX_LISTED) {
         if !known.iter().any(|known| (&known.object, &known.message) == (entry, message)) {
             tracing::info!(%consumer, object = %entry, cause = message, "not pruned");
         }
@@ -43,9 +44,8 @@ fn log(lease: &Lease, round: &Round) {
 
 impl Kubernetes {
     /// Prunes without applying, which could run a Job again.
-    pub async fn prune_again(&self, run: &Run) -> Result<(), TargetError> {
-        let names =
-            footprint::names(run, self.rendered(run).await?).ok_or("the render's names cannot be substituted")?;
+    pub async fn prune_again(&self, run: &Run, render: &Render) -> Result<(), TargetError> {
+        let names = render.names.as_ref().ok_or("the render's names cannot be substituted")?;
         let applied = run.lease.status().inventory.into_iter().filter(|entry| names.has(entry)).collect();
         self.prune_stale(run, &self.objects(run.consumer()).await?, &applied).await
     }
@@ -76,8 +76,6 @@ impl Kubernetes {
             round.deleted.iter().for_each(|entry| run.print(format!("{entry} deleted\n")));
             record(lease, applied, &round.kept);
             if let Some(error) = round.error {
-                // The last line of output goes into the message, and must be about the failure.
-                run.print(format!("{error}\n"));
                 return Err(error.into());
             }
             if !round.kept.iter().any(|kept| kept.outlook == Outlook::Soon) || Instant::now() + pause > deadline {
@@ -92,7 +90,7 @@ impl Kubernetes {
     }
 
     /// Cleans up after a Consumer that is being deleted, or says what that must wait for.
-    pub async fn clean_up(&self, lease: &Lease) -> Result<Option<Wait>, TargetError> {
+    pub async fn clean_up(&self, lease: &Lease, worker: &Worker) -> Result<Option<Wait>, TargetError> {
         let (consumer, inventory) = (&lease.claim.consumer, lease.status().inventory);
         let orphans = consumer.orphans() || !spec(consumer)?.prune;
         if inventory.is_empty() || (orphans && !self.has_cluster()) {
@@ -118,6 +116,8 @@ impl Kubernetes {
         for entry in round.deleted.iter().filter(|entry| !consumer.spec.depends_on.is_empty() && !entry.is_namespace())
         {
             while objects.get(entry).await.is_ok_and(|live| live.as_ref().is_some_and(is_terminating)) {
+                // The object may be a Consumer whose own clean-up needs the worker.
+                worker.release();
                 sleep(Duration::from_millis(500)).await;
             }
         }

@@ -18,7 +18,7 @@ pub async fn hide_in_render(
         Err(error) => error,
     };
     // A base may lie anywhere in the artifact, and the spec's patches are rendered too.
-    let (files, target) = (run.artifact.clone(), json!(run.consumer().spec.target.kubernetes));
+    let (files, target) = (run.artifact(), json!(super::spec(run.consumer()).ok()));
     let values = work::blocking(move || [values_of_files(&files), values_of_manifests(&[target])]).await;
     run.hide(values.iter().flatten());
     Err(error)

@@ -31,8 +31,7 @@ const MAX_WORK: usize = 256 << 20;
 /// The objects with the run's values in them, and what was made of its Secrets masked.
 ///
 /// Asks the cluster for a kind's schema only if a value in such an object could be something other than text.
-pub async fn all(run: &Run, objects: &[Value], discovery: &Discovery) -> Result<Vec<Value>, String> {
-    let objects: Arc<[Value]> = objects.into();
+pub async fn all(run: &Run, objects: Arc<[Value]>, discovery: &Discovery) -> Result<Vec<Value>, String> {
     let (substituted, mut schemas) = once(run, objects.clone(), Schemas::default()).await?;
     if !schemas.lacks_any() {
         return Ok(substituted);

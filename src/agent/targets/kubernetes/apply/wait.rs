@@ -92,9 +92,7 @@ async fn still_unhealthy<'a>(
             Health::Current => {}
             Health::InProgress(why) => waiting.push((watched, why)),
             Health::Failed(why) => {
-                let error = format!("{} has failed: {why}", watched.entry);
-                run.print(format!("{error}\n"));
-                return Err(error);
+                return Err(format!("{} has failed: {why}", watched.entry));
             }
         }
     }
