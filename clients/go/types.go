@@ -142,6 +142,8 @@ type ConsumerStatus struct {
 	Failures int `json:"failures"`
 	// WaitingFor is nil unless the server holds back its next run.
 	WaitingFor *Wait `json:"waitingFor"`
+	// Activity is "Queued" or "Working" while its agent attends to a change that the conditions do not show yet.
+	Activity string `json:"activity"`
 	// AgentWaitsFor is what its agent waits for besides, as "kind/namespace/name", or is empty.
 	AgentWaitsFor string `json:"agentWaitsFor"`
 }

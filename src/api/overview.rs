@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::access::{Caller, Scope, Verb},
-    model::{Ability, Id, Kind, Object, catalog::Catalog, validate},
+    model::{Ability, Id, Kind, Object, catalog::Catalog, gate, validate},
     support::work,
     tools::explain::overview::overview,
 };
@@ -44,7 +44,7 @@ pub async fn get(
         let mut visible = Catalog::default();
         for object in objects(&snapshot.catalog) {
             if is_allowed(&object.id()) && !is_kept_from(&caller, object) {
-                visible.put(object.clone());
+                visible.put(with_activity(&snapshot.catalog, object));
             }
         }
         let would_see = |id: &Id| is_allowed(id) && caller.agent().is_none();
@@ -54,6 +54,15 @@ pub async fn get(
         Ok(graph)
     };
     app.views.graphs.answer(work).await
+}
+
+fn with_activity(catalog: &Catalog, object: &Object) -> Object {
+    match object {
+        Object::Consumer(consumer) if gate::activity(catalog, consumer).is_some() => {
+            gate::with_runtime(catalog, consumer).into()
+        }
+        _ => object.clone(),
+    }
 }
 
 fn objects(catalog: &Catalog) -> impl Iterator<Item = &Object> {

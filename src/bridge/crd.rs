@@ -93,7 +93,9 @@ pub fn consumer() -> Value {
     );
     schema.exactly_one("spec.target", &["directory", "command", "kubernetes"]);
     schema.set("spec.target.kubernetes.targetNamespace", json!({"maxLength": 63, "pattern": NAMESPACE}));
-    schema.at("status")["properties"].as_object_mut().unwrap().remove("lastRunAt");
+    for shown_on_reads in ["lastRunAt", "activity"] {
+        schema.at("status")["properties"].as_object_mut().unwrap().remove(shown_on_reads);
+    }
     definition(Kind::Consumer, schema, json!({"name": "Bundle", "type": "string", "jsonPath": ".spec.bundleRef.name"}))
 }
 

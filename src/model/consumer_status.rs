@@ -43,6 +43,9 @@ pub struct ConsumerStatus {
     /// When the target last ran. Shown on API reads only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_run_at: Option<Timestamp>,
+    /// What its agent is doing about a change that the conditions do not show yet. Shown on API reads only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<AgentActivity>,
     /// Where `progressDeadline` counts from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progressing_since: Option<Timestamp>,
@@ -125,9 +128,19 @@ impl ConsumerStatus {
             waiting_for: stored.waiting_for.clone(),
             satisfied_once: stored.satisfied_once.clone(),
             agents: stored.agents.clone(),
+            activity: None,
             ..self
         }
     }
+}
+
+/// `Queued`: the Consumer waits for its turn under the agent's `--concurrency`. `Working`: the agent holds its lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum AgentActivity {
+    Queued,
+    Working,
 }
 
 /// One agent's copy of a `directory` target.

@@ -49,7 +49,9 @@ pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, Sta
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};
 pub use consumer::{Consumer, ConsumerSpec, DeletionPolicy, Dependency, ValuesFrom, ValuesKind};
-pub use consumer_status::{AgentStatus, AttemptReason, ConsumerStatus, Failure, KeptObject, NextAttempt, Repair, Wait};
+pub use consumer_status::{
+    AgentActivity, AgentStatus, AttemptReason, ConsumerStatus, Failure, KeptObject, NextAttempt, Repair, Wait,
+};
 pub use data::{ConfigMap, Secret, SecretBytes};
 pub use duration::Duration;
 pub(crate) use edge::Edge;

@@ -4,7 +4,9 @@
 //! as soon as they change. The agent writes the conditions, and may not have seen that change yet. So a condition
 //! alone can be out of date, and whatever needs to know how a Consumer fares asks here.
 
-use super::{Condition, ConditionStatus, ConditionType, Consumer, ConsumerStatus, Failure, Reason, Wait};
+use super::{
+    AgentActivity, Condition, ConditionStatus, ConditionType, Consumer, ConsumerStatus, Failure, Reason, Wait,
+};
 
 /// How a Consumer fares. Each condition in here is its Ready condition.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +19,8 @@ pub enum ConsumerState<'a> {
     AgentPending,
     /// Its agent has yet to clean up after its deletion.
     Deleting,
+    /// Its agent has seen a change or the deletion, and has not reported on it yet.
+    Attended(AgentActivity),
     /// Its target is running, and has not failed on this input.
     Running,
     /// Its agent has work for it, but needs a free worker or another copy first.
@@ -125,8 +129,10 @@ fn judge<'a>(
         {
             Queued(ready)
         }
+        () if let Some(ready) = ready.filter(|_| is_applied && !has_run_due && !is_deleting) => Ready(ready),
+        () if let Some(activity) = status.activity => Attended(activity),
         () if is_deleting => Deleting,
-        () => ready.filter(|_| is_applied && !has_run_due).map_or(AgentPending, Ready),
+        () => AgentPending,
     };
     // A new input or a request resets the deadline, but only once the agent gets to it.
     let may_be_reset = is_requested || !(has_seen_input || matches!(state, AgentWaiting(_) | AgentSilent(_)));
@@ -149,7 +155,7 @@ impl<'a> ConsumerVerdict<'a> {
             Suspended => "Suspended",
             AgentPending => "AgentPending",
             Deleting => "Deleting",
-            Running => "Progressing",
+            Attended(_) | Running => "Progressing",
             Waiting(wait) | OnCycle(wait) => wait.reason.as_str(),
             Ready(it) | Queued(it) | AgentWaiting(it) | Failing(it) | AgentSilent(it) | GaveUp(it) | Invalid(it) => {
                 it.reason.as_str()
@@ -167,6 +173,8 @@ impl<'a> ConsumerVerdict<'a> {
             Suspended => "it will not run until it is resumed".to_owned(),
             AgentPending => absent("has not picked it up"),
             Deleting => absent("has not cleaned up after it"),
+            Attended(AgentActivity::Queued) => format!("waiting for a free worker of the agent {agent:?}"),
+            Attended(AgentActivity::Working) => format!("the agent {agent:?} is working on it"),
             Running => format!("the agent {agent:?} has started its target"),
             Waiting(wait) | OnCycle(wait) => wait.message.clone(),
             Ready(it) | Queued(it) | AgentWaiting(it) | Failing(it) | AgentSilent(it) | GaveUp(it) | Invalid(it) => {
@@ -189,12 +197,12 @@ impl<'a> ConsumerVerdict<'a> {
         use ConsumerState::*;
         match self.state {
             Ready(_) => ConditionStatus::True,
-            Suspended | AgentPending | Running | Waiting(Wait { ordering: true, .. })
+            Suspended | AgentPending | Attended(_) | Running | Waiting(Wait { ordering: true, .. })
                 if self.is_applied && !self.consumer.is_deleting() =>
             {
                 ConditionStatus::True
             }
-            AgentPending | Deleting | Running | Queued(_) => ConditionStatus::Unknown,
+            AgentPending | Attended(_) | Deleting | Running | Queued(_) => ConditionStatus::Unknown,
             Suspended | Waiting(_) | AgentWaiting(_) | Failing(_) | AgentSilent(_) | OnCycle(_) | GaveUp(_)
             | Invalid(_) => ConditionStatus::False,
         }
@@ -229,7 +237,9 @@ impl<'a> ConsumerVerdict<'a> {
     pub fn is_held_up(&self) -> bool {
         use ConsumerState::*;
         match self.state {
-            Ready(_) | AgentPending | Deleting | Running | Queued(_) => self.wait.is_some() || self.status.failures > 0,
+            Ready(_) | AgentPending | Attended(_) | Deleting | Running | Queued(_) => {
+                self.wait.is_some() || self.status.failures > 0
+            }
             Suspended | Waiting(_) | AgentWaiting(_) | Failing(_) | AgentSilent(_) | OnCycle(_) | GaveUp(_)
             | Invalid(_) => true,
         }

@@ -16,6 +16,7 @@ mod dashboard;
 mod directories;
 mod emptied;
 mod explain;
+mod fairness;
 mod history;
 mod holds;
 mod hooks;

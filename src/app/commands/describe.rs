@@ -153,6 +153,7 @@ pub fn sentence(consumer: &Consumer) -> String {
         AgentPending if status.observed_generation == 0 => format!("It waits for {agent}."),
         AgentPending => format!("It has a change to look at, and waits for {agent}."),
         Deleting => format!("It is being deleted, and waits for clean-up by {agent}."),
+        Attended(_) => format!("It has work to do: {message}."),
         Running => "Its target is running now.".to_owned(),
         Queued(_) | AgentSilent(_) => format!("It is not Ready: {message}."),
         Waiting(_) if let Some(silence) = status.silence() => {

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::{Gates, inputs, pruning, silence, sites};
 use crate::model::{
-    AfterWrite, AttemptReason, Claim, ClaimRequest, Consumer, ConsumerStatus, Duration, Key, Leave, LeaveRequest,
-    StatusWrite, TargetRoot,
+    AfterWrite, AgentActivity, AttemptReason, Claim, ClaimRequest, Consumer, ConsumerState, ConsumerStatus, Duration,
+    Key, Leave, LeaveRequest, StatusWrite, TargetRoot,
     catalog::{Catalog, Contact, Lease, Runtime, Seat, SeatId},
 };
 
@@ -42,8 +42,26 @@ pub fn with_runtime(catalog: &Catalog, consumer: &Consumer) -> Consumer {
         let next = seats.iter().filter_map(|(_, seat, _)| seat.next_attempt).min_by_key(|next| next.at);
         shown.status.last_run_at = seats.iter().filter_map(|(_, seat, _)| seat.last_run_at).max();
         shown.status.next_attempt = shown.status.next_attempt.or(next);
+        shown.status.activity = activity(catalog, consumer);
     }
     shown
+}
+
+/// What an agent is doing about a Consumer whose stored status would say that no agent has seen its last change.
+/// It is read from the leases, so a Consumer that queues costs no status write and no event.
+pub fn activity(catalog: &Catalog, consumer: &Consumer) -> Option<AgentActivity> {
+    if !matches!(consumer.verdict().state, ConsumerState::AgentPending | ConsumerState::Deleting) {
+        return None;
+    }
+    let (runtime, mark) = (catalog.runtimes.get(&consumer.metadata.key())?, silence::news_mark(consumer));
+    sites::working_seats(consumer, runtime).into_iter().find_map(|(_, seat, _)| {
+        let contact = seat.contact.as_ref().filter(|contact| contact.seen == mark)?;
+        if contact.is_queued {
+            Some(AgentActivity::Queued)
+        } else {
+            seat.lease.as_ref().map(|_| AgentActivity::Working)
+        }
+    })
 }
 
 /// Gives an agent the lease on a Consumer, with all that it needs to decide on a run.

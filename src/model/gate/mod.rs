@@ -9,7 +9,7 @@ mod sites;
 
 use std::collections::BTreeSet;
 
-pub use claim::{Refusal, claim, leave, with_runtime, write_status};
+pub use claim::{Refusal, activity, claim, leave, with_runtime, write_status};
 use order::Gates;
 pub use pruning::{Lagging, Wave, judge_pruning};
 pub use silence::Silences;

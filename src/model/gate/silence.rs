@@ -14,7 +14,8 @@ use jiff::Timestamp;
 use super::sites;
 use crate::{
     model::{
-        ConditionStatus, ConditionType, Conditions, Consumer, ConsumerStatus, Duration, Key, Kind, Observation, Reason,
+        ConditionStatus, ConditionType, Conditions, Consumer, ConsumerState, ConsumerStatus, Duration, Key, Kind,
+        Observation, Reason,
         catalog::{Catalog, Contact, Runtime, Seat, SeatId, differences},
     },
     support::hash::Digest,
@@ -79,10 +80,12 @@ impl Silences {
                 let queued = contact.filter(|contact| contact.is_queued);
                 let is_busy =
                     queued.and_then(|it| last_heard.get(&*it.holder)).is_some_and(|at| lease.after(*at) > now);
-                // A routine run may wait for a worker.
-                let is_falsely_ready =
-                    status.conditions.is_true(&ConditionType::READY) && !consumer.verdict_on(status).is_applied;
-                if !is_busy || is_falsely_ready {
+                // A routine run may wait for a worker without a word in the conditions.
+                let verdict = consumer.verdict_on(status);
+                let is_misleading = !verdict.is_applied
+                    && (status.conditions.is_true(&ConditionType::READY)
+                        || verdict.state == ConsumerState::AgentPending);
+                if !is_busy || is_misleading {
                     overdue.push(Overdue { key: place.0, seat: place.1, contact: contact.cloned(), is_busy });
                 }
             }

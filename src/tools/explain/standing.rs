@@ -103,7 +103,7 @@ fn node_state(verdict: &ConsumerVerdict<'_>) -> NodeState {
     match verdict.state {
         Ready(_) => NodeState::Ready,
         Suspended => NodeState::Held,
-        Running | Queued(_) => NodeState::Progressing,
+        Attended(_) | Running | Queued(_) => NodeState::Progressing,
         AgentPending | Deleting | Waiting(_) | AgentWaiting(_) => NodeState::Waiting,
         Failing(_) | AgentSilent(_) | OnCycle(_) | GaveUp(_) | Invalid(_) => NodeState::Failed,
     }
