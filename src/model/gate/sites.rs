@@ -173,3 +173,35 @@ fn summary(consumer: &Consumer, sites: &[&Site], now: Timestamp) -> Option<Consu
         ..ConsumerStatus::clone(&worst.status).with_server_fields(shown)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_only_site_shares_the_status_of_its_consumer_and_is_stored_as_its_own() {
+        let now = Timestamp::UNIX_EPOCH;
+        let consumer: Consumer = serde_json::from_value(json!({
+            "apiVersion": "", "kind": "Consumer", "metadata": {"namespace": "a", "name": "x"},
+            "spec": {"bundleRef": {"name": "b"}, "target": {"directory": {"path": "x"}}}, "status": {"stamp": "s"},
+        }))
+        .unwrap();
+        let ready = json!({"type": "Ready", "status": "True", "reason": "Succeeded", "message": "", "observedGeneration": 0, "lastTransitionTime": now});
+        let reported = json!({"observedGeneration": 0, "conditions": [ready], "failures": 0, "firstReadyAt": now});
+        let (mut catalog, mut runtime) = (Catalog::default(), Runtime::default());
+        for (id, is_shared) in [("one", true), ("two", false)] {
+            let root = TargetRoot { id: id.into(), host: id.into(), path: "/".into() };
+            join(&consumer, &mut runtime, &root, id).unwrap();
+            let status = serde_json::from_value(reported.clone()).unwrap();
+            set_status(&mut catalog, &consumer, &mut runtime, &Some(id.into()), status, now);
+
+            let (site, shown) = (&runtime.sites[id], catalog.consumer(&consumer.metadata.key()).unwrap());
+            assert_eq!(std::ptr::eq(&*site.status, &shown.status), is_shared);
+            assert_eq!(json!(site.status), reported);
+            // Otherwise a restart would find something to write.
+            assert_eq!(serde_json::from_value::<Runtime>(json!(runtime)).unwrap(), runtime);
+        }
+    }
+}
