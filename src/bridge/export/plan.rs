@@ -206,11 +206,7 @@ impl View {
     fn new_status(&self, now: Timestamp) -> Option<Write> {
         let stored = self.stored.as_ref()?;
         stored.conditions()?.iter().next()?;
-        let mut status = match stored {
-            Object::Bundle(bundle) => json!(bundle.status),
-            Object::Consumer(consumer) => json!(consumer.status),
-            _ => return None,
-        };
+        let mut status = json!(stored)["status"].take();
         let (InCluster { uid, version, status_json: shown, .. }, blocked) = (&self.in_cluster, self.why_blocked());
         let plain = status.to_string();
         if blocked.is_none() && plain == **shown {
