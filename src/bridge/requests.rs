@@ -149,10 +149,10 @@ mod tests {
 
     use super::*;
 
-    const HOUR: Duration = Duration::from_secs(3600);
+    const PATIENCE: Duration = Duration::from_secs(20);
 
     async fn due(requests: &mut Requests<usize, ()>) -> Option<(usize, bool)> {
-        match timeout(HOUR, requests.next()).await.ok()? {
+        match timeout(PATIENCE, requests.next()).await.ok()? {
             Step::Due { key, is_retry } => Some((key, is_retry)),
             Step::Answered(key, ()) => panic!("{key} was answered"),
         }
