@@ -54,6 +54,11 @@ pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
     status
 }
 
+/// Stands for all that a run depends on: the spec, the values and the content.
+pub fn input_hash(settings: &str, content: &str) -> String {
+    Digest::of_parts([settings, content]).short()
+}
+
 /// Records the hash of the input that was computed for this stamp. A new input resets the failures.
 pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
     if status.observed_input.as_ref().is_some_and(|observed| *observed != input) {

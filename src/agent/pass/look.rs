@@ -11,7 +11,7 @@ use crate::{
     },
     client::Error,
     model::{Wait, validate},
-    support::{clock, hash::Digest},
+    support::clock,
 };
 
 impl Pass<'_> {
@@ -55,7 +55,7 @@ impl Pass<'_> {
             if needs_content || claim.lacks_footprint {
                 match self.prepare(lease).await {
                     Ok(input) => {
-                        let hash = Digest::of_parts([settings, &input.content]).short();
+                        let hash = policy::input_hash(settings, &input.content);
                         lease.edit(|status| policy::observe(status, stamp, hash));
                         prepared = Some(input.run);
                     }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -14,8 +13,7 @@ use super::{
     substitute::Values,
 };
 use crate::{
-    agent::lease::Lease,
-    cluster::{Address, built_in, json::text},
+    agent::{lease::Lease, policy},
     model::{
         AfterWrite, Claim, InventoryEntry, Key, Kind,
         footprint::{Footprint, ObjectNames},
@@ -38,16 +36,10 @@ pub fn names(claim: &Claim, rendered: &[Value]) -> Option<ObjectNames> {
 }
 
 impl Kubernetes {
-    /// The UID of kube-system, which no two clusters share.
     pub(super) async fn cluster_id(&self) -> Option<String> {
         // Rendering does not need the cluster, and must not wait long for one that is away.
         const PATIENCE: Duration = Duration::from_secs(2);
-        let read = async || {
-            let address = Address::new(built_in::<Namespace>(), Key::new("", "kube-system"));
-            let namespace = self.discovery().await.map_err(drop)?.cluster.get(&address).await.map_err(drop)?;
-            namespace.map(|namespace| text(&namespace, "/metadata/uid").to_owned()).ok_or(())
-        };
-        timeout(PATIENCE, self.cluster_id.get_or_try_init(read)).await.ok()?.ok().cloned()
+        timeout(PATIENCE, async { self.cluster_id.get(&self.discovery().await.ok()?.cluster).await }).await.ok()?
     }
 
     pub async fn report_failed_render(&self, lease: &Lease) {
@@ -55,8 +47,13 @@ impl Kubernetes {
     }
 
     pub(super) async fn report_render(&self, lease: &Lease, render: &Render) {
-        let (objects, children) = (render.names.clone(), render.children.clone());
-        let has_failed = objects.is_none();
+        let (claim, status) = (&lease.claim, &lease.claim.consumer.status);
+        // The names are most of a footprint, and a routine run finds that the server has them.
+        let input = claim.settings.as_ref().map(|settings| policy::input_hash(settings, &render.digest.hex()));
+        let is_reported =
+            !claim.lacks_footprint && status.observed_stamp == claim.stamp && status.observed_input == input;
+        let objects = if is_reported { None } else { render.names.clone() };
+        let (children, has_failed) = (render.children.clone(), render.names.is_none());
         lease.report_footprint(Footprint { objects, has_failed, children, ..self.footprint(lease).await });
     }
 
@@ -68,8 +65,10 @@ impl Kubernetes {
         applied: &Applied,
     ) -> Result<(), TargetError> {
         let (children, owners) = (render.children.clone(), Some(applied.owners.clone()));
-        let is_urgent =
-            children.is_some() || !applied.owners.is_empty() || lease.status().inventory.len() > applied.entries.len();
+        let status = lease.status();
+        let has_news = !policy::is_routine(&status) || lease.claim.lacks_footprint || !applied.changed.is_empty();
+        let is_urgent = status.inventory.len() > applied.entries.len()
+            || (has_news && (children.is_some() || !applied.owners.is_empty()));
         lease.report_footprint(Footprint {
             owners,
             applied_children: children.clone(),

@@ -1,6 +1,7 @@
 //! Renders manifests and applies them to a cluster, as the Consumer's ServiceAccount.
 
 mod apply;
+mod cluster_id;
 mod footprint;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -26,6 +27,7 @@ use crate::{
     cluster::{Cluster, discovery::Discovery},
     model::{Consumer, ConsumerStatus, InventoryEntry, Key, KubernetesTarget, TargetKind, Timestamp, Wait},
 };
+use cluster_id::ClusterId;
 use objects::Objects;
 use render::Render;
 
@@ -46,7 +48,7 @@ pub struct Kubernetes {
     options: KubernetesOptions,
     client: Client,
     discovery: OnceCell<Discovery>,
-    cluster_id: OnceCell<String>,
+    cluster_id: ClusterId,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +68,7 @@ fn spec(consumer: &Consumer) -> Result<&KubernetesTarget, TargetError> {
 
 impl Kubernetes {
     pub fn new(options: KubernetesOptions, client: Client) -> Self {
-        Self { options, client, discovery: OnceCell::new(), cluster_id: OnceCell::new() }
+        Self { options, client, discovery: OnceCell::new(), cluster_id: ClusterId::default() }
     }
 
     fn account(&self, consumer: &Consumer) -> Result<Key, TargetError> {
