@@ -345,11 +345,11 @@ spec:
                     description: Where to download it.
                     type: string
                 required:
-                - revision
                 - digest
-                - url
-                - path
                 - lastUpdateTime
+                - path
+                - revision
+                - url
                 type: object
               blame:
                 description: The include that the conditions complain of, if they are about one.
@@ -399,11 +399,11 @@ spec:
                       description: What the condition is about.
                       type: string
                   required:
-                  - type
-                  - status
-                  - reason
-                  - message
                   - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
@@ -429,9 +429,9 @@ spec:
                       description: The include's name.
                       type: string
                   required:
-                  - name
                   - checksum
                   - files
+                  - name
                   type: object
                 type: array
               lastHandledReconcileAt:

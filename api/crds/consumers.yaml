@@ -336,8 +336,8 @@ spec:
                       type: string
                   required:
                   - host
-                  - root
                   - ready
+                  - root
                   type: object
                 type: array
               appliedInput:
@@ -380,11 +380,11 @@ spec:
                       description: What the condition is about.
                       type: string
                   required:
-                  - type
-                  - status
-                  - reason
-                  - message
                   - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
@@ -412,8 +412,8 @@ spec:
                         completed.
                       type: string
                   required:
-                  - namespace
                   - name
+                  - namespace
                   - ranFor
                   type: object
                 type: array
@@ -480,8 +480,8 @@ spec:
                       - name
                       type: object
                   required:
-                  - object
                   - message
+                  - object
                   type: object
                 type: array
               keptSince:
@@ -600,9 +600,9 @@ spec:
                     pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
                     type: string
                 required:
-                - reason
                 - message
                 - object
+                - reason
                 type: object
             type: object
         required:

@@ -3,7 +3,8 @@
 //! The rules here repeat those of `model::validate` that Kubernetes can check at `kubectl apply`.
 //! A spec that gets past them all the same is reported as `InvalidSpec`.
 
-use schemars::{JsonSchema, generate::SchemaSettings};
+use kube::core::schema::{OptionalEnum, StructuralSchemaRewriter};
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
 use crate::model::{
@@ -127,11 +128,14 @@ struct Structural(Value);
 
 impl Structural {
     fn of<T: Resource + JsonSchema>() -> Self {
-        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+        let settings = SchemaSettings::openapi3()
+            .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None))
+            .with_transform(OptionalEnum)
+            .with_transform(StructuralSchemaRewriter)
+            .with_transform(RecursiveTransform(tidy));
         let mut schema = settings.into_generator().root_schema_for::<T>().to_value();
         schema["properties"]["metadata"] = json!({"type": "object"});
         schema["required"] = json!(["spec"]);
-        simplify(&mut schema);
         strip_defaults(&mut schema["properties"]["status"]);
         Self(schema)
     }
@@ -195,39 +199,20 @@ impl Structural {
     }
 }
 
-/// An optional field is one that may be absent, never one that may be null.
-fn simplify(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else { return };
-    if let Some(Value::Array(choices)) = keywords.remove("anyOf") {
-        for (keyword, value) in choices[0].as_object().unwrap() {
-            keywords.entry(keyword).or_insert(value.clone());
-        }
-    }
-    // Variants with a description each come as a choice between constants.
-    if let Some(Value::Array(choices)) = keywords.remove("oneOf") {
-        keywords.insert("type".into(), "string".into());
-        keywords.insert("enum".into(), choices.iter().map(|choice| choice["const"].clone()).collect());
-    }
-    if let Some(Value::Array(types)) = keywords.get("type") {
-        keywords["type"] = types[0].clone();
-    }
-    if let Some(Value::Array(values)) = keywords.get_mut("enum") {
+fn tidy(schema: &mut Schema) {
+    // An optional field may be absent, but not null. So the cluster takes a null for the default.
+    schema.remove("nullable");
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
         values.retain(|value| !value.is_null());
     }
-    if keywords.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
-        keywords["format"] = "int64".into();
+    // Kubernetes warns of a format that it does not know.
+    if schema.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
+        schema.insert("format".into(), "int64".into());
     }
-    if let Some(Value::String(description)) = keywords.get_mut("description") {
+    if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.replace('\n', " ");
     }
-    keywords.retain(|keyword, _| !matches!(keyword.as_str(), "$schema" | "title"));
-    for (keyword, value) in keywords {
-        match keyword.as_str() {
-            "properties" => value.as_object_mut().unwrap().values_mut().for_each(simplify),
-            "items" | "additionalProperties" => simplify(value),
-            _ => {}
-        }
-    }
+    schema.remove("title");
 }
 
 /// Defaults in a status would make the cluster's copy differ from what was written.
