@@ -1,19 +1,15 @@
 use std::{borrow::Cow, fmt, str::FromStr, time};
 
+use jiff::{
+    SignedDuration,
+    fmt::friendly::{Spacing, SpanParser, SpanPrinter},
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 const SECOND: u64 = 1_000_000_000;
-const UNITS: [(&str, u64); 8] = [
-    ("h", 3600 * SECOND),
-    ("m", 60 * SECOND),
-    ("s", SECOND),
-    ("ms", 1_000_000),
-    ("us", 1_000),
-    ("ns", 1),
-    ("µs", 1_000),
-    ("μs", 1_000),
-];
+/// Go's units. jiff knows more, such as `min`, which Kubernetes and older releases would refuse.
+const UNITS: [&str; 7] = ["h", "m", "s", "ms", "us", "µs", "ns"];
 
 /// A length of time written as Go writes it: `30s`, `1.5h`, `1h30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,48 +42,47 @@ impl FromStr for Duration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        nanoseconds(text).map(Self).ok_or_else(|| {
+        let nanoseconds = sum_of_terms(text).and_then(|sum| i64::try_from(sum.as_nanos()).ok());
+        nanoseconds.map(|nanoseconds| Self(nanoseconds as u64)).ok_or_else(|| {
             format!("{text:?} is not a duration; write a number and a unit (ms, s, m or h), such as 30s or 1h30m")
         })
     }
 }
 
-fn nanoseconds(text: &str) -> Option<u64> {
+/// Go takes terms in any order, as in `30m1h`, and jiff only from the largest unit down. So each is read by itself.
+fn sum_of_terms(text: &str) -> Option<SignedDuration> {
     if text == "0" {
-        return Some(0);
+        return Some(SignedDuration::ZERO);
     }
-    let numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut rest = text;
-    let mut total = 0u64;
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    // The Greek letter and the micro sign look alike.
+    let text = text.replace('\u{3bc}', "µ");
+    let (mut rest, mut sum) = (&*text, SignedDuration::ZERO);
     loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(numeric).unwrap_or(tail.len()));
-        let scale = UNITS.iter().find(|(name, _)| *name == unit)?.1;
-        let part = match number.parse::<u64>() {
-            Ok(whole) => whole.checked_mul(scale)?,
-            Err(_) => (number.parse::<f64>().ok()? * scale as f64).round() as u64,
-        };
-        total = total.checked_add(part)?;
-        rest = tail;
+        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        (rest, sum) = (tail, sum.checked_add(term(number, unit)?)?);
         if rest.is_empty() {
-            return (total <= i64::MAX as u64).then_some(total);
+            return Some(sum);
         }
     }
 }
 
+fn term(number: &str, unit: &str) -> Option<SignedDuration> {
+    let unit = UNITS.into_iter().find(|known| *known == unit)?;
+    let times = |count: u64| SpanParser::new().parse_duration(format!("{count}{unit}")).ok();
+    if !number.contains('.') {
+        return times(number.parse().ok()?);
+    }
+    // jiff reads no `.5s`, no `1.5ns` and no tenth decimal.
+    let nanoseconds = (number.parse::<f64>().ok()? * times(1)?.as_nanos() as f64).round();
+    i64::try_from(nanoseconds as u64).ok().map(SignedDuration::from_nanos)
+}
+
 impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0 == 0 {
-            return f.write_str("0s");
-        }
-        let mut rest = self.0;
-        for (name, scale) in UNITS {
-            if rest >= scale {
-                write!(f, "{}{name}", rest / scale)?;
-                rest %= scale;
-            }
-        }
-        Ok(())
+        let text = SpanPrinter::new().spacing(Spacing::None).unsigned_duration_to_string(&self.get());
+        f.write_str(&text.replace('µ', "u"))
     }
 }
 
@@ -135,6 +130,11 @@ mod tests {
             ("0.25s", "250ms"),
             ("3µs", "3us"),
             ("0", "0s"),
+            ("30m1h1h", "2h30m"),
+            ("1.5h.5m", "1h30m30s"),
+            ("1.5ns3\u{3bc}s", "3us2ns"),
+            ("0.0166666666667m", "1s"),
+            ("9223372036854775807ns", "2562047h47m16s854ms775us807ns"),
         ] {
             assert_eq!(text.parse::<Duration>().unwrap().to_string(), canonical);
         }
@@ -142,7 +142,23 @@ mod tests {
 
     #[test]
     fn refuses_everything_else() {
-        for text in ["", "5", "1d", "-1s", "1 m", "m", "1.2.3s", "1m5", "9999999999h", "1S"] {
+        for text in [
+            "",
+            "5",
+            "1d",
+            "-1s",
+            "1 m",
+            "m",
+            "1.2.3s",
+            "1m5",
+            "9999999999h",
+            "1S",
+            "1min",
+            "+1s",
+            "1,5s",
+            "PT1S",
+            "1s ago",
+        ] {
             assert!(text.parse::<Duration>().is_err(), "{text}");
         }
     }
