@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -140,12 +139,8 @@ impl Attempts {
     }
 
     async fn write(&self, key: &Key, path: PathBuf, json: serde_json::Value) {
-        let directory = self.directory.clone();
-        let written = work::blocking(move || {
-            let mut file = disk::temporary_file(&directory)?;
-            file.write_all(json.to_string().as_bytes())?;
-            file.persist(path).map_err(io::Error::from)
-        });
+        let written =
+            work::blocking(move || disk::replace(&path, json.to_string().as_bytes(), disk::Durability::Cached));
         if let Err(error) = written.await {
             tracing::warn!(consumer = %key, %error, "cannot record the attempt in --data-dir");
         }

@@ -15,7 +15,7 @@ pub struct Token {
 
 impl Token {
     pub fn given(token: &str) -> Result<Self, Error> {
-        let header = header(token).map_err(|why| Error::Invalid(format!("cannot use the token: {why}")))?;
+        let header = header(token.as_bytes()).map_err(|why| Error::Invalid(format!("cannot use the token: {why}")))?;
         Ok(Self { file: None, last: Mutex::new(header) })
     }
 
@@ -39,13 +39,13 @@ impl Token {
 }
 
 fn read(file: &Path) -> Result<HeaderValue, String> {
-    let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    Ok(header(&encoding::decode(&bytes)?)?)
+    header(&std::fs::read(file).map_err(|error| error.to_string())?)
 }
 
-fn header(token: &str) -> Result<HeaderValue, &'static str> {
-    // `$(cat FILE)` keeps a byte order mark.
-    let token = token.trim_start_matches('\u{feff}').trim();
+/// A token that is given may have come from a file too, as in `$(cat FILE)`.
+fn header(saved: &[u8]) -> Result<HeaderValue, String> {
+    let text = encoding::decode(saved)?;
+    let token = text.trim();
     let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     let header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_word);
     let mut header = header.ok_or("it must be one word of ASCII characters")?;

@@ -1,6 +1,6 @@
 //! Encrypts stored Secrets.
 
-use std::{fs, io, io::Write, path::Path};
+use std::{fs, io, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::{
@@ -88,12 +88,8 @@ impl Keys {
     }
 
     fn generate(file: &Path) -> io::Result<Self> {
-        let directory = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut temporary = tempfile::NamedTempFile::new_in(directory)?;
-        writeln!(temporary, "{}", BASE64_STANDARD.encode(random_bytes::<32>()?))?;
-        temporary.as_file().sync_all()?;
-        temporary.persist(file)?;
-        disk::sync(directory)?;
+        let line = BASE64_STANDARD.encode(random_bytes::<32>()?) + "\n";
+        disk::replace_private(file, line.as_bytes(), disk::Durability::Synced)?;
         Self::read(file)
     }
 

@@ -1,7 +1,8 @@
 //! File operations that several parts need. All of them block.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::Path,
     time::Duration,
@@ -11,8 +12,39 @@ use tempfile::NamedTempFile;
 
 /// A file that is removed unless it is persisted. Creates `directory` if needed.
 pub fn temporary_file(directory: &Path) -> io::Result<NamedTempFile> {
-    let create = || tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o644)).tempfile_in(directory);
-    create().or_else(|_| fs::create_dir_all(directory).and_then(|()| create()))
+    fs::create_dir_all(directory)?;
+    tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o644)).tempfile_in(directory)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    /// A crash of the machine may lose the file.
+    Cached,
+    /// The file is on the disk when the call returns.
+    Synced,
+}
+
+/// Writes a small file so that a reader sees all of its old content or all of the new. Creates its directory if needed.
+pub fn replace(path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
+    fill_and_rename(temporary_file(directory_of(path))?, path, bytes, durability)
+}
+
+/// Like [`replace`], for a file that only this user may read, in a directory that exists.
+pub fn replace_private(path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
+    fill_and_rename(NamedTempFile::new_in(directory_of(path))?, path, bytes, durability)
+}
+
+fn fill_and_rename(mut file: NamedTempFile, path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
+    file.write_all(bytes)?;
+    if durability == Durability::Synced {
+        file.as_file().sync_all()?;
+    }
+    file.persist(path)?;
+    if durability == Durability::Synced { sync(directory_of(path)) } else { Ok(()) }
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// A file without a name, which no crash can leave behind. Creates `directory` if needed.
@@ -65,5 +97,24 @@ pub fn lock(directory: &Path, lock_name: &str) -> io::Result<fs::File> {
         Err(fs::TryLockError::WouldBlock) => Err(io::Error::other(
             "another sheaf process is using it; stop that one, or give this one its own --data-dir",
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_replaced_whole_and_nothing_is_left_beside_it() {
+        let root = tempfile::tempdir().unwrap();
+        let (directory, path) = (root.path().join("new"), root.path().join("new/file"));
+        replace(&path, b"old", Durability::Cached).unwrap();
+        let reader = fs::File::open(&path).unwrap();
+        replace_private(&path, b"new", Durability::Synced).unwrap();
+        assert_eq!([io::read_to_string(reader).unwrap(), fs::read_to_string(&path).unwrap()], ["old", "new"]);
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o077, 0);
+
+        assert!(replace(&directory, b"", Durability::Cached).is_err());
+        assert_eq!([names(root.path()), names(&directory)], [["new"], ["file"]]);
     }
 }

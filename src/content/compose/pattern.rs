@@ -6,6 +6,8 @@
 
 use std::str::Chars;
 
+use crate::support::yaml::encoding;
+
 pub struct Pattern {
     /// The line as written.
     pub text: String,
@@ -46,8 +48,8 @@ enum Token {
 impl Pattern {
     /// The patterns of a file, with their line numbers.
     pub fn lines(text: &str, read: fn(&str) -> Self) -> Vec<(usize, Pattern)> {
-        let lines = text.trim_start_matches('\u{feff}').split('\n').map(|line| line.trim_end_matches('\r')).enumerate();
-        lines
+        let text = encoding::plain_lines(text.into());
+        (text.lines().enumerate())
             .filter(|(_, line)| !line.starts_with('#') && !line.trim().is_empty())
             .map(|(index, line)| (index + 1, read(line)))
             .collect()

@@ -4,16 +4,17 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use crate::support::yaml::encoding;
 
-/// The PEM parser would pass over a block that is indented.
-fn pem(bytes: &[u8]) -> Result<String, String> {
+/// The text with no line indented, since the PEM parser would silently skip an indented block.
+fn unindented(bytes: &[u8]) -> Result<String, String> {
     Ok(encoding::decode(bytes)?.lines().flat_map(|line| [line.trim(), "\n"]).collect())
 }
 
 pub fn certificates(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all = CertificateDer::pem_slice_iter(pem(bytes)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let all = CertificateDer::pem_slice_iter(unindented(bytes)?.as_bytes()).collect::<Result<Vec<_>, _>>();
     all.ok().filter(|all| !all.is_empty()).ok_or_else(|| "it must hold whole certificates in PEM".into())
 }
 
 pub fn private_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>, String> {
-    PrivateKeyDer::from_pem_slice(pem(bytes)?.as_bytes()).map_err(|_| "it must hold an unencrypted key in PEM".into())
+    PrivateKeyDer::from_pem_slice(unindented(bytes)?.as_bytes())
+        .map_err(|_| "it must hold an unencrypted key in PEM".into())
 }

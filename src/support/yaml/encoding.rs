@@ -1,4 +1,4 @@
-//! Bytes to text, for every file that Sheaf interprets.
+//! Bytes to text, for every file that Sheaf interprets. Callers never see a byte order mark or a carriage return.
 
 use std::borrow::Cow;
 
@@ -17,22 +17,23 @@ impl From<NotText> for String {
 
 /// The text of a file, with `\n` for every line end and without byte order marks.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
-    let (mut text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    // Files that were joined together have a mark at the start of each part.
-    for (saved, plain) in [("\r\n", "\n"), ("\r", "\n"), ("\n\u{feff}", "\n")] {
-        if text.contains(saved) {
-            text = text.replace(saved, plain).into();
-        }
-    }
-    if text.starts_with('\u{feff}') {
-        text = text.trim_start_matches('\u{feff}').to_owned().into();
-    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = plain_lines(text);
     // UTF-32, and UTF-16 without a mark, decode to text that is full of NULs.
     if is_malformed || text.contains('\0') {
         let line = text.lines().position(|line| line.contains(['\u{fffd}', '\0'])).unwrap_or(0) + 1;
         return Err(NotText { line });
     }
     Ok(text)
+}
+
+/// Ends each line with `\n`, and starts none with a byte order mark, as the parts of a joined file do.
+pub fn plain_lines(text: Cow<'_, str>) -> Cow<'_, str> {
+    if !text.contains('\r') && !text.contains('\u{feff}') {
+        return text;
+    }
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    text.split_inclusive('\n').map(|line| line.trim_start_matches('\u{feff}')).collect::<String>().into()
 }
 
 #[cfg(test)]

@@ -5,8 +5,7 @@
 //! and out of a storage whole, under the root's lock.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
@@ -100,11 +99,7 @@ impl Links {
 
     fn write_record(&self, record: &Record) -> io::Result<()> {
         let storage = self.root.reserved(&storage_name(&record.owner.uid));
-        let mut file = disk::temporary_file(&storage)?;
-        file.write_all(&serde_json::to_vec(record)?)?;
-        file.as_file().sync_all()?;
-        file.persist(storage.join(RECORD))?;
-        disk::sync(&storage)
+        disk::replace(&storage.join(RECORD), &serde_json::to_vec(record)?, disk::Durability::Synced)
     }
 
     /// The storage and the revision that the link at `place` points to, if it is one of ours.
@@ -169,9 +164,8 @@ impl Links {
                 }
             }
             if version.1.as_deref() != Some(tree.input()) {
-                let mut file = disk::temporary_file(&self.root.reserved(&storage))?;
-                file.write_all(tree.input().as_bytes())?;
-                file.persist(self.root.reserved(&storage).join(INPUT)).map_err(io::Error::from)?;
+                let path = self.root.reserved(&storage).join(INPUT);
+                disk::replace(&path, tree.input().as_bytes(), disk::Durability::Cached)?;
             }
             Ok(staged.is_some())
         })();
