@@ -11,7 +11,7 @@ use crate::{
         HistoryEntry, Hold, Id, Key, Kind, List, Revision, catalog::revisions::Comparison, contents::Diff,
         overview::Graph,
     },
-    support::hash::{Digest, Hasher},
+    support::hash::{BulkHasher, Digest},
 };
 
 /// The server may have to fetch and unpack two large revisions.
@@ -58,7 +58,7 @@ impl Client {
     ) -> Result<(), Error> {
         let request = self.object(Method::GET, bundle, "/archive")?.query(&[("revision", &record.revision)]);
         let mut response = self.send(request.timeout(CONTENT_TIMEOUT)).await?;
-        let (mut hasher, mut length) = (Hasher::default(), 0);
+        let (mut hasher, mut length) = (BulkHasher::default(), 0);
         while length <= record.size
             && let Some(chunk) = response.chunk().await.map_err(|error| Error::unreachable(&self.server, &error))?
         {

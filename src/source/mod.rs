@@ -38,8 +38,8 @@ pub struct User<'a> {
 /// Finds a Secret that an include names. An error completes a sentence about it.
 pub type Secrets<'a> = &'a dyn Fn(&Key) -> Result<Arc<Secret>, String>;
 
-/// Stands for a fetch that was asked for: what is fetched, and how many of its fetches must have ended.
-pub type Ticket = (Digest, u64);
+/// Stands for a fetch that was asked for: what is fetched, how many of its fetches must have ended, and for whom.
+pub type Ticket = (Digest, u64, Key);
 
 /// One kind of source. No method blocks, and only [`Source::next_fetched`] waits.
 pub trait Source: Send + Sync {

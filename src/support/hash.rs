@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use ring::digest::{Context, SHA256};
+use sha2::{Digest as _, Sha256};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
@@ -26,7 +27,7 @@ impl Digest {
 
     /// The digest and length of all that `reader` gives.
     pub fn of_reader(reader: impl io::Read) -> io::Result<(Self, u64)> {
-        let mut hasher = Hasher::default();
+        let mut hasher = BulkHasher::default();
         let length = io::copy(&mut io::BufReader::with_capacity(128 << 10, reader), &mut hasher)?;
         Ok((hasher.finish(), length))
     }
@@ -60,16 +61,31 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// `ring` has vector code for processors without SHA instructions, where hashing is the largest cost of a build.
-pub struct Hasher(Context);
+/// For checksums, revisions and ids.
+#[derive(Default)]
+pub struct Hasher(Sha256);
 
-impl Default for Hasher {
+impl Hasher {
+    pub fn update(&mut self, bytes: impl AsRef<[u8]>) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Digest {
+        Digest(self.0.finalize().into())
+    }
+}
+
+/// The same hash for archives, packs and downloads. On a processor without SHA instructions, `ring` has
+/// vector code and `sha2` has none.
+pub struct BulkHasher(Context);
+
+impl Default for BulkHasher {
     fn default() -> Self {
         Self(Context::new(&SHA256))
     }
 }
 
-impl Hasher {
+impl BulkHasher {
     pub fn update(&mut self, bytes: impl AsRef<[u8]>) {
         self.0.update(bytes.as_ref());
     }
@@ -81,7 +97,7 @@ impl Hasher {
     }
 }
 
-impl io::Write for Hasher {
+impl io::Write for BulkHasher {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.update(bytes);
         Ok(bytes.len())
@@ -94,14 +110,14 @@ impl io::Write for Hasher {
 
 /// Hashes and counts what passes through it.
 pub struct Hashed<W> {
-    hasher: Hasher,
+    hasher: BulkHasher,
     size: u64,
     to: W,
 }
 
 impl<W> Hashed<W> {
     pub fn new(to: W) -> Self {
-        Self { hasher: Hasher::default(), size: 0, to }
+        Self { hasher: BulkHasher::default(), size: 0, to }
     }
 
     pub fn finish(self) -> (Digest, u64) {

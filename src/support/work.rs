@@ -38,7 +38,8 @@ pub fn detach<T: Clone + Send + 'static>(
     joined(tokio::spawn(work)).boxed().shared()
 }
 
-async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+/// The value of a task that is not aborted. Its panic becomes the caller's.
+pub async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
     match task.await {
         Ok(value) => value,
         Err(error) if error.is_panic() => resume_unwind(error.into_panic()),

@@ -38,6 +38,7 @@ mod retries;
 mod rig;
 mod roles;
 mod saved_files;
+mod shared_mirrors;
 mod slow_builds;
 mod spelling;
 mod store;

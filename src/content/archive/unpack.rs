@@ -17,7 +17,7 @@ use crate::{
         limits::{Limits, format_size},
         path,
     },
-    support::{disk, hash::Hasher},
+    support::{disk, hash::BulkHasher},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -90,7 +90,7 @@ fn read_files(tar: impl Read, scratch: &Path, limits: &Limits) -> Result<Listing
         }
         let size = entry.size();
         limits.check_content(files.len() + 1, offset.saturating_add(size)).map_err(UnpackError::Limit)?;
-        let (mut hasher, mut left) = (Hasher::default(), size);
+        let (mut hasher, mut left) = (BulkHasher::default(), size);
         while left > 0 {
             let piece = &mut buffer[..left.min(128 << 10) as usize];
             entry.read_exact(piece)?;

@@ -169,13 +169,13 @@ impl Source for FluxArtifacts {
             if is_due {
                 self.queue.schedule(*source, Instant::now());
             }
-            tickets.push((*source, known.downloads_started + u64::from(is_due)));
+            tickets.push((*source, known.downloads_started + u64::from(is_due), user.clone()));
         }
         tickets.retain(|ticket| self.is_fetching(ticket));
         tickets
     }
 
-    fn is_fetching(&self, (source, download): &Ticket) -> bool {
+    fn is_fetching(&self, (source, download, _): &Ticket) -> bool {
         self.offered.get(source).is_some_and(|known| known.downloads_ended < *download)
     }
 

@@ -28,7 +28,7 @@ const CREDENTIALS: [&str; 12] = [
     "githubAppInstallationOwner",
     "githubAppBaseURL",
 ];
-/// Those that an editor may have saved. A password is taken byte for byte.
+/// The keys that hold a text file, which an editor may have saved in its own way. A password is taken byte for byte.
 const FILES: [&str; 7] = ["ca.crt", "caFile", "identity", "known_hosts", "tls.crt", "tls.key", "githubAppPrivateKey"];
 
 /// All that a connection needs besides the URL. It has no `Debug`, so that it cannot be logged.

@@ -11,7 +11,7 @@ use git2::Oid;
 
 use super::{
     Deadline, Error, ErrorKind, Head, Objects, Repository,
-    lfs::{self, Large, Pointer},
+    lfs::{self, LfsFile, Pointer},
     objects::oid,
     submodules,
 };
@@ -43,7 +43,9 @@ fn blame(path: &str, repository: &Repository, error: Error) -> Error {
     error.about(format!("submodule {path:?} at {}", repository.endpoint.url))
 }
 
-/// The spare bytes of each id hold the number of its part, which is 0 for the repository itself.
+/// A commit with its submodules and LFS objects.
+///
+/// A SHA-1 leaves the last bytes of an `ObjectId` unused. They hold the number of its part: 0 for the repository itself.
 #[derive(Clone)]
 pub struct Checkout {
     parts: Vec<Part>,
@@ -52,7 +54,7 @@ pub struct Checkout {
     /// The gitlinks with `update = none`.
     skipped: HashSet<ObjectId>,
     /// What each LFS pointer stands for.
-    large: HashMap<ObjectId, Arc<Large>>,
+    large: HashMap<ObjectId, Arc<LfsFile>>,
 }
 
 fn in_part(part: usize, mut id: ObjectId) -> ObjectId {
@@ -79,7 +81,7 @@ impl Checkout {
         self.parts.iter().any(|part| part.head.may_have_lfs_pointers)
     }
 
-    /// Whether both give the same for every id. The repository's own commit does not enter into that.
+    /// Whether every id has the same content in both, even if they are checkouts of different commits.
     pub fn reads_like(&self, other: &Self) -> bool {
         let mut parts = self.parts.iter().zip(&other.parts);
         self.mounts == other.mounts

@@ -10,7 +10,7 @@ use super::{
     lfs::Pointer,
     objects::{Summary, parse_tree},
     pktline::Reader,
-    protocol::{self, Fetch, Wanted},
+    protocol::{self, FetchRequest, Wanted},
     refs,
     ssh::known_hosts::HostKeys,
     verify,
@@ -45,7 +45,8 @@ async fn converse(mut reader: Reader) -> Option<()> {
     }
 
     let ids: Vec<_> = listing.refs.into_values().take(4).collect();
-    let request = protocol::fetch_request(&capabilities, &Fetch { wants: &ids, haves: &ids, with_history: false });
+    let request =
+        protocol::fetch_request(&capabilities, &FetchRequest { wants: &ids, haves: &ids, with_history: false });
     let mut sent = Reader::new(Cursor::new(request.0));
     while sent.line().await.unwrap().as_deref() != Some("done") {}
 

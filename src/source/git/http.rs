@@ -15,6 +15,7 @@ use super::{
 
 const VERSION: (&str, &str) = ("Git-Protocol", "version=2");
 
+#[derive(Clone)]
 pub struct Http {
     web: Web,
     given: Url,

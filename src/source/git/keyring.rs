@@ -94,7 +94,7 @@ impl Keyring {
                 verdicts.push(self.check_primary(key, now).and_then(|_| check_subkey(&key.primary_key, subkey, now)));
             }
         }
-        // A subkey can be bound to several primary keys. The gravest word on it stands.
+        // A subkey can be bound to several primary keys. The strictest of their verdicts counts.
         verdicts.into_iter().max().unwrap_or(Err(Refusal::Unconfirmed))?;
         if has_lapsed(signature, now) { Err(Refusal::SignatureExpired) } else { Ok(()) }
     }

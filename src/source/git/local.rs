@@ -6,12 +6,59 @@ use std::{
     fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use git2::{Config, ErrorCode, Repository, RepositoryOpenFlags, StatusOptions};
 
-use super::{Error, protocol::Listing, refs};
-use crate::model::GitRef;
+use super::{
+    Endpoint, Error, Git, Heads, Objects,
+    protocol::Listing,
+    refs::{self, Targets},
+};
+use crate::{model::GitRef, support::work};
+
+pub struct LocalRepository {
+    path: PathBuf,
+    objects: Option<Arc<Objects>>,
+    /// What the last poll found. The heads are read again only if the targets change.
+    targets: Targets,
+    heads: Heads,
+}
+
+impl LocalRepository {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, objects: None, targets: Targets::new(), heads: Heads::new() }
+    }
+
+    pub fn last_heads(&self) -> Heads {
+        self.heads.clone().into_iter().filter(|(_, head)| head.is_ok()).collect()
+    }
+
+    pub async fn heads(
+        &mut self,
+        git: &Git,
+        endpoint: &Endpoint,
+        references: &BTreeSet<GitRef>,
+    ) -> Result<Heads, Error> {
+        let (path, wanted) = (self.path.clone(), references.clone());
+        let (listing, directory) = work::blocking(move || list(&path, &wanted)).await?;
+        let (targets, mut heads) = refs::resolve_all(references, &listing);
+        let usable = self.objects.clone().filter(|objects| !objects.is_damaged());
+        if usable.is_none() || targets != self.targets || self.heads.values().any(Result::is_err) {
+            let objects = usable.unwrap_or_else(|| Objects::new(git, endpoint, directory));
+            let (from, wanted) = (objects.clone(), targets.clone());
+            let read = move |(reference, target): (GitRef, refs::Target)| {
+                let head = if from.has(target.id) { from.head(&target) } else { Err(refs::not_found(&reference)) };
+                (reference, head)
+            };
+            self.heads = work::blocking(move || wanted.into_iter().map(read).collect()).await;
+            (self.objects, self.targets) = (Some(objects), targets);
+        }
+        heads.extend(self.heads.clone());
+        Ok(heads)
+    }
+}
 
 /// What Git ignores in the work tree that `directory` is in, if it is in one, as canonical paths. Blocks.
 pub fn ignored_files(directory: &Path) -> HashSet<PathBuf> {
@@ -27,7 +74,7 @@ pub fn ignored_files(directory: &Path) -> HashSet<PathBuf> {
 }
 
 /// The wanted refs, and the directory of the objects. Blocks.
-pub fn list(path: &Path, references: &BTreeSet<GitRef>) -> Result<(Listing, PathBuf), Error> {
+fn list(path: &Path, references: &BTreeSet<GitRef>) -> Result<(Listing, PathBuf), Error> {
     let failed = |error: git2::Error| match error.code() {
         ErrorCode::NotFound => {
             Error::unreachable("it is not the root of a Git repository; correct url, and name a directory in fromPath")

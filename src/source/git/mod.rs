@@ -1,7 +1,7 @@
 //! Mirrors of Git remotes: list the wanted refs, fetch what is missing at depth 1, read objects.
 //!
-//! The conversation with a server is async code of ours, so a silent remote holds no thread and
-//! every poll ends at its deadline. libgit2 reads local repositories, and opens no socket.
+//! The conversation with a server is async code of ours, so a silent remote holds no thread and every request ends
+//! at its deadline. libgit2 reads local repositories and Git's configuration files, and opens no socket.
 
 mod access;
 mod binding;
@@ -12,6 +12,7 @@ mod connection;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod github;
+mod host_limiter;
 mod http;
 mod keyring;
 mod lfs;
@@ -27,10 +28,8 @@ mod refs;
 mod remote;
 mod remotes;
 mod repository;
-mod saved;
 mod ssh;
 mod submodules;
-mod turns;
 mod verify;
 mod web;
 
@@ -55,7 +54,7 @@ pub use local::ignored_files;
 pub use objects::Objects;
 pub use options::Options;
 pub use remotes::Remotes;
-pub use repository::{Deadline, Repository};
+pub use repository::{Deadline, Lag, Repository, Synced};
 pub use verify::Trust;
 
 use crate::{
@@ -108,7 +107,7 @@ impl Error {
         Self::unreachable(format!("the connection broke off ({}); it will be tried again", net::root_cause(error)))
     }
 
-    /// A transport may know better than that the connection broke.
+    /// The transport's own error if it gave one, such as what an SSH server printed. Otherwise the connection broke.
     fn of_read(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| Self::broken(&error))
     }
@@ -157,7 +156,7 @@ impl Head {
         (self.target, &self.label) == (other.target, &other.label) && Arc::ptr_eq(&self.objects, &other.objects)
     }
 
-    /// What stands at `path`, following no symlink. Blocks.
+    /// The entry at `path`, following no symlink. Blocks.
     fn node(&self, path: &str) -> Result<Option<Node>, Error> {
         let mut node = Some(Node { kind: NodeKind::Directory, id: self.tree });
         for name in path.split('/') {
@@ -196,7 +195,7 @@ pub struct Git {
     /// Each has its own certificates and proxy, and keeps its connections alive.
     clients: Cache<Digest, reqwest::Client>,
     tokens: Cache<Digest, github::TokenSlot>,
-    turns: turns::Turns,
+    hosts: host_limiter::HostLimiter,
     /// Bounds how many large packs are indexed at once.
     indexers: Semaphore,
 }
@@ -208,7 +207,7 @@ impl Git {
         Arc::new(Self {
             directory,
             limits,
-            turns: turns::Turns::new(options.git_host_concurrency.get().into()),
+            hosts: host_limiter::HostLimiter::new(options.git_host_concurrency.get().into()),
             options,
             started: Instant::now(),
             caches: Arc::default(),
@@ -239,7 +238,7 @@ impl Git {
     /// Removes the mirrors and LFS objects that nothing holds, and closes the files of all. Blocks.
     pub fn sweep(&self, grace: Duration) {
         self.caches.close_files();
-        self.turns.forget_idle();
+        self.hosts.forget_idle();
         self.repositories.lock().retain(|_, repository| repository.strong_count() > 0);
         let held: Vec<_> = self.repositories.lock().values().filter_map(Weak::upgrade).collect();
         // After a restart, a submodule or LFS object is not held until its parent's first poll ends.

@@ -30,18 +30,18 @@ use crate::{
 const MAX_TAG_DEPTH: usize = 8;
 const MAX_MESSAGE: usize = 200;
 /// Commits, tags and trees are read whole. A tree of a million files is smaller.
-const MAX_PARSED_SIZE: u64 = 64 << 20;
+pub(super) const MAX_PARSED_SIZE: u64 = 64 << 20;
 
-/// An object as one mirror has it. Knowing an id must not unlock another credential's object.
-type Scoped = (u64, Oid);
+/// The key of a cached object. It names the mirror, so that knowing an id does not give another credential's object.
+type MirrorAndId = (u64, Oid);
 
 pub(super) struct Caches {
     /// Open packs hold descriptors and memory, so only a few mirrors stay open.
     databases: Cache<u64, Arc<Database>>,
-    trees: Cache<Scoped, Arc<[Entry]>, ByEntries>,
+    trees: Cache<MirrorAndId, Arc<[Entry]>, ByEntries>,
     bases: Bases,
-    /// Of local repositories. A mirror's index has these.
-    blobs: Cache<Scoped, Measured>,
+    /// Only for local repositories, since a mirror has these in its index.
+    blobs: Cache<MirrorAndId, BlobFacts>,
 }
 
 enum Database {
@@ -51,7 +51,7 @@ enum Database {
 }
 
 #[derive(Clone, Copy)]
-struct Measured {
+struct BlobFacts {
     digest: Digest,
     size: u64,
     is_lfs_pointer: bool,
@@ -60,8 +60,8 @@ struct Measured {
 #[derive(Clone)]
 struct ByEntries;
 
-impl Weighter<Scoped, Arc<[Entry]>> for ByEntries {
-    fn weight(&self, _: &Scoped, entries: &Arc<[Entry]>) -> u64 {
+impl Weighter<MirrorAndId, Arc<[Entry]>> for ByEntries {
+    fn weight(&self, _: &MirrorAndId, entries: &Arc<[Entry]>) -> u64 {
         entries.iter().map(|entry| 1 + entry.name.len() as u64 / 64).sum::<u64>() + 2
     }
 }
@@ -93,6 +93,8 @@ pub struct Objects {
     max_size: u64,
     /// What even the smallest pack may unpack to.
     allowance: u64,
+    /// A pack is taken only if all that its commits and trees name is in it or here already.
+    checks_links: bool,
     caches: Arc<Caches>,
     damaged: AtomicBool,
 }
@@ -116,8 +118,23 @@ impl Objects {
             scope: u64::from_le_bytes(endpoint.id().0.as_chunks().0[0]),
             max_size: git.limits.max_bundle_size,
             allowance: git.limits.max_fetch_size.max(git.limits.max_bundle_size),
+            checks_links: false,
             caches: git.caches.clone(),
             damaged: AtomicBool::new(false),
+        })
+    }
+
+    /// An empty directory of objects to replace this one.
+    ///
+    /// Damage may have come from one ref's incomplete pack. So after any, packs are checked before they are taken.
+    pub(super) fn successor(&self, directory: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            directory,
+            opening: fastrand::u64(..).into(),
+            checks_links: self.checks_links || self.is_damaged(),
+            caches: self.caches.clone(),
+            damaged: AtomicBool::new(false),
+            ..*self
         })
     }
 
@@ -148,8 +165,13 @@ impl Objects {
     /// Checks and indexes a downloaded pack, which may be thin.
     pub(super) fn add(&self, pack: NamedTempFile, cancel: &CancellationToken) -> Result<(), Error> {
         use io::ErrorKind::{FileTooLarge, InvalidData, InvalidInput, NotFound, UnexpectedEof};
-        let added =
-            Packs::open(&self.directory).and_then(|packs| packs.add(pack, self.allowance, &self.caches.bases, cancel));
+        let added = Packs::open(&self.directory).and_then(|packs| {
+            let indexed = packs.index(pack, self.allowance, &self.caches.bases, cancel)?;
+            if self.checks_links {
+                indexed.check_links(&self.caches.bases, cancel)?;
+            }
+            indexed.keep()
+        });
         self.close();
         added.map_err(|error| match error.kind() {
             FileTooLarge => Error::new(ErrorKind::Limit, format!("the pack that it sent is too large: {error}")),
@@ -160,6 +182,15 @@ impl Objects {
         })
     }
 
+    /// Reads every object of a mirror. Returns false, and counts as damaged, if one is unreadable or missing.
+    pub(super) fn verify(&self, cancel: &CancellationToken) -> bool {
+        let verified = Packs::open(&self.directory).and_then(|packs| packs.verify(&self.caches.bases, cancel));
+        if verified.is_err() && !cancel.is_cancelled() {
+            self.damaged.store(true, Ordering::Relaxed);
+        }
+        !self.is_damaged()
+    }
+
     pub(super) fn has(&self, id: Oid) -> bool {
         self.database().is_ok_and(|database| match &*database {
             Database::Mirror(packs) => packs.find(id).is_some(),
@@ -167,7 +198,7 @@ impl Objects {
         })
     }
 
-    /// Only a mirror's index can rule them out.
+    /// False only for a mirror whose index lists no pointer.
     fn may_have_lfs_pointers(&self) -> bool {
         !self
             .database()
@@ -181,12 +212,12 @@ impl Objects {
     }
 
     /// The object's type, and what a mirror knows of it, unless it is too large to use.
-    fn describe(&self, id: Oid) -> io::Result<(ObjectType, u64, Option<Measured>)> {
+    fn describe(&self, id: Oid) -> io::Result<(ObjectType, u64, Option<BlobFacts>)> {
         let described = self.database().and_then(|database| match &*database {
             Database::Mirror(packs) => {
                 let Record { kind, digest, size, is_lfs_pointer, .. } =
                     packs.find(id).ok_or(io::ErrorKind::NotFound)?;
-                Ok((kind, size, Some(Measured { digest, size, is_lfs_pointer })))
+                Ok((kind, size, Some(BlobFacts { digest, size, is_lfs_pointer })))
             }
             Database::Local(database) => {
                 database.read_header(id).map(|(size, kind)| (kind, size as u64, None)).map_err(of_libgit2)
@@ -204,7 +235,7 @@ impl Objects {
     }
 
     fn write_to(&self, id: Oid, to: &mut dyn Write) -> io::Result<()> {
-        let mut to = Watched { to, has_failed: false };
+        let mut to = FailureNotingWriter { to, has_failed: false };
         let written = self.database().and_then(|database| match &*database {
             Database::Mirror(packs) => packs.copy(id, &self.caches.bases, &mut to),
             Database::Local(database) => to.write_all(database.read(id).map_err(of_libgit2)?.data()),
@@ -227,7 +258,7 @@ impl Objects {
         self.read(id, |kind, data| Ok((kind, data.to_vec()))).map_err(Error::unreadable)
     }
 
-    fn measured(&self, blob: ObjectId) -> io::Result<Measured> {
+    fn measured(&self, blob: ObjectId) -> io::Result<BlobFacts> {
         let id = oid(blob)?;
         if let Some(measured) = self.is_local.then(|| self.caches.blobs.get(&(self.scope, id))).flatten() {
             return Ok(measured);
@@ -240,7 +271,7 @@ impl Objects {
         let mut hashed =
             Hashed::<&mut dyn Write>::new(if size <= Pointer::MAX_SIZE as u64 { &mut small } else { &mut nowhere });
         self.write_to(id, &mut hashed)?;
-        let measured = Measured { digest: hashed.finish().0, size, is_lfs_pointer: Pointer::parse(&small).is_some() };
+        let measured = BlobFacts { digest: hashed.finish().0, size, is_lfs_pointer: Pointer::parse(&small).is_some() };
         self.caches.blobs.insert((self.scope, id), measured);
         Ok(measured)
     }
@@ -301,12 +332,12 @@ fn of_libgit2(error: git2::Error) -> io::Error {
 }
 
 /// Tells a writer's failure, such as a full disk, from a damaged object.
-struct Watched<'a> {
+struct FailureNotingWriter<'a> {
     to: &'a mut dyn Write,
     has_failed: bool,
 }
 
-impl Write for Watched<'_> {
+impl Write for FailureNotingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.to.write(bytes).inspect_err(|_| self.has_failed = true)
     }

@@ -11,8 +11,9 @@ use futures_util::{
     future::{BoxFuture, Shared, join_all},
 };
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
-use super::{Checkout, Deadline, Head, Heads, Repository, binding::Preparation};
+use super::{Checkout, Deadline, Head, Heads, Lag, Repository, Synced, binding::Preparation};
 use crate::{
     content::compose::{ObjectId, Tree},
     model::{GitRef, Include, LikeFlux, limits::Limits},
@@ -60,6 +61,12 @@ pub struct Underway {
 #[derive(Clone, Default)]
 pub struct RemoteState {
     pub heads: Heads,
+    /// The refs whose newest commit is still being fetched, or cannot be.
+    pub lags: BTreeMap<GitRef, Lag>,
+    /// The fetches that outlasted a poll's patience, each with what tells of its end.
+    pub fetches: Vec<(Digest, CancellationToken)>,
+    /// When a fetch that was put off is due.
+    pub next_attempt: Option<Instant>,
     /// By the id of the preparation, for the refs that have a head.
     pub prepared: BTreeMap<Digest, PrepareResult>,
     /// The preparations that outlasted a poll's patience.
@@ -74,7 +81,9 @@ impl RemoteState {
     pub fn is_same(&self, earlier: &Self) -> bool {
         let has_same_head = |(reference, head): (&GitRef, &Result<Arc<Head>, git::Error>)| matches!((head, earlier.heads.get(reference)), (Ok(head), Some(Ok(same))) if head.is_same(same));
         let is_kept = |(id, outcome): (&Digest, &PrepareResult)| matches!((outcome, self.prepared.get(id)), (Ok(old), Some(Ok(new))) if old.is_same(new));
-        let is_settled = |known: &Self| known.is_confirmed && known.failure.is_none() && known.underway.is_empty();
+        let is_settled = |known: &Self| {
+            known.is_confirmed && known.failure.is_none() && known.underway.is_empty() && known.lags.is_empty()
+        };
         is_settled(self)
             && is_settled(earlier)
             && self.heads.iter().all(has_same_head)
@@ -122,18 +131,24 @@ impl RemoteState {
 pub struct Poll {
     pub repository: Arc<Repository>,
     pub references: BTreeSet<GitRef>,
+    /// Those of the users who asked for this poll. They are fetched even if that failed a moment ago.
+    pub retried: BTreeSet<GitRef>,
     pub preparations: BTreeMap<Digest, Arc<Preparation>>,
     pub timeout: Duration,
-    /// How long the remote's other users wait for a preparation, so as to be published together with it.
+    /// How long the remote's other users wait for a fetch or a preparation, so as to be published together with it.
     pub patience: Duration,
     pub limits: Limits,
 }
 
 impl Poll {
     pub async fn run(self, mut known: RemoteState) -> RemoteState {
-        match self.repository.sync(&self.references, Deadline::after(self.timeout)).await {
-            Ok(heads) => (known.heads, known.is_confirmed, known.failure) = (heads, true, None),
+        match self.repository.sync(&self.references, &self.retried, Deadline::after(self.timeout), self.patience).await
+        {
+            Ok(Synced { heads, lags, fetches, next_attempt }) => {
+                known = RemoteState { heads, lags, fetches, next_attempt, is_confirmed: true, failure: None, ..known };
+            }
             Err(error) => {
+                (known.fetches, known.next_attempt) = Default::default();
                 if !known.is_confirmed {
                     known.heads = self.repository.last_heads().await;
                 }

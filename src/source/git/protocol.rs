@@ -130,7 +130,7 @@ pub async fn read_refs(reader: &mut Reader, wanted: &Wanted) -> Result<Listing, 
     Ok(listing)
 }
 
-pub struct Fetch<'a> {
+pub struct FetchRequest<'a> {
     pub wants: &'a [Oid],
     /// Commits whose trees the mirror has whole.
     pub haves: &'a [Oid],
@@ -138,7 +138,7 @@ pub struct Fetch<'a> {
     pub with_history: bool,
 }
 
-pub fn fetch_request(capabilities: &Capabilities, fetch: &Fetch<'_>) -> Request {
+pub fn fetch_request(capabilities: &Capabilities, fetch: &FetchRequest<'_>) -> Request {
     let mut request = Request::default();
     let mut offered = String::new();
     if capabilities.is_v2 {

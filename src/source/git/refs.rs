@@ -1,9 +1,11 @@
 //! From the refs in specs to the objects that they name.
 
+use std::collections::BTreeMap;
+
 use git2::Oid;
 
 use super::{
-    Error, ErrorKind,
+    Error, ErrorKind, Heads,
     protocol::{Listing, Wanted},
 };
 use crate::model::{
@@ -17,6 +19,8 @@ pub struct Target {
     pub label: String,
     pub id: Oid,
 }
+
+pub type Targets = BTreeMap<GitRef, Target>;
 
 /// The ref or the prefix to look up, unless the commit is pinned.
 fn full_name(reference: &GitRef) -> Option<String> {
@@ -62,6 +66,18 @@ pub fn resolve(reference: &GitRef, listing: &Listing) -> Result<Target, Error> {
     };
     let label = [&reference.name, &reference.tag, &reference.branch].into_iter().flatten().next();
     Ok(Target { id: id.ok_or_else(|| not_found(reference))?, label: label.cloned().unwrap_or_else(default_branch) })
+}
+
+/// The refs that the listing resolves, and errors for the others.
+pub fn resolve_all<'a>(references: impl IntoIterator<Item = &'a GitRef>, listing: &Listing) -> (Targets, Heads) {
+    let (mut targets, mut failures) = (Targets::new(), Heads::new());
+    for reference in references {
+        match resolve(reference, listing) {
+            Ok(target) => drop(targets.insert(reference.clone(), target)),
+            Err(error) => drop(failures.insert(reference.clone(), Err(error))),
+        }
+    }
+    (targets, failures)
 }
 
 pub fn not_found(reference: &GitRef) -> Error {

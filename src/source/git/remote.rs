@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Endpoint, Git, Repository,
+    Endpoint, Error, ErrorKind, Git, Lag, Repository,
     binding::Preparation,
     poll::{PreparedCommit, RemoteState},
 };
@@ -27,7 +27,7 @@ pub struct Remote {
     pub name: Option<String>,
     pub users: BTreeMap<Key, Usage>,
     pub known: RemoteState,
-    /// The preparations that `Remotes::late` waits for.
+    /// The fetches and preparations that `Remotes::late` waits for.
     pub awaited: BTreeSet<Digest>,
     /// The users that have asked for the next poll.
     pub asking: BTreeSet<Key>,
@@ -80,9 +80,28 @@ impl Remote {
         self.users.values().filter(|usage| usage.interval.is_some())
     }
 
+    fn lags_of(&self, user: &Key) -> impl Iterator<Item = &Lag> {
+        let references = self.users.get(user).into_iter().flat_map(|usage| &usage.references);
+        references.filter_map(|reference| self.known.lags.get(reference))
+    }
+
+    /// How many polls have ended for this user. One has not while a fetch that it needs for the user goes on.
+    pub fn polls_ended_for(&self, user: &Key) -> u64 {
+        let unanswered = self.lags_of(user).map(|lag| lag.unanswered_polls).max();
+        self.polls_ended.saturating_sub(unanswered.filter(|_| self.known.failure.is_none()).unwrap_or(0))
+    }
+
+    /// Whether the last poll failed, or the last fetch of one of this user's refs.
+    pub fn has_failed_for(&self, user: &Key) -> bool {
+        let is_failed_fetch = |error: &Error| error.kind != ErrorKind::RefNotFound;
+        self.known.failure.is_some() || self.lags_of(user).flat_map(|lag| &lag.failure).any(is_failed_fetch)
+    }
+
     /// Whether all that is known for this user may be as old as its suspension.
     pub fn is_catching_up(&self, user: &Key) -> bool {
-        self.users.get(user).is_some_and(|usage| usage.follows_suspension && self.polls_ended < usage.first_poll)
+        self.users
+            .get(user)
+            .is_some_and(|usage| usage.follows_suspension && self.polls_ended_for(user) < usage.first_poll)
     }
 
     /// The time until the next poll, unless every user is suspended.
@@ -107,11 +126,13 @@ impl Remote {
         (reference, preparation): (&GitRef, Option<&Preparation>),
         is_first_build: bool,
     ) -> Input {
-        let failure = self.known.failure.as_ref().map(|error| Problem::from(error).about(&self.url));
+        let lag = self.known.lags.get(reference);
+        let failure = self.known.failure.as_ref().or(lag.and_then(|lag| lag.failure.as_ref()));
+        let failure = failure.map(|error| Problem::from(error).about(&self.url));
         // A new Bundle's first revision must not come from a poll that is a whole interval old.
         let awaits_poll = is_first_build
             && failure.is_none()
-            && self.users.get(user).is_some_and(|usage| self.polls_ended < usage.first_poll);
+            && self.users.get(user).is_some_and(|usage| self.polls_ended_for(user) < usage.first_poll);
         // Nor may a resumed one serve, even for a moment, the commit that it was held back from.
         let awaits_poll = awaits_poll || self.is_catching_up(user);
         match self.known.get(reference, preparation).filter(|_| !awaits_poll) {
@@ -127,7 +148,7 @@ impl Remote {
                 }),
                 revision: None,
                 stale: failure,
-                is_unconfirmed: !self.known.is_confirmed,
+                is_unconfirmed: !self.known.is_confirmed || lag.is_some_and(|lag| !lag.is_confirmed),
             }),
         }
     }

@@ -24,7 +24,7 @@ use crate::{
 
 /// Lets the hooks for one push of several refs arrive before the poll starts.
 const PUSH_PAUSE: Duration = Duration::from_millis(50);
-/// How long a slow submodule or LFS server may hold up the other users of its parent.
+/// How long a slow fetch, submodule or LFS server may hold up the other users of a remote.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A mirror that is damaged again this soon is reported, not fetched afresh in a loop.
 const HEALING_PAUSE: Duration = Duration::from_secs(60);
@@ -42,7 +42,7 @@ pub struct Remotes {
     bindings: HashMap<Key, Box<[(usize, Binding)]>>,
     queue: Queue<Digest>,
     polls: JoinSet<Polled>,
-    /// Each ends with a preparation that outlasted its poll, and gives the remote and the preparation.
+    /// Each ends with a fetch or a preparation that outlasted its poll, and gives the remote's id and its own.
     late: JoinSet<(Digest, Digest)>,
 }
 
@@ -128,10 +128,11 @@ impl Remotes {
             if !has_begun && remote.active_users().next().is_some() {
                 self.queue.schedule(*id, Instant::now());
             }
-            // A deletion does not wait for a repository that its own Bundle cannot reach either.
-            let has_failed = remote.known.failure.is_some() && !own.contains(id);
             for (user, _) in remote.users.iter().filter(|(_, usage)| usage.interval.is_some()) {
-                let is_coming = !has_ended || is_unpublished(user);
+                // A deletion does not wait for a repository that its own Bundle cannot reach either.
+                let has_failed = remote.has_failed_for(user) && !own.contains(id);
+                let is_fetching = remote.polls_ended_for(user) < remote.polls_ended && !remote.has_failed_for(user);
+                let is_coming = !has_ended || is_fetching || is_unpublished(user);
                 let outlook =
                     if has_ended && has_failed { Some(Outlook::Later) } else { is_coming.then_some(Outlook::Soon) };
                 lagging.extend(outlook.map(|outlook| (user.clone(), outlook)));
@@ -145,8 +146,8 @@ impl Remotes {
         loop {
             tokio::select! {
                 id = self.queue.next() => self.start(id),
-                Some(Ok((id, preparation))) = self.late.join_next() => {
-                    if self.remotes.get_mut(&id).is_some_and(|remote| remote.awaited.remove(&preparation)) {
+                Some(Ok((id, ended))) = self.late.join_next() => {
+                    if self.remotes.get_mut(&id).is_some_and(|remote| remote.awaited.remove(&ended)) {
                         self.queue.schedule(id, Instant::now());
                     }
                 }
@@ -172,7 +173,9 @@ impl Remotes {
         let preparations =
             remote.active_users().flat_map(|usage| &usage.preparations).map(|r| (r.id, r.clone())).collect();
         let patience = if self.mode == Mode::Caller { Duration::MAX } else { PATIENCE };
+        let askers = remote.waiting.iter().filter_map(|user| remote.users.get(user));
         let poll = Poll {
+            retried: askers.flat_map(|usage| usage.references.clone()).collect(),
             repository: remote.repository.clone(),
             references,
             preparations,
@@ -198,6 +201,9 @@ impl Remotes {
         {
             self.late.spawn(underway.outcome.clone().map(move |_| (id, preparation)));
         }
+        for (fetch, ended) in known.fetches.iter().filter(|(fetch, _)| remote.awaited.insert(*fetch)).cloned() {
+            self.late.spawn(ended.cancelled_owned().map(move |()| (id, fetch)));
+        }
         // Each new Bundle asks for a poll, which must not cost a look at all the others.
         let askers = std::mem::take(&mut remote.waiting);
         let is_news = askers.is_empty() || !known.is_same(&remote.known);
@@ -207,7 +213,8 @@ impl Remotes {
         remote.last_poll = Some(clock::now());
         remote.last_fetch = remote.last_poll.filter(|_| remote.known.failure.is_none()).or(remote.last_fetch);
         if let Some(pause) = remote.pause() {
-            self.queue.schedule(id, Instant::now() + pause);
+            let due = Instant::now() + pause;
+            self.queue.schedule(id, remote.known.next_attempt.map_or(due, |attempt| attempt.min(due)));
         }
         let users = if is_news { remote.users.keys().cloned().collect() } else { askers.into_iter().collect() };
         self.forget_if_unused(&id);
@@ -273,16 +280,16 @@ impl Source for Remotes {
     fn refresh(&mut self, key: &Key) -> Vec<Ticket> {
         let active =
             self.used_by(key).filter(|(_, remote)| remote.users.get(key).is_some_and(|u| u.interval.is_some()));
-        let tickets: Vec<Ticket> = active.map(|(id, remote)| (id, remote.polls_started + 1)).collect();
-        for (id, _) in &tickets {
+        let tickets: Vec<Ticket> = active.map(|(id, remote)| (id, remote.polls_started + 1, key.clone())).collect();
+        for (id, ..) in &tickets {
             self.remotes.get_mut(id).map(|remote| remote.asking.insert(key.clone()));
             self.queue.schedule(*id, Instant::now());
         }
         tickets
     }
 
-    fn is_fetching(&self, (id, poll): &Ticket) -> bool {
-        self.remotes.get(id).is_some_and(|remote| remote.polls_ended < *poll)
+    fn is_fetching(&self, (id, poll, user): &Ticket) -> bool {
+        self.remotes.get(id).is_some_and(|remote| remote.polls_ended_for(user) < *poll)
     }
 
     fn heal(&mut self, key: &Key) -> bool {
@@ -300,6 +307,7 @@ impl Source for Remotes {
                 remote.last_healed = Some(Instant::now());
                 self.queue.schedule(id, Instant::now());
             }
+            is_healing |= remote.polls_ended_for(key) < remote.polls_ended;
             is_healing |= self.queue.is_running(&id) || self.queue.deadline(&id).is_some_and(|at| at <= Instant::now());
         }
         is_healing

@@ -29,13 +29,14 @@ pub const MAX_REDIRECTS: usize = 5;
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_JSON: usize = 4 << 20;
 
+#[derive(Clone)]
 pub struct Web {
     pub git: Arc<Git>,
     pub access: Access,
     /// The URL that the credentials were given for.
     home: Option<Url>,
     /// What the caller's credential helper said, once it has been asked.
-    helped: Option<Option<HeaderValue>>,
+    helper_answer: Option<Option<HeaderValue>>,
     /// The last `Authorization` header that was sent.
     sent: Option<HeaderValue>,
 }
@@ -46,7 +47,7 @@ impl Web {
             GitUrl::Http(url) => Some(url.clone()),
             _ => None,
         };
-        Self { git, access: endpoint.access.clone(), home, helped: None, sent: None }
+        Self { git, access: endpoint.access.clone(), home, helper_answer: None, sent: None }
     }
 
     /// What the server and the proxy were told in confidence, and may repeat in an error.
@@ -89,10 +90,10 @@ impl Web {
             let is_refused = response.status() == StatusCode::UNAUTHORIZED && self.is_home(url);
             let Some(home) = self.home.as_ref().filter(|_| is_refused) else { return Ok(response) };
             github::forget_token(self);
-            if authorization.is_some() || !self.access.is_callers || self.helped.is_some() {
+            if authorization.is_some() || !self.access.is_callers || self.helper_answer.is_some() {
                 return Ok(response);
             }
-            if self.helped.insert(caller::credentials(home).await).is_none() {
+            if self.helper_answer.insert(caller::credentials(home).await).is_none() {
                 return Ok(response);
             }
         }
@@ -102,7 +103,7 @@ impl Web {
         if github::is_app(&self.access) {
             return github::authorization(self).await.map(Some);
         }
-        Ok(self.access.authorization().or_else(|| self.helped.clone().flatten()))
+        Ok(self.access.authorization().or_else(|| self.helper_answer.clone().flatten()))
     }
 
     /// Passes a successful response, and explains any other.

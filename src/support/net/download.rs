@@ -12,7 +12,7 @@ use tokio::{
 use url::Url;
 
 use crate::support::{
-    hash::{Digest, Hasher},
+    hash::{BulkHasher, Digest},
     work,
 };
 
@@ -65,7 +65,7 @@ impl Downloader {
         if !response.status().is_success() {
             return Err(DownloadError::Refused(response.into()));
         }
-        let (mut hasher, mut length) = (Hasher::default(), 0);
+        let (mut hasher, mut length) = (BulkHasher::default(), 0);
         while let Some(chunk) = unless_silent(response.chunk()).await.map_err(unreachable)? {
             length += chunk.len() as u64;
             if length > size {

@@ -40,15 +40,15 @@ impl Pointer {
     }
 }
 
-/// One object. Its file is kept for as long as this lives.
-pub struct Large {
+/// The content of one LFS object. Its file is kept for as long as this lives.
+pub struct LfsFile {
     pub pointer: Pointer,
     path: PathBuf,
     /// The file has been checked against the pointer, and no read has failed since.
     is_whole: AtomicBool,
 }
 
-impl Large {
+impl LfsFile {
     pub fn is_damaged(&self) -> bool {
         !self.is_whole.load(Ordering::Relaxed)
     }
@@ -72,7 +72,7 @@ impl Large {
 
 pub struct Store {
     directory: PathBuf,
-    live: Mutex<HashMap<Pointer, Weak<Large>>>,
+    live: Mutex<HashMap<Pointer, Weak<LfsFile>>>,
 }
 
 impl Store {
@@ -81,11 +81,11 @@ impl Store {
     }
 
     /// Blocks, since a sweep may hold the lock.
-    fn hold(&self, pointer: Pointer) -> Arc<Large> {
+    fn hold(&self, pointer: Pointer) -> Arc<LfsFile> {
         let mut live = self.live.lock();
         live.get(&pointer).and_then(Weak::upgrade).unwrap_or_else(|| {
             let path = self.directory.join(pointer.digest.hex());
-            let large = Arc::new(Large { pointer, path, is_whole: AtomicBool::new(false) });
+            let large = Arc::new(LfsFile { pointer, path, is_whole: AtomicBool::new(false) });
             live.insert(pointer, Arc::downgrade(&large));
             large
         })
@@ -105,7 +105,7 @@ pub async fn fetch(
     repository: &Arc<Repository>,
     head: &Arc<Head>,
     wanted: BTreeMap<Pointer, Arc<str>>,
-) -> Result<BTreeMap<Pointer, Arc<Large>>, Error> {
+) -> Result<BTreeMap<Pointer, Arc<LfsFile>>, Error> {
     let owner = repository.clone();
     let (held, missing) = work::blocking(move || {
         let held: Vec<_> = wanted.into_iter().map(|(pointer, path)| (owner.large.hold(pointer), path)).collect();

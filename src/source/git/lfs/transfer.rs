@@ -13,14 +13,14 @@ use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use super::Large;
+use super::LfsFile;
 use crate::{
     model::git_url::{Address, GitUrl},
     source::git::{
         Error, ErrorKind, Head, Repository, access,
+        host_limiter::Standing,
         http::below,
         ssh::Ssh,
-        turns::Standing,
         web::{self, Web},
     },
     support::{disk, metrics::METRICS, work},
@@ -30,7 +30,7 @@ const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 const BATCH: usize = 100;
 const PARALLEL: usize = 4;
 
-type Missing = (Arc<Large>, Arc<str>);
+type Missing = (Arc<LfsFile>, Arc<str>);
 
 #[derive(Clone, Deserialize)]
 struct Action {
@@ -82,7 +82,7 @@ pub async fn download(repository: &Arc<Repository>, head: &Arc<Head>, missing: V
             Action { href: format!("{}.git/info/lfs", url.as_str().trim_end_matches(".git")), header: None }
         }
         GitUrl::Ssh(url) => {
-            let _turn = git.turns.take(&url.address, Standing::Healthy).await;
+            let _permit = git.hosts.acquire(&url.address, Standing::Healthy).await;
             let mut ssh = Ssh::new(url.clone(), endpoint.access.clone());
             let ticket = ssh.lfs_ticket().await?;
             ssh.close();
@@ -116,7 +116,7 @@ async fn ask(mut web: Web, server: &Action, chunk: &[Missing]) -> Result<Vec<Off
     headers.extend(
         [header::ACCEPT, header::CONTENT_TYPE].map(|name| (name, header::HeaderValue::from_static(MEDIA_TYPE))),
     );
-    let _turn = web.git.turns.take(&Address::of(&url), Standing::Healthy).await;
+    let _permit = web.git.hosts.acquire(&Address::of(&url), Standing::Healthy).await;
     let response = follow(&mut web, url, headers, Some(body.to_string())).await?;
     Ok(web::json::<Batch>(response).await?.objects)
 }
@@ -149,9 +149,9 @@ async fn follow(web: &mut Web, mut url: Url, mut headers: HeaderMap, body: Optio
     Err(web::too_many_redirects())
 }
 
-async fn save(repository: &Repository, mut web: Web, action: &Action, large: &Arc<Large>) -> Result<(), Error> {
+async fn save(repository: &Repository, mut web: Web, action: &Action, large: &Arc<LfsFile>) -> Result<(), Error> {
     let url = action.url()?;
-    let _turn = repository.git.turns.take(&Address::of(&url), Standing::Healthy).await;
+    let _permit = repository.git.hosts.acquire(&Address::of(&url), Standing::Healthy).await;
     let mut response = follow(&mut web, url, action.headers(), None).await?;
     let directory = repository.large.directory.clone();
     let staged = work::blocking(move || disk::temporary_file(&directory)).await.map_err(Error::storage)?;
@@ -170,7 +170,7 @@ async fn save(repository: &Repository, mut web: Web, action: &Action, large: &Ar
 }
 
 /// Blocks.
-fn keep(staged: NamedTempFile, large: &Large) -> Result<(), Error> {
+fn keep(staged: NamedTempFile, large: &LfsFile) -> Result<(), Error> {
     let found = staged.reopen().and_then(crate::support::hash::Digest::of_reader).map_err(Error::storage)?;
     if found != (large.pointer.digest, large.pointer.size) {
         return Err(Error::unreachable("the object does not match its pointer; upload it again"));

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use flate2::bufread::ZlibDecoder;
 use git2::{ObjectType, Oid};
 
-use super::held::Held;
+use super::base::DeltaBase;
 
 pub enum Form {
     Whole(ObjectType),
@@ -109,7 +109,7 @@ impl<R: BufRead> Delta<R> {
         Ok(Self { base_size: number(&mut from)?, size: number(&mut from)?, instructions: from })
     }
 
-    pub fn apply(mut self, base: &Held, to: &mut dyn Write) -> io::Result<()> {
+    pub fn apply(mut self, base: &DeltaBase, to: &mut dyn Write) -> io::Result<()> {
         let unfit = || malformed("a delta does not fit its base");
         if self.base_size != base.size() {
             return Err(unfit());

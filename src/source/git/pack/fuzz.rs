@@ -96,14 +96,16 @@ pub fn pack(input: &[u8]) {
             [b'P', ..] if !builder.offsets.is_empty() => {
                 let mut file = disk::temporary_file(directory.path()).unwrap();
                 file.write_all(&std::mem::take(&mut builder).finish()).unwrap();
-                let _ = Packs::open(directory.path()).unwrap().add(file, ALLOWANCE, &bases, &CancellationToken::new());
+                let indexed =
+                    Packs::open(directory.path()).unwrap().index(file, ALLOWANCE, &bases, &CancellationToken::new());
+                let _ = indexed.and_then(super::IndexedPack::keep);
             }
             [code, data @ ..] => builder.entry(code % 6, &[], data),
             [] => {}
         }
     }
     let packs = Packs::open(directory.path()).unwrap();
-    for id in packs.packs.iter().flat_map(|pack| pack.index.ids()) {
+    for id in packs.packs.iter().flat_map(|pack| pack.index.records()).map(|record| record.id) {
         let (record, mut bytes) = (packs.find(id).unwrap(), Vec::new());
         packs.copy(id, &bases, &mut bytes).unwrap();
         assert_eq!((record.size, record.digest), (bytes.len() as u64, Digest::of(&bytes)));

@@ -4,7 +4,7 @@
 use git2::{ObjectType, Oid};
 
 use super::entry::object_type;
-use crate::support::hash::Digest;
+use crate::support::hash::{BulkHasher, Digest};
 
 /// Part of the checksum, so that an index of another format counts as damaged and is fetched anew.
 const FORMAT: &[u8] = b"index 1";
@@ -24,7 +24,7 @@ pub struct Record {
 pub struct Index(Vec<u8>);
 
 impl Index {
-    pub fn encode(mut records: Vec<Record>) -> Vec<u8> {
+    pub fn new(mut records: Vec<Record>) -> Self {
         records.sort_by_key(|record| record.id);
         records.dedup_by_key(|record| record.id);
         let mut bytes = Vec::with_capacity(records.len() * RECORD + 32);
@@ -34,18 +34,21 @@ impl Index {
                 bytes.extend(field);
             }
         }
-        bytes.extend(Digest::of_parts([FORMAT, &bytes]).0);
-        bytes
+        bytes.extend(checksum_of(&bytes).0);
+        Self(bytes)
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn decode(bytes: Vec<u8>) -> Option<Self> {
         let (records, checksum) = bytes.split_last_chunk()?;
-        (Digest::of_parts([FORMAT, records]).0 == *checksum).then_some(Self(bytes))
+        (checksum_of(records).0 == *checksum).then_some(Self(bytes))
     }
 
-    #[cfg(any(test, fuzzing))]
-    pub fn ids(&self) -> impl Iterator<Item = Oid> {
-        self.0.as_chunks::<RECORD>().0.iter().filter_map(|record| Oid::from_bytes(&record[..20]).ok())
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        self.0.as_chunks::<RECORD>().0.iter().filter_map(Record::decode)
     }
 
     pub fn has_lfs_pointers(&self) -> bool {
@@ -54,10 +57,15 @@ impl Index {
 
     pub fn find(&self, id: Oid) -> Option<Record> {
         let (records, _) = self.0.as_chunks::<RECORD>();
-        let record = &records[records.binary_search_by(|record| record[..20].cmp(id.as_bytes())).ok()?];
+        Record::decode(&records[records.binary_search_by(|record| record[..20].cmp(id.as_bytes())).ok()?])
+    }
+}
+
+impl Record {
+    fn decode(record: &[u8; RECORD]) -> Option<Self> {
         let word = |at: usize| record[at..].first_chunk().copied().map(u64::from_le_bytes);
-        Some(Record {
-            id,
+        Some(Self {
+            id: Oid::from_bytes(&record[..20]).ok()?,
             digest: Digest(*record[20..].first_chunk()?),
             offset: word(52)?,
             size: word(60)?,
@@ -65,4 +73,13 @@ impl Index {
             is_lfs_pointer: record[69] != 0,
         })
     }
+}
+
+fn checksum_of(records: &[u8]) -> Digest {
+    let mut hasher = BulkHasher::default();
+    for part in [FORMAT, records] {
+        hasher.update((part.len() as u64).to_be_bytes());
+        hasher.update(part);
+    }
+    hasher.finish()
 }

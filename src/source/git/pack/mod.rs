@@ -2,11 +2,12 @@
 //!
 //! libgit2 indexes on one core, hashes each object again on each read, and holds it whole.
 
+mod base;
 mod entry;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod held;
 mod index;
+mod links;
 mod scan;
 
 use std::{
@@ -26,22 +27,22 @@ use crate::support::{
     disk,
     hash::{Hashed, random_id},
 };
+use base::{DeltaBase, MAX_IN_MEMORY};
 use entry::{Form, Header, malformed};
-use held::{Held, MAX_IN_MEMORY};
 use index::Index;
 pub use index::Record;
 
-/// Git's own limit, and one more for each thin pack.
+/// The longest chain of deltas: Git's limit for one pack, with room for one more delta in each thin pack.
 const MAX_CHAIN: usize = 8192;
 
 /// The bases of deltas that were read lately, by pack and offset.
-pub struct Bases(Cache<(u64, u64), Arc<Held>, ByLength>);
+pub struct Bases(Cache<(u64, u64), Arc<DeltaBase>, ByLength>);
 
 #[derive(Clone)]
 struct ByLength;
 
-impl Weighter<(u64, u64), Arc<Held>> for ByLength {
-    fn weight(&self, _: &(u64, u64), base: &Arc<Held>) -> u64 {
+impl Weighter<(u64, u64), Arc<DeltaBase>> for ByLength {
+    fn weight(&self, _: &(u64, u64), base: &Arc<DeltaBase>) -> u64 {
         base.size() + 128
     }
 }
@@ -59,7 +60,7 @@ impl Bases {
 }
 
 struct Pack {
-    /// Stands for it in `Bases`.
+    /// Its key in `Bases`.
     key: u64,
     file: fs::File,
     index: Index,
@@ -70,6 +71,30 @@ pub struct Packs {
     packs: Vec<Pack>,
     has_lfs_pointers: OnceLock<bool>,
     directory: PathBuf,
+}
+
+/// A pack that no reader finds until it is kept.
+pub struct IndexedPack {
+    /// The earlier packs, and then this one.
+    packs: Packs,
+    file: NamedTempFile,
+}
+
+impl IndexedPack {
+    fn index(&self) -> &Index {
+        &self.packs.packs[self.packs.packs.len() - 1].index
+    }
+
+    pub fn keep(self) -> io::Result<()> {
+        let directory = &self.packs.directory;
+        let mut index = disk::temporary_file(directory)?;
+        index.write_all(self.index().as_bytes())?;
+        let path = directory.join(format!("{:06}-{}", sizes(directory).len(), random_id()));
+        // A reader finds a pack by its index, so that moves last.
+        self.file.persist(path.with_extension("pack"))?;
+        index.persist(path.with_extension("index"))?;
+        Ok(())
+    }
 }
 
 /// Reads a file from an offset, beside other readers.
@@ -105,24 +130,19 @@ impl Packs {
         *self.has_lfs_pointers.get_or_init(|| self.packs.iter().any(|pack| pack.index.has_lfs_pointers()))
     }
 
-    /// Checks and indexes a downloaded pack, and puts it after these.
+    /// Checks and indexes a downloaded pack, which is to come after these.
     ///
     /// It may unpack to `allowance` bytes more than its length explains.
-    pub fn add(
-        &self,
-        pack: NamedTempFile,
+    pub fn index(
+        mut self,
+        file: NamedTempFile,
         allowance: u64,
         bases: &Bases,
         cancel: &CancellationToken,
-    ) -> io::Result<()> {
-        let (records, directory) = (scan::records(pack.as_file(), self, allowance, bases, cancel)?, &self.directory);
-        let mut index = disk::temporary_file(directory)?;
-        index.write_all(&Index::encode(records))?;
-        let path = directory.join(format!("{:06}-{}", sizes(directory).len(), random_id()));
-        // A reader finds a pack by its index, so that moves last.
-        pack.persist(path.with_extension("pack"))?;
-        index.persist(path.with_extension("index"))?;
-        Ok(())
+    ) -> io::Result<IndexedPack> {
+        let index = Index::new(scan::records(file.as_file(), &self, allowance, bases, cancel)?);
+        self.packs.push(Pack { key: fastrand::u64(..), file: file.as_file().try_clone()?, index });
+        Ok(IndexedPack { packs: self, file })
     }
 
     fn locate(&self, id: Oid) -> Option<(&Pack, Record)> {
@@ -163,12 +183,12 @@ impl Packs {
     }
 
     /// The object at `offset`, by way of the nearest base that is whole or cached.
-    fn base<'a>(&'a self, mut pack: &'a Pack, mut offset: u64, bases: &Bases) -> io::Result<Arc<Held>> {
+    fn base<'a>(&'a self, mut pack: &'a Pack, mut offset: u64, bases: &Bases) -> io::Result<Arc<DeltaBase>> {
         // A base and what is made from it are held together.
         const ROOM: u64 = MAX_IN_MEMORY / 2;
         let keep = |pack: &Pack, offset, held| {
             let held = Arc::new(held);
-            if matches!(*held, Held::Memory(_)) {
+            if matches!(*held, DeltaBase::Memory(_)) {
                 bases.0.insert((pack.key, offset), Arc::clone(&held));
             }
             held
@@ -183,7 +203,7 @@ impl Packs {
                 break keep(
                     pack,
                     offset,
-                    Held::new(header.size, ROOM, &self.directory, |to| header.inflate(&mut from, to))?,
+                    DeltaBase::new(header.size, ROOM, &self.directory, |to| header.inflate(&mut from, to))?,
                 );
             };
             if chain.len() == MAX_CHAIN {
@@ -195,7 +215,8 @@ impl Packs {
         for (pack, offset) in chain.into_iter().rev() {
             let (header, from) = entry_at(&pack.file, offset)?;
             let delta = header.delta(from)?;
-            bytes = keep(pack, offset, Held::new(delta.size, ROOM, &self.directory, |to| delta.apply(&bytes, to))?);
+            bytes =
+                keep(pack, offset, DeltaBase::new(delta.size, ROOM, &self.directory, |to| delta.apply(&bytes, to))?);
         }
         Ok(bytes)
     }

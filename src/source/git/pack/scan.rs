@@ -14,14 +14,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     At, Bases, Packs, Record,
+    base::{DeltaBase, MAX_HELD, MAX_IN_MEMORY, too_large},
     entry::{Delta, Form, Header, malformed},
     entry_at,
-    held::{Held, MAX_HELD, MAX_IN_MEMORY, too_large},
 };
 use crate::{
     model::limits::format_size,
     source::git::lfs::Pointer,
-    support::{hash::Hasher, work},
+    support::{hash::BulkHasher, work},
 };
 
 const MAX_OBJECTS: u32 = 5_000_000;
@@ -54,7 +54,7 @@ struct Scan<'a> {
 
 /// A base, and the deltas that are still to be applied to it.
 struct Level {
-    base: Held,
+    base: DeltaBase,
     deltas: Vec<u64>,
     depth: usize,
 }
@@ -79,7 +79,7 @@ pub fn records(
         if deltas.is_empty() {
             return Ok(Vec::new());
         }
-        let base = Held::new(root.size, MAX_IN_MEMORY, scan.scratch, |to| {
+        let base = DeltaBase::new(root.size, MAX_IN_MEMORY, scan.scratch, |to| {
             if is_outside {
                 return earlier.copy(root.id, bases, to);
             }
@@ -176,7 +176,7 @@ impl Scan<'_> {
             let size = delta.size;
             let record = self.record(kind, size, offset, |to| match size {
                 ..=SMALL => {
-                    let made = Held::new(size, SMALL, self.scratch, |to| delta.apply(&level.base, to))?;
+                    let made = DeltaBase::new(size, SMALL, self.scratch, |to| delta.apply(&level.base, to))?;
                     small.insert(made).copy(0, size, to)
                 }
                 _ => delta.apply(&level.base, to),
@@ -192,7 +192,7 @@ impl Scan<'_> {
             let room = room_beside(&levels, &level, size)?;
             let base = match small.filter(|_| size <= room) {
                 Some(base) => base,
-                None => Held::new(size, room, self.scratch, |to| open()?.apply(&level.base, to))?,
+                None => DeltaBase::new(size, room, self.scratch, |to| open()?.apply(&level.base, to))?,
             };
             let next = Level { base, deltas, depth: level.depth + 1 };
             levels.extend([level, next].into_iter().filter(|level| !level.deltas.is_empty()));
@@ -212,7 +212,7 @@ impl Scan<'_> {
         produce: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Record> {
         let mut sums =
-            Sums { scan: self, id: sha1dc::Hasher::new(), digest: Hasher::default(), start: Start::default() };
+            Sums { scan: self, id: sha1dc::Hasher::new(), digest: BulkHasher::default(), start: Start::default() };
         sums.id.update(format!("{} {size}\0", kind.str()).as_bytes());
         // A delta comes in pieces of a few bytes.
         let mut buffered = BufWriter::with_capacity(size.min(32 << 10) as usize, &mut sums);
@@ -229,8 +229,8 @@ fn room_beside(above: &[Level], current: &Level, size: u64) -> io::Result<u64> {
     for Level { base, deltas, .. } in above.iter().chain([current]) {
         total += if deltas.is_empty() { 0 } else { base.size() };
         match base {
-            Held::Memory(_) => room = room.saturating_sub(base.size()),
-            Held::Disk(..) => files += 1,
+            DeltaBase::Memory(_) => room = room.saturating_sub(base.size()),
+            DeltaBase::Disk(..) => files += 1,
         }
     }
     if total > MAX_HELD || files >= MAX_BASES_ON_DISK { Err(too_large()) } else { Ok(room) }
@@ -254,7 +254,7 @@ impl Write for Start {
 struct Sums<'a> {
     scan: &'a Scan<'a>,
     id: sha1dc::Hasher,
-    digest: Hasher,
+    digest: BulkHasher,
     start: Start,
 }
 

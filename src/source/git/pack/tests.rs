@@ -34,7 +34,7 @@ fn commit(repository: &Path, random: &mut fastrand::Rng, files: usize, lines: u3
 fn add(directory: &Path, pack: &[u8]) -> io::Result<Packs> {
     let mut file = disk::temporary_file(directory)?;
     file.write_all(pack)?;
-    Packs::open(directory)?.add(file, 1 << 30, &Bases::default(), &CancellationToken::new())?;
+    Packs::open(directory)?.index(file, 1 << 30, &Bases::default(), &CancellationToken::new())?.keep()?;
     Packs::open(directory)
 }
 

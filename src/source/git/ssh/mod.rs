@@ -31,6 +31,11 @@ impl Ssh {
         Self { url, access, keys: None, session: None, input: None, output: None }
     }
 
+    /// Another transport to the same server, not yet connected.
+    pub fn sibling(&self) -> Self {
+        Self { keys: self.keys.clone(), ..Self::new(self.url.clone(), self.access.clone()) }
+    }
+
     async fn session(&mut self) -> Result<&mut Session, Error> {
         let keys = self.keys.get_or_insert_with(|| {
             let (url, access) = (self.url.clone(), self.access.clone());

@@ -19,12 +19,12 @@ pub fn too_large() -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, message)
 }
 
-pub enum Held {
+pub enum DeltaBase {
     Memory(Vec<u8>),
     Disk(fs::File, u64),
 }
 
-impl Held {
+impl DeltaBase {
     /// Keeps the `size` bytes that `produce` writes: in memory if they fit into `room`, else in `scratch`.
     pub fn new(
         size: u64,

@@ -1,0 +1,310 @@
+//! Many Bundles on one repository: what is wrong with one ref or commit concerns only those who want it.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Condvar, Mutex},
+};
+
+use serde_json::{Value, json};
+
+use crate::support::{git::*, process::*, server::*, *};
+
+/// Gives the answer to a fetch of these commits, or nothing to leave that to Git.
+type Script = Arc<dyn Fn(&[String]) -> Option<Vec<u8>> + Send + Sync>;
+
+/// A repository whose server records each request, and follows a script.
+struct Host {
+    repo: Repo,
+    /// The commits that each request asked for: none for a greeting or a listing.
+    requests: Arc<Mutex<Vec<Vec<String>>>>,
+    script: Arc<Mutex<Script>>,
+    _git: GitServer,
+}
+
+impl Host {
+    fn start() -> Self {
+        let git = GitServer::start();
+        let (requests, script) =
+            (Arc::<Mutex<Vec<_>>>::default(), Arc::new(Mutex::new(Arc::new(|_: &_| None) as Script)));
+        let (root, recorded, followed) = (git.root.path().to_owned(), requests.clone(), script.clone());
+        let front = http::serve(move |request| {
+            let body = String::from_utf8_lossy(&request.body);
+            let wants: Vec<String> = body.split("want ").skip(1).map(|rest| rest[..40].to_owned()).collect();
+            recorded.lock().unwrap().push(wants.clone());
+            let script = followed.lock().unwrap().clone();
+            script(&wants).unwrap_or_else(|| backend(&root, &request))
+        });
+        let repo = Repo { url: format!("{front}/r"), ..git.repo("r", &[("f", "first")]) };
+        Self { repo, requests, script, _git: git }
+    }
+
+    fn script(&self, script: impl Fn(&[String]) -> Option<Vec<u8>> + Send + Sync + 'static) {
+        *self.script.lock().unwrap() = Arc::new(script);
+    }
+
+    /// The requests since the last call.
+    fn take_requests(&self) -> Vec<Vec<String>> {
+        std::mem::take(&mut self.requests.lock().unwrap())
+    }
+
+    fn bundle(&self, name: &str, git: Value) -> Value {
+        bundle(name, json!([self.repo.include("i", json!({"git": git}))]))
+    }
+
+    fn following(&self, name: &str, branch: &str) -> Value {
+        self.bundle(name, json!({"ref": {"branch": branch}}))
+    }
+
+    /// Moves `branch` to a new commit on top of main, in which `f` has this content.
+    fn push_branch(&self, branch: &str, content: impl AsRef<[u8]>) -> String {
+        self.repo.git(&["checkout", "-q", "-B", branch, "main"]);
+        self.repo.write("f", content);
+        let commit = self.repo.commit(&[]);
+        self.repo.git(&["checkout", "-q", "main"]);
+        commit
+    }
+
+    /// Commits that are the tip of no ref, in each of which `f` holds its number.
+    fn old_commits(&self, count: usize) -> Vec<String> {
+        let commit = |n: usize| {
+            format!(
+                "commit refs/heads/old\ncommitter T <t@example.com> 0 +0000\ndata 0\nM 644 inline f\ndata 3\n{n:03}\n"
+            )
+        };
+        let import = (0..=count).map(commit).collect::<String>();
+        run_with_input(isolated("git").current_dir(&self.repo.dir).args(["fast-import", "--quiet"]), import).ok();
+        self.repo.git(&["rev-list", "--reverse", "old^"]).lines().map(str::to_owned).collect()
+    }
+
+    /// Pushes to main, and sees the Bundle `main` follow.
+    #[track_caller]
+    fn push_main(&self, server: &Server, content: &str) -> String {
+        let commit = self.repo.commit(&[("f", content)]);
+        let built = server.reconcile("main");
+        assert!(is_true(&built, "Ready"), "{built:#}");
+        assert_eq!(files(&built)["f"], content);
+        commit
+    }
+
+    /// A pack of these objects alone.
+    fn pack_of(&self, objects: &str) -> Vec<u8> {
+        let mut command = isolated("git");
+        let name =
+            run_with_input(command.current_dir(&self.repo.dir).args(["pack-objects", "-q", ".git/made"]), objects);
+        std::fs::read(self.repo.dir.join(format!(".git/made-{}.pack", name.ok().trim()))).unwrap()
+    }
+}
+
+fn result(body: &[u8]) -> Vec<u8> {
+    http::response("200 OK", "Content-Type: application/x-git-upload-pack-result\r\n", body)
+}
+
+fn sending(pack: &[u8]) -> Vec<u8> {
+    result(&[format!("000dpackfile\n{:04x}\x01", pack.len() + 5).as_bytes(), pack, b"0000"].concat())
+}
+
+fn times_wanted(requests: &[Vec<String>], commit: &str) -> usize {
+    requests.iter().flatten().filter(|wanted| *wanted == commit).count()
+}
+
+#[track_caller]
+fn apply(server: &Server, bundles: impl Iterator<Item = Value>) {
+    let answer = server.send("POST", "/v1/apply", &json!({"items": bundles.collect::<Vec<_>>()}).to_string());
+    assert_eq!(answer.status, 200, "{}", answer.text());
+}
+
+/// Keeps the requests that pass it waiting until it is opened.
+#[derive(Clone, Default)]
+struct Gate(Arc<(Mutex<bool>, Condvar)>);
+
+impl Gate {
+    fn pass(&self) {
+        drop(self.0.1.wait_while(self.0.0.lock().unwrap(), |is_open| !*is_open));
+    }
+
+    fn open(&self) {
+        *self.0.0.lock().unwrap() = true;
+        self.0.1.notify_all();
+    }
+}
+
+#[test]
+fn an_oversized_branch_fails_only_its_own_bundle_and_is_downloaded_once() {
+    let (host, server) = (Host::start(), Server::start(&["--max-fetch-size", "100KiB"]));
+    let big = host.push_branch("big", noise(1, 200_000));
+    apply(&server, [host.following("main", "main"), host.following("other/big", "big")].into_iter());
+    assert_contains(ready_message(&server.reason("bundle", "other/big", "LimitExceeded")), "--max-fetch-size");
+    host.push_main(&server, "second");
+
+    host.take_requests();
+    let pushed = host.push_main(&server, "third");
+    assert_eq!(condition(&server.reconcile("other/big"), "Ready")["reason"], "LimitExceeded");
+    let requests = host.take_requests();
+    assert_eq!((times_wanted(&requests, &big), requests.concat()), (0, vec![pushed]));
+
+    host.push_branch("big", "small");
+    assert_eq!(files(&server.reconcile("other/big"))["f"], "small");
+
+    // Both have been healthy and move at once, so they are first asked for together.
+    host.push_branch("big", noise(2, 200_000));
+    host.push_main(&server, "fourth");
+    assert_eq!(files(&server.reason("bundle", "other/big", "LimitExceeded"))["f"], "small");
+}
+
+#[test]
+fn a_bad_answer_for_one_commit_fails_only_its_bundle_and_is_not_asked_for_at_each_poll() {
+    const POLLS: usize = 8;
+    let (host, server) = (Host::start(), Server::start(&[]));
+    let names = ["malformed", "empty", "incomplete", "refused"];
+    let commits = names.map(|name| host.push_branch(name, name));
+    let answers = [
+        sending(b"PACK that is no pack, though it is long enough for one"),
+        sending(&host.pack_of("")),
+        sending(&host.pack_of(&format!("{}\n", commits[2]))),
+        result(b"0011ERR not valid"),
+    ];
+    let scripted: Vec<(String, Vec<u8>)> = commits.clone().into_iter().zip(answers).collect();
+    host.script(move |wants| Some(scripted.iter().find(|(commit, _)| wants.contains(commit))?.1.clone()));
+
+    server.build(host.following("main", "main"));
+    for (name, reference, words) in [
+        ("malformed", json!({"branch": "malformed"}), "the pack that it sent is unusable"),
+        ("empty", json!({"branch": "empty"}), "it has no branch"),
+        ("incomplete", json!({"branch": "incomplete"}), "lacks an object"),
+        ("refused", json!({"commit": commits[3]}), "it has no commit"),
+    ] {
+        server.put(host.bundle(name, json!({"ref": reference})));
+        server.until("bundle", name, |bundle| ready_message(bundle).contains(words));
+        host.push_main(&server, name);
+    }
+
+    host.take_requests();
+    let pushed: Vec<String> = (0..POLLS).map(|n| host.push_main(&server, &n.to_string())).collect();
+    let requests = host.take_requests();
+    assert!(pushed.iter().all(|commit| times_wanted(&requests, commit) == 1), "{requests:?}");
+    // A slow machine may outlast the first pauses.
+    assert!(commits.iter().all(|commit| times_wanted(&requests, commit) < POLLS - 2), "{requests:?}");
+
+    host.script(|_| None);
+    for name in names {
+        assert_eq!(files(&server.reconcile(name))["f"], name);
+    }
+}
+
+#[test]
+fn a_branch_that_cannot_be_fetched_keeps_its_last_commit_while_other_includes_move() {
+    let (host, server) = (Host::start(), Server::start(&[]));
+    host.push_branch("side", "old");
+    let include = |name: &str| host.repo.include(name, json!({"toPath": name, "git": {"ref": {"branch": name}}}));
+    server.build(bundle("both", json!([include("main"), include("side")])));
+    let cut = host.push_branch("side", "new");
+    host.script(move |wants| wants.contains(&cut).then(|| http::response("500 Internal Server Error", "", b"")));
+    host.repo.commit(&[("f", "moved")]);
+    let built = server.reconcile("both");
+    assert!(is_true(&built, "FetchFailed"));
+    assert_eq!(files(&built).into_values().collect::<Vec<_>>(), ["moved", "old"]);
+
+    host.script(|_| None);
+    assert_eq!(files(&server.reason("bundle", "both", "Succeeded"))["side/f"], "new");
+}
+
+#[test]
+fn main_moves_while_another_branch_is_being_fetched() {
+    let (host, server, gate) = (Host::start(), Server::start(&[]), Gate::default());
+    let (slow, closed) = (host.push_branch("slow", "slow"), gate.clone());
+    let held = slow.clone();
+    host.script(move |wants| wants.contains(&held).then(|| closed.pass()).and(None));
+    server.put(host.bundle("other/slow", json!({"ref": {"branch": "slow"}, "timeout": "1h"})));
+    eventually_eq(|| times_wanted(&host.requests.lock().unwrap(), &slow), 1);
+
+    server.build(host.following("main", "main"));
+    host.push_main(&server, "second");
+    assert_eq!(condition(&server.get("bundle", "other/slow"), "Ready")["reason"], "Progressing");
+    std::thread::scope(|scope| {
+        let _open = OnDrop(|| gate.open());
+        let reconciled = scope.spawn(|| server.reconcile("other/slow"));
+        host.push_main(&server, "third");
+        assert!(!reconciled.is_finished());
+        gate.open();
+        assert_eq!(files(&reconciled.join().unwrap())["f"], "slow");
+    });
+    assert_eq!(times_wanted(&host.take_requests(), &slow), 1);
+}
+
+#[test]
+fn a_commit_that_cannot_be_fetched_in_time_fails_alone_and_the_others_stay_fetched() {
+    let (host, server, never) = (Host::start(), Server::start(&[]), Gate::default());
+    let commits = host.old_commits(4);
+    let stuck = commits[0].clone();
+    host.script(move |wants| wants.contains(&stuck).then(|| never.pass()).and(None));
+    let pinned = |n: usize| host.bundle(&format!("b{n}"), json!({"ref": {"commit": commits[n]}, "timeout": "2s"}));
+    apply(&server, (0..4).map(pinned));
+    // On a slow machine any fetch may time out, and a reconcile then tries it again.
+    for n in 1..4 {
+        eventually_eq(|| is_true(&server.reconcile(&format!("b{n}")), "Ready"), true);
+    }
+    assert_contains(ready_message(&server.reason("bundle", "b0", "FetchFailed")), "timed out after 2s");
+
+    host.take_requests();
+    assert_contains(ready_message(&server.reconcile("b0")), "timed out after 2s");
+    assert!(is_true(&server.reconcile("b1"), "Ready"));
+    assert!(host.take_requests().concat().iter().all(|wanted| *wanted == commits[0]));
+}
+
+#[test]
+fn hundreds_of_pinned_commits_take_few_requests_and_none_is_fetched_twice() {
+    let (host, mut server) = (Host::start(), Server::start(&[]));
+    let commits = host.old_commits(320);
+    let delivered = Arc::<Mutex<Vec<String>>>::default();
+    let sent = delivered.clone();
+    host.script(move |wants| {
+        if wants.len() > 100 {
+            return Some(http::response("504 Gateway Timeout", "", b""));
+        }
+        sent.lock().unwrap().extend(wants.to_vec());
+        None
+    });
+    server.build(host.following("main", "main"));
+    let pinned = |(n, commit)| host.bundle(&format!("b{n}"), json!({"ref": {"commit": commit}}));
+    apply(&server, commits.iter().enumerate().map(pinned));
+    host.push_main(&server, "second");
+    for (n, commit) in commits.iter().enumerate() {
+        let built = server.reason("bundle", &format!("b{n}"), "Succeeded");
+        assert_eq!(built["status"]["includes"][0]["commit"], format!("sha1:{commit}"));
+    }
+    let requests = host.take_requests().len();
+    assert!(requests < 80, "{requests}");
+
+    server.restart();
+    server.reconcile("main");
+    for content in ["third", "fourth"] {
+        host.take_requests();
+        let pushed = host.push_main(&server, content);
+        let requests = host.take_requests();
+        // One listing and one fetch. A fetch that outlasts its poll is followed by another listing.
+        assert!(requests.concat() == [pushed] && requests.len() <= 4, "{requests:?}");
+    }
+    let delivered = delivered.lock().unwrap();
+    assert_eq!(delivered.len(), BTreeSet::from_iter(delivered.iter()).len());
+}
+
+#[test]
+fn a_mirror_that_starts_afresh_refills_its_pinned_commits_in_one_request() {
+    let (host, server) = (Host::start(), Server::start(&[]));
+    let commits = host.old_commits(100);
+    server.build(host.following("main", "main"));
+    let pinned = |(n, commit)| host.bundle(&format!("b{n}"), json!({"ref": {"commit": commit}}));
+    apply(&server, commits.iter().enumerate().map(pinned));
+    (0..100).for_each(|n| drop(server.reason("bundle", &format!("b{n}"), "Succeeded")));
+
+    // Each of these adds 3 MiB that the next makes useless.
+    host.take_requests();
+    for n in 0..5 {
+        host.repo.write("noise", noise(n, 3 << 20));
+        host.push_main(&server, &n.to_string());
+    }
+    eventually_eq(|| times_wanted(&host.requests.lock().unwrap(), &commits[0]), 1);
+    let requests = host.take_requests();
+    let refills: Vec<usize> = requests.iter().filter(|wants| wants.contains(&commits[0])).map(Vec::len).collect();
+    assert!(refills == [100] && requests.len() < 30, "{refills:?} in {}", requests.len());
+}
