@@ -2,15 +2,11 @@
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
 
-use super::{
-    Shared,
-    body::JsonBody,
-    problem::{Named, Problem},
-};
+use super::{Shared, body::JsonBody, extract::Named, problem::Problem};
 use crate::{
     api::access::{Action, Caller},
     model::{
-        Claim, ClaimRequest, Id, Kind, Leave, LeaveRequest, ProblemCode, StatusWrite,
+        Claim, ClaimRequest, Id, Leave, LeaveRequest, ProblemCode, StatusWrite,
         catalog::Catalog,
         footprint::{PruneRequest, Verdict},
         gate::{self, Refusal},
@@ -38,10 +34,10 @@ fn refused(id: &Id, refusal: Refusal) -> Problem {
 pub async fn claim(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    named: Named,
+    Named(id): Named,
     body: JsonBody<ClaimRequest>,
 ) -> Result<Json<Claim>, Problem> {
-    let (id, (request, _room)) = (named.of(&[Kind::Consumer])?, body.read(&app).await?);
+    let (request, _room) = body.read(&app).await?;
     if request.root.as_ref().is_some_and(|root| root.id.len() + root.host.len() + root.path.len() > MAX_ROOT_SIZE) {
         return Err(Problem::new(ProblemCode::Invalid, "the path of --target-root is too long"));
     }
@@ -57,10 +53,10 @@ pub async fn claim(
 pub async fn write_status(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    named: Named,
+    Named(id): Named,
     body: JsonBody<StatusWrite>,
 ) -> Result<StatusCode, Problem> {
-    let (id, (write, _room)) = (named.of(&[Kind::Consumer])?, body.read(&app).await?);
+    let (write, _room) = body.read(&app).await?;
     let agent = agent_of(&app.store.snapshot().catalog, &id).ok_or_else(|| Problem::not_found(&id))?;
     caller.require(Action::RunAs { agent: &agent, namespace: &id.key.namespace }).await?;
     let written = app.store.write(move |catalog| {
@@ -76,10 +72,9 @@ pub async fn write_status(
 pub async fn judge_pruning(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    named: Named,
+    Named(id): Named,
     body: JsonBody<PruneRequest>,
 ) -> Result<Json<Vec<Verdict>>, Problem> {
-    let id = named.of(&[Kind::Consumer])?;
     let before = app.snapshot().await?;
     let consumer = before.catalog.consumer(&id.key).ok_or_else(|| Problem::not_found(&id))?;
     caller.require(Action::RunAs { agent: &consumer.spec.agent, namespace: &id.key.namespace }).await?;
@@ -97,10 +92,10 @@ pub async fn judge_pruning(
 pub async fn leave(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    named: Named,
+    Named(id): Named,
     body: JsonBody<LeaveRequest>,
 ) -> Result<Json<Leave>, Problem> {
-    let (id, (request, _room)) = (named.of(&[Kind::Consumer])?, body.read(&app).await?);
+    let (request, _room) = body.read(&app).await?;
     caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
     let left = app.store.write(move |catalog| gate::leave(catalog, &id.key, request).map_err(|why| refused(&id, why)));
     left.await.map(Json)

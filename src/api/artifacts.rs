@@ -12,11 +12,7 @@ use axum::{
 };
 use http_range_header::RangeUnsatisfiableError;
 
-use super::{
-    App, Shared,
-    archives::Archive,
-    problem::{Problem, Segments},
-};
+use super::{App, Shared, archives::Archive, extract::Segments, problem::Problem};
 use crate::{
     model::{Key, ProblemCode},
     support::{hash::Digest, metrics::METRICS},

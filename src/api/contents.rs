@@ -10,13 +10,15 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     App, Shared,
     archives::{self, Archive},
     body,
-    problem::{Named, Params, Problem},
+    extract::{Named, Params},
+    problem::Problem,
     views::INERT,
 };
 use crate::{
@@ -25,7 +27,7 @@ use crate::{
         compose::{File, Listing},
     },
     model::{
-        self, Bundle, Id, Kind, ProblemCode, Revision,
+        self, Bundle, Id, ProblemCode, Revision,
         catalog::{
             History,
             revisions::{self, Comparison},
@@ -53,8 +55,8 @@ struct StoredBundle {
 }
 
 impl StoredBundle {
-    async fn new(app: &Arc<App>, named: Named) -> Result<Self, Problem> {
-        let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.snapshot().await?);
+    async fn new(app: &Arc<App>, id: Id) -> Result<Self, Problem> {
+        let snapshot = app.snapshot().await?;
         let bundle = snapshot.catalog.bundle(&id.key).ok_or_else(|| Problem::not_found(&id))?.clone();
         Ok(Self { app: app.clone(), history: snapshot.catalog.history(&id.key).to_vec(), bundle, id })
     }
@@ -103,18 +105,25 @@ fn info(file: &File) -> FileInfo {
     FileInfo { path: file.path.to_string(), size: file.blob.size, executable: file.executable }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListOptions {
+    /// A retained revision, or its start. Default: the served one.
     revision: Option<String>,
+    /// Only paths that hold this text.
     #[serde(default)]
     contains: String,
+    /// The `next` of the page before.
     #[serde(default)]
     after: String,
 }
 
-pub async fn list(State(app): Shared, named: Named, Params(options): Params<ListOptions>) -> Result<Response, Problem> {
-    let stored = StoredBundle::new(&app, named).await?;
+pub async fn list(
+    State(app): Shared,
+    Named(id): Named,
+    Params(options): Params<ListOptions>,
+) -> Result<Response, Problem> {
+    let stored = StoredBundle::new(&app, id).await?;
     let work = move || {
         let record = stored.revision(options.revision.as_deref())?;
         let listing = stored.listing(record)?;
@@ -127,15 +136,21 @@ pub async fn list(State(app): Shared, named: Named, Params(options): Params<List
     app.views.contents.answer(work).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileOptions {
+    /// A retained revision, or its start. Default: the served one.
     revision: Option<String>,
+    /// Its path in the artifact.
     path: String,
 }
 
-pub async fn file(State(app): Shared, named: Named, Params(options): Params<FileOptions>) -> Result<Response, Problem> {
-    let stored = StoredBundle::new(&app, named).await?;
+pub async fn file(
+    State(app): Shared,
+    Named(id): Named,
+    Params(options): Params<FileOptions>,
+) -> Result<Response, Problem> {
+    let stored = StoredBundle::new(&app, id).await?;
     let work = move || {
         let listing = stored.listing(stored.revision(options.revision.as_deref())?)?;
         let found = listing.binary_search_by(|file| (*file.path).cmp(&options.path));
@@ -147,18 +162,26 @@ pub async fn file(State(app): Shared, named: Named, Params(options): Params<File
     app.views.contents.answer(work).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DiffOptions {
+    /// A retained revision, or its start. Default: what `to` replaced, or would replace.
     from: Option<String>,
+    /// A retained revision, or its start. Default: that of `entry`.
     to: Option<String>,
+    /// The number of an entry in the history. Default: the newest.
     entry: Option<u64>,
+    /// The `next` of the page before.
     #[serde(default)]
     after: String,
 }
 
-pub async fn diff(State(app): Shared, named: Named, Params(options): Params<DiffOptions>) -> Result<Response, Problem> {
-    let stored = StoredBundle::new(&app, named).await?;
+pub async fn diff(
+    State(app): Shared,
+    Named(id): Named,
+    Params(options): Params<DiffOptions>,
+) -> Result<Response, Problem> {
+    let stored = StoredBundle::new(&app, id).await?;
     let work = move || {
         let wanted = Comparison { from: options.from.as_deref(), to: options.to.as_deref(), entry: options.entry };
         let (from, to) = wanted.pair(&stored.history).map_err(|why| stored.lacks(why))?;
@@ -190,19 +213,20 @@ pub async fn diff(State(app): Shared, named: Named, Params(options): Params<Diff
     app.views.contents.answer(work).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ArchiveOptions {
+    /// A retained revision, or its start. Default: the served one.
     revision: Option<String>,
 }
 
 /// For callers who can reach the API but not the artifact listener, as from outside a cluster.
 pub async fn archive(
     State(app): Shared,
-    named: Named,
+    Named(id): Named,
     Params(options): Params<ArchiveOptions>,
 ) -> Result<Response, Problem> {
-    let stored = StoredBundle::new(&app, named).await?;
+    let stored = StoredBundle::new(&app, id).await?;
     let record = stored.revision(options.revision.as_deref())?;
     let digest = Digest::parse(&record.digest).ok_or_else(|| stored.has_lost(record))?;
     let archive = Archive::open(&app, &stored.id.key, digest, record.size).await?;

@@ -10,17 +10,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::StreamExt;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::{Instant, Interval, MissedTickBehavior},
 };
 
-use super::{
-    App, Shared,
-    connection::Resumable,
-    problem::{Params, Problem},
-};
+use super::{App, Shared, connection::Resumable, extract::Params, problem::Problem};
 use crate::{
     api::access::{Action, Caller, Denial, Scope, Verb},
     model::{CURSOR_HEADER, Event, EventData, Kind, ProblemCode, Summary},
@@ -32,13 +29,16 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// Room for what a frame has beside its data.
 const FRAME_OVERHEAD: usize = 96;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Filter {
+    /// A cursor; `0` for the first event ever. Default: from now. 410 if it is no longer known.
     after: Option<String>,
+    /// Only objects in this namespace.
     namespace: Option<String>,
+    /// Only objects of this name.
     name: Option<String>,
-    /// Types separated by commas. One that ends in `*` is a prefix.
+    /// Only these types, separated by commas. A trailing `*` matches any ending.
     #[serde(rename = "type")]
     types: Option<String>,
 }

@@ -5,14 +5,15 @@ use axum::{Extension, Json, extract::State};
 use super::{
     Shared,
     body::{BodyLimits, JsonBody},
+    extract::Named,
     objects::show,
-    problem::{Named, Problem},
+    problem::Problem,
 };
 use crate::{
     api::access::{Caller, Denial},
     bridge,
     model::{
-        Ability, Hold, Id, Kind, Object, ProblemCode,
+        Ability, Hold, Id, Object, ProblemCode,
         catalog::{Catalog, revisions},
     },
 };
@@ -20,10 +21,9 @@ use crate::{
 pub async fn set(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    named: Named,
+    Named(id): Named,
     body: JsonBody<Hold>,
 ) -> Result<Json<Object>, Problem> {
-    let id = named.of(&Kind::with(Ability::Suspend))?;
     // The server patches with its own rights, so only the cluster can say that the caller has them too.
     if app.cluster.is_some() && !caller.is_cluster_user() {
         let why = "this server takes its objects from Kubernetes; use a token of an account that may patch the object";

@@ -9,6 +9,7 @@ mod connection;
 mod contents;
 mod dashboard;
 mod events;
+mod extract;
 mod guard;
 mod holds;
 mod hooks;

@@ -9,17 +9,19 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     App, Shared,
     body::{BodyLimits, receive},
-    problem::{self, Named, Params, Problem, Segments},
+    extract::{Named, Params, Segments},
+    problem::Problem,
 };
 use crate::{
     api::access::{Action, Caller, Denial, Scope, Verb},
     model::{
-        Ability, Applied, HistoryEntry, Id, Key, Kind, List, Object, ProblemCode, RESULT_HEADER, Revision,
+        Applied, HistoryEntry, Id, Key, Kind, List, Object, ProblemCode, RESULT_HEADER, Revision,
         catalog::{Catalog, Declared, Log},
         gate, manifest,
     },
@@ -83,21 +85,22 @@ pub async fn get(
 pub async fn list_all(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    Segments(plural): Segments<String>,
+    Extension(kind): Extension<Kind>,
 ) -> Result<Response, Problem> {
-    list_in(&app, &caller, &plural, None).await
+    list_in(&app, &caller, kind, None).await
 }
 
 pub async fn list(
     State(app): Shared,
     Extension(caller): Extension<Caller>,
-    Segments((namespace, plural)): Segments<(String, String)>,
+    Extension(kind): Extension<Kind>,
+    Segments(namespace): Segments<String>,
 ) -> Result<Response, Problem> {
-    list_in(&app, &caller, &plural, Some(&namespace)).await
+    list_in(&app, &caller, kind, Some(&namespace)).await
 }
 
-async fn list_in(app: &App, caller: &Caller, plural: &str, namespace: Option<&str>) -> Result<Response, Problem> {
-    let (kind, snapshot) = (problem::kind(plural)?, app.snapshot().await?);
+async fn list_in(app: &App, caller: &Caller, kind: Kind, namespace: Option<&str>) -> Result<Response, Problem> {
+    let snapshot = app.snapshot().await?;
     let mut objects: Vec<Object> = snapshot.catalog.list(kind, namespace).cloned().collect();
     let place = |object: &Object| (kind, object.metadata().namespace.clone());
     let allowed = caller.listable(objects.iter().map(place).collect()).await?;
@@ -106,11 +109,13 @@ async fn list_in(app: &App, caller: &Caller, plural: &str, namespace: Option<&st
     Ok(work::blocking(move || Json(list).into_response()).await)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct PutOptions {
+    /// Check the object and store nothing.
     #[serde(default)]
     dry_run: bool,
+    /// Fail with 412 unless the object is at this generation; 0 if it must not exist.
     if_generation: Option<i64>,
 }
 
@@ -142,9 +147,10 @@ pub async fn put(
     Ok((status, [(RESULT_HEADER, applied.to_string())], show(&app, &catalog, &id).await?).into_response())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ApplyOptions {
+    /// Check the objects and store nothing.
     #[serde(default)]
     dry_run: bool,
 }
@@ -194,9 +200,10 @@ async fn write<T: Send + 'static>(
     Ok(result)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeleteOptions {
+    /// Delete at once, and leave what it applied.
     #[serde(default)]
     force: bool,
 }
@@ -215,19 +222,19 @@ pub async fn delete(
     Ok((status, Json(shown_from_store(&Catalog::default(), object))).into_response())
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReconcileOptions {
+    /// Answer only when the outcome is published.
     #[serde(default)]
     wait: bool,
 }
 
 pub async fn reconcile(
     State(app): Shared,
-    named: Named,
+    Named(id): Named,
     Params(options): Params<ReconcileOptions>,
 ) -> Result<Response, Problem> {
-    let id = named.of(&Kind::with(Ability::Reconcile))?;
     app.snapshot().await?.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let mut status = StatusCode::ACCEPTED;
     if id.kind == Kind::Bundle {
@@ -246,8 +253,8 @@ pub async fn reconcile(
     Ok((status, show(&app, &app.store.snapshot().catalog, &id).await?).into_response())
 }
 
-pub async fn revisions(State(app): Shared, named: Named) -> Result<Json<List<Revision>>, Problem> {
-    let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.snapshot().await?);
+pub async fn revisions(State(app): Shared, Named(id): Named) -> Result<Json<List<Revision>>, Problem> {
+    let snapshot = app.snapshot().await?;
     snapshot.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let with_url = |record: &Arc<Revision>| Revision {
         url: record.url(&id.key, &app.settings.base_url),
@@ -258,8 +265,8 @@ pub async fn revisions(State(app): Shared, named: Named) -> Result<Json<List<Rev
     Ok(Json(List { items, cursor: snapshot.cursor.to_string() }))
 }
 
-pub async fn history(State(app): Shared, named: Named) -> Result<Json<List<HistoryEntry>>, Problem> {
-    let (id, snapshot) = (named.of(&[Kind::Bundle])?, app.snapshot().await?);
+pub async fn history(State(app): Shared, Named(id): Named) -> Result<Json<List<HistoryEntry>>, Problem> {
+    let snapshot = app.snapshot().await?;
     snapshot.catalog.get(&id).ok_or_else(|| Problem::not_found(&id))?;
     let mut items = Log::of(snapshot.catalog.history(&id.key)).lines();
     for entry in &mut items {

@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 
 use axum::{Extension, extract::State, response::Response};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    Shared,
-    objects::is_kept_from,
-    problem::{Params, Problem},
-};
+use super::{Shared, extract::Params, objects::is_kept_from, problem::Problem};
 use crate::{
     api::access::{Caller, Scope, Verb},
     model::{Ability, Id, Kind, Object, catalog::Catalog, gate, validate},
@@ -17,10 +14,12 @@ use crate::{
     tools::explain::overview::overview,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Options {
+    /// Only this namespace's objects, and all that they name.
     namespace: Option<String>,
+    /// Also say where to draw it.
     #[serde(default)]
     layout: bool,
 }

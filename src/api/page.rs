@@ -5,7 +5,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::problem::{Problem, Segments};
+use super::{extract::Segments, problem::Problem};
 use crate::{api::dashboard, model::ProblemCode};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

@@ -1,21 +1,20 @@
-//! Errors as `application/problem+json`, and extractors that fail with them.
+//! Errors as `application/problem+json`.
 
 use axum::{
-    extract::{FromRequestParts, Path, Query},
-    http::{StatusCode, header, request::Parts},
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use schemars::JsonSchema;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 
 use crate::{
     api::access::Denial,
-    model::{Id, InvalidField, Key, Kind, ProblemCode, validate},
+    model::{Id, InvalidField, ProblemCode},
     store,
     support::{metrics::METRICS, yaml},
 };
 
-const MEDIA_TYPE: &str = "application/problem+json";
+pub const MEDIA_TYPE: &str = "application/problem+json";
 
 /// An error, as RFC 9457 describes.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -107,57 +106,4 @@ impl IntoResponse for Problem {
         (status, challenge, retry, [(header::CONTENT_TYPE, MEDIA_TYPE)], serde_json::json!(self).to_string())
             .into_response()
     }
-}
-
-/// The parameters in the path.
-pub struct Segments<T>(pub T);
-
-impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Segments<T> {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let path =
-            Path::from_request_parts(parts, state).await.map_err(|error| Problem::bad_request(error.body_text()))?;
-        Ok(Self(path.0))
-    }
-}
-
-/// The query string.
-pub struct Params<T>(pub T);
-
-impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(|error| {
-            let cause = crate::support::net::root_cause(&error);
-            Problem::bad_request(format!("the query is not valid: {cause}; /openapi.json lists the parameters"))
-        })
-    }
-}
-
-/// The object that the path names.
-pub struct Named(pub Id);
-
-impl Named {
-    /// For routes that only some kinds have.
-    pub fn of(self, kinds: &[Kind]) -> Result<Id, Problem> {
-        if kinds.contains(&self.0.kind) { Ok(self.0) } else { Err(Problem::no_route()) }
-    }
-}
-
-impl<S: Send + Sync> FromRequestParts<S> for Named {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let Segments((namespace, plural, name)) =
-            Segments::<(String, String, String)>::from_request_parts(parts, state).await?;
-        let kind = kind(&plural)?;
-        validate::namespace(&namespace).and(validate::name(&name)).map_err(Problem::bad_request)?;
-        Ok(Self(Id::new(kind, Key::new(namespace, name))))
-    }
-}
-
-pub fn kind(plural: &str) -> Result<Kind, Problem> {
-    Kind::ALL.into_iter().find(|kind| kind.plural() == plural).ok_or_else(Problem::no_route)
 }

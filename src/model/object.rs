@@ -150,10 +150,16 @@ macro_rules! objects {
 
         impl Kind {
             /// The schema of one object.
-            #[cfg(test)]
             pub(crate) fn schema(self, generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
                 match self {
                     $(Self::$kind => generator.subschema_for::<super::$kind>(),)*
+                }
+            }
+
+            /// The schema of a [`List`] of them.
+            pub(crate) fn list_schema(self, generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                match self {
+                    $(Self::$kind => generator.subschema_for::<List<super::$kind>>(),)*
                 }
             }
         }
