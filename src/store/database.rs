@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection as _, FromRow, PgPool, Postgres, Sqlite, SqlitePool,
-    migrate::{MigrateError, Migrator},
+    migrate::MigrateError,
     pool::{PoolConnection, PoolOptions},
     postgres::{PgConnectOptions, PgConnection, PgRow, PgSslMode},
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow, SqliteSynchronous},
@@ -12,9 +12,8 @@ use sqlx::{
 
 use url::Url;
 
-use super::Error;
+use super::{Error, migrations};
 
-static MIGRATIONS: Migrator = sqlx::migrate!();
 /// A network that has gone silent must not hold a statement for ever.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -33,11 +32,6 @@ const PARAMETERS: [&str; 12] = [
     "sslrootcert",
     "user",
 ];
-
-/// The number of this release's last migration.
-pub fn version() -> i64 {
-    MIGRATIONS.iter().map(|migration| migration.version).max().unwrap_or_default()
-}
 
 /// sqlx would not say which one is wrong. The error completes a sentence about the parameter.
 async fn check_tls_parameter(name: &str, value: &str) -> Result<(), String> {
@@ -120,7 +114,7 @@ impl Database {
             .disable_statement_logging();
         let pool: SqlitePool =
             PoolOptions::new().max_connections(3).test_before_acquire(false).connect_with(options).await?;
-        MIGRATIONS.run(&pool).await?;
+        migrations::migrator().run(&pool).await?;
         Ok(Self::Sqlite(pool))
     }
 
@@ -153,7 +147,7 @@ impl Database {
         if encoding != "UTF8" {
             return Err(Error(format!("its encoding is {encoding}; create it with ENCODING 'UTF8'")));
         }
-        MIGRATIONS.run(&mut first).await?;
+        migrations::migrator().run(&mut first).await?;
         first.close().await?;
         Ok(Self::Postgres(
             PoolOptions::new().max_connections(8).acquire_timeout(CONNECT_TIMEOUT).connect_lazy_with(options),

@@ -6,7 +6,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
     Error, Store,
-    database::{self, Connection, Value},
+    database::{Connection, Value},
+    migrations,
     transaction::begin_shared,
 };
 
@@ -24,7 +25,7 @@ pub(super) async fn prepare(connection: &mut Connection) -> Result<(), Error> {
 /// release may write no more.
 pub(super) async fn newest(connection: &mut Connection) -> Result<Epoch, Error> {
     let query = "SELECT epoch FROM leader WHERE oldest_writer <= $1";
-    let epoch = connection.fetch(query, &[Value::Integer(database::version())]).await?.pop();
+    let epoch = connection.fetch(query, &[Value::Integer(migrations::version())]).await?.pop();
     epoch
         .map(|(epoch,)| Epoch(epoch))
         .ok_or_else(|| Error("a newer release has migrated the database; upgrade this replica".into()))
@@ -79,7 +80,7 @@ impl Term {
     /// Renews the lease, and returns only once it is lost or has run out.
     pub async fn keep(&mut self) {
         let renew = format!("UPDATE leader SET expires = {NOW} + $2 WHERE epoch = $1 AND oldest_writer <= $3");
-        let values = [self.epoch.0, self.lease.as_millis() as i64, database::version()].map(Value::Integer);
+        let values = [self.epoch.0, self.lease.as_millis() as i64, migrations::version()].map(Value::Integer);
         loop {
             let renewal = async {
                 sleep(self.lease / 8).await;

@@ -11,6 +11,7 @@ mod election;
 mod event;
 mod keys;
 mod log;
+mod migrations;
 mod open;
 mod requests;
 mod reserve;

@@ -4,7 +4,11 @@ use std::io::IsTerminal;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum LogFormat {
@@ -28,14 +32,16 @@ pub fn start(logs: &Logs) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     // Libraries stay at `warn`: below that, some of them print what they send.
     // Even then, kube-rs prints response bodies and a credential plugin's output, with errors that it also returns.
     let libraries = logs.log_level.min(tracing::Level::WARN);
-    let filter = EnvFilter::new(format!(
-        "{libraries},kube_client=off,kube_client::client::tls={libraries},sheaf={}",
-        logs.log_level
-    ));
-    let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    let filter = Targets::new()
+        .with_default(libraries)
+        .with_target("kube_client", LevelFilter::OFF)
+        .with_target("kube_client::client::tls", libraries)
+        .with_target("sheaf", logs.log_level);
+    let builder =
+        tracing_subscriber::fmt().with_max_level(logs.log_level).with_writer(std::io::stderr).with_target(false);
     match logs.log_format {
-        LogFormat::Text => builder.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => builder.json().flatten_event(true).init(),
+        LogFormat::Text => builder.with_ansi(std::io::stderr().is_terminal()).finish().with(filter).init(),
+        LogFormat::Json => builder.json().flatten_event(true).finish().with(filter).init(),
     }
     // The usual soft limit of 1,024 descriptors is less than one for each subscriber.
     let mut files = getrlimit(Resource::Nofile);
