@@ -8,7 +8,7 @@ use super::{
 };
 
 /// The text is copied as it is decoded, parsed, typed and written out again.
-const PER_BYTE: u64 = 8;
+const PER_BYTE: u64 = 10;
 /// A node with its share of the list or map around it, at the peak of building that.
 const PER_NODE: u64 = 256;
 /// For each unit of the weight by which aliases are limited.
@@ -101,8 +101,8 @@ mod tests {
     fn the_cost_follows_the_nodes_and_what_aliases_expand_to() {
         let mebibytes = |text: String| Cost::of(text.as_bytes()) >> 20;
         let aliased = |times| format!("a: &a {}\nb: [{}]", "x".repeat(10_000), "*a,".repeat(times));
-        assert_eq!(mebibytes(format!("a: {}", "x".repeat(1 << 20))), 8);
-        assert_eq!(mebibytes(format!("a: [{}]", "x,".repeat(1 << 19))), 264);
+        assert_eq!(mebibytes(format!("a: {}", "x".repeat(1 << 20))), 10);
+        assert_eq!(mebibytes(format!("a: [{}]", "x,".repeat(1 << 19))), 266);
         assert_eq!(mebibytes(aliased(3)), 0);
         assert_eq!(mebibytes(aliased(1000)), 192);
     }
