@@ -15,7 +15,7 @@ use crate::{
 
 const CHUNK: u64 = 256 << 10;
 
-/// Each may wait for the bucket on a thread, and the store needs threads too.
+/// Limits the downloads that each hold a thread while they wait for the bucket, since the store needs threads too.
 static PULLS: Semaphore = Semaphore::const_new(64);
 
 pub struct Archive {
@@ -38,7 +38,7 @@ impl Archive {
         }
         let mut found = Self::load(app, bundle, digest, Artifacts::open_on_disk).await;
         if let (Ok(None), Some(bucket)) = (&found, app.bundler.artifacts.bucket()) {
-            // The turn lasts as long as the work, even if the caller hangs up. By then another may have pulled it.
+            // The permit is held until the work ends, even if the caller hangs up. Another request may have fetched the file by now.
             let turn = PULLS.acquire().await;
             let pull = move |artifacts: &Artifacts, bundle: &Key, digest: &str| {
                 let _turn = turn;

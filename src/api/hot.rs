@@ -12,12 +12,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::support::hash::Digest;
 
-/// Counts the copies that slow downloads still hold, too.
+/// The limit includes evicted copies that slow downloads still hold.
 const BUDGET: usize = 48 << 20;
 const MAX_SIZE: u32 = 16 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(10);
 
-pub struct Hot {
+pub struct ArtifactCache {
     files: RwLock<HashMap<Digest, Bytes>>,
     budget: Arc<Semaphore>,
 }
@@ -34,7 +34,7 @@ impl AsRef<[u8]> for Room {
     }
 }
 
-impl Hot {
+impl ArtifactCache {
     pub fn new() -> Arc<Self> {
         let hot = Arc::new(Self { files: RwLock::default(), budget: Arc::new(Semaphore::new(BUDGET)) });
         tokio::spawn(forget(Arc::downgrade(&hot)));
@@ -45,7 +45,7 @@ impl Hot {
         self.files.read().get(digest).cloned()
     }
 
-    /// Nothing if the file is too large, or memory is taken.
+    /// `None` if the file is too large to cache, or the cache is full.
     pub fn room_for(&self, length: u64) -> Option<Room> {
         let length = u32::try_from(length).ok().filter(|length| *length <= MAX_SIZE)?;
         let share = self.budget.clone().try_acquire_many_owned(length.max(4096)).ok()?;
@@ -57,7 +57,7 @@ impl Hot {
     }
 }
 
-async fn forget(hot: Weak<Hot>) {
+async fn forget(hot: Weak<ArtifactCache>) {
     loop {
         tokio::time::sleep(KEPT_FOR).await;
         let Some(hot) = hot.upgrade() else { return };

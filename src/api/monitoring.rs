@@ -13,7 +13,7 @@ use prometheus_client::{
 
 use super::Shared;
 use crate::{
-    model::{Bundle, ConditionStatus, ConditionType, Kind, Metadata, Object, RemoteStatus, catalog::Catalog},
+    model::{Ability, Bundle, ConditionStatus, ConditionType, Kind, Metadata, Object, RemoteStatus, catalog::Catalog},
     support::{metrics::METRICS, work},
 };
 
@@ -76,9 +76,9 @@ impl Flags {
 }
 
 impl Objects {
-    /// One sample for each Bundle and Consumer.
+    /// One sample for each object that has a status.
     fn flags(&self, is_set: fn(Flags) -> bool) -> impl Iterator<Item = (impl EncodeLabelSet, i64)> {
-        let objects = [Kind::Bundle, Kind::Consumer].into_iter().flat_map(|kind| self.catalog.list(kind, None));
+        let objects = Kind::with(Ability::Status).into_iter().flat_map(|kind| self.catalog.list(kind, None));
         objects.filter_map(move |object| {
             let flag = is_set(Flags::of(object)?);
             let [namespace, name] = labels(object.metadata());

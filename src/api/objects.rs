@@ -51,7 +51,7 @@ async fn shown(app: &App, catalog: &Catalog, objects: Vec<Object>) -> Vec<Object
     objects.into_iter().map(show).collect()
 }
 
-/// The part of `shown` that needs no word from the leader.
+/// The part of `shown` that the store alone can answer, without asking the leader.
 fn shown_from_store(catalog: &Catalog, object: Object) -> Object {
     match object {
         Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer).into(),
@@ -66,7 +66,7 @@ pub async fn show(app: &App, catalog: &Catalog, id: &Id) -> Result<Json<Object>,
 }
 
 /// An agent is shown no other agent's Consumer, whose spec holds values.
-pub fn is_kept_from(caller: &Caller, object: &Object) -> bool {
+pub fn is_hidden_from(caller: &Caller, object: &Object) -> bool {
     caller.agent().is_some_and(|own| !matches!(object, Object::Consumer(consumer) if consumer.spec.agent == own))
 }
 
@@ -76,7 +76,7 @@ pub async fn get(
     Named(id): Named,
 ) -> Result<Json<Object>, Problem> {
     let snapshot = app.snapshot().await?;
-    if snapshot.catalog.get(&id).is_some_and(|object| is_kept_from(&caller, object)) {
+    if snapshot.catalog.get(&id).is_some_and(|object| is_hidden_from(&caller, object)) {
         return Err(Denial::Forbidden(format!("{id} belongs to another agent; read it with a reader's token")).into());
     }
     show(&app, &snapshot.catalog, &id).await
@@ -104,7 +104,7 @@ async fn list_in(app: &App, caller: &Caller, kind: Kind, namespace: Option<&str>
     let mut objects: Vec<Object> = snapshot.catalog.list(kind, namespace).cloned().collect();
     let place = |object: &Object| (kind, object.metadata().namespace.clone());
     let allowed = caller.listable(objects.iter().map(place).collect()).await?;
-    objects.retain(|object| allowed.contains(&place(object)) && !is_kept_from(caller, object));
+    objects.retain(|object| allowed.contains(&place(object)) && !is_hidden_from(caller, object));
     let list = List { items: shown(app, &snapshot.catalog, objects).await, cursor: snapshot.cursor.to_string() };
     Ok(work::blocking(move || Json(list).into_response()).await)
 }

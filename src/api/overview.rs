@@ -6,7 +6,7 @@ use axum::{Extension, extract::State, response::Response};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Shared, extract::Params, objects::is_kept_from, problem::Problem};
+use super::{Shared, extract::Params, objects::is_hidden_from, problem::Problem};
 use crate::{
     api::access::{Caller, Scope, Verb},
     model::{Ability, Id, Kind, Object, catalog::Catalog, gate, validate},
@@ -42,7 +42,7 @@ pub async fn get(
         // The graph is made from only what the caller may see, so it cannot reveal anything else.
         let mut visible = Catalog::default();
         for object in objects(&snapshot.catalog) {
-            if is_allowed(&object.id()) && !is_kept_from(&caller, object) {
+            if is_allowed(&object.id()) && !is_hidden_from(&caller, object) {
                 visible.put(with_activity(&snapshot.catalog, object));
             }
         }

@@ -35,7 +35,7 @@ pub struct Security {
     artifact_tls_key_file: Option<PathBuf>,
 }
 
-pub struct Loaded {
+pub struct Credentials {
     pub access: Access,
     pub api_tls: Option<Tls>,
     pub artifact_tls: Option<Tls>,
@@ -69,7 +69,7 @@ impl Security {
         Ok(())
     }
 
-    pub async fn load(self, cluster: Option<Cluster>) -> anyhow::Result<Loaded> {
+    pub async fn load(self, cluster: Option<Cluster>) -> anyhow::Result<Credentials> {
         let tokens = match self.token_file {
             Some(file) => Some(
                 reload::follow("--token-file", [file], |[bytes]| Tokens::parse(encoding::decode(bytes)?.as_bytes()))
@@ -78,7 +78,7 @@ impl Security {
             None => None,
         };
         let (certificate, key) = (self.artifact_tls_cert_file, self.artifact_tls_key_file);
-        Ok(Loaded {
+        Ok(Credentials {
             access: Access::new(tokens, cluster.map(|cluster| Reviewer::new(cluster, self.token_audience))),
             api_tls: Tls::load("--tls-cert-file", self.tls_cert_file, self.tls_key_file).await?,
             artifact_tls: Tls::load("--artifact-tls-cert-file", certificate, key).await?,

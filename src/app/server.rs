@@ -101,12 +101,13 @@ impl Server {
                 .await
                 .context("cannot use --webhook-secret-file")?;
         }
-        let security::Loaded { mut access, api_tls, artifact_tls } = config.security.load(cluster.clone()).await?;
+        let security::Credentials { mut access, api_tls, artifact_tls } = config.security.load(cluster.clone()).await?;
         let agent_token = config.agent.map(|agent| access.admit_own_agent(agent)).transpose()?;
         let api = Listener::bind(config.listen, "--listen", api_tls.clone())?;
         let downloads = Listener::bind(config.artifact_listen, "--artifact-listen", artifact_tls.clone())?;
         let artifact_url = config.artifact_url.unwrap_or_else(|| downloads.url.clone());
-        let storage::Opened { store, artifacts, task } = config.storage.open(&data_dir, kubernetes.as_ref()).await?;
+        let storage::OpenStorage { store, artifacts, task } =
+            config.storage.open(&data_dir, kubernetes.as_ref()).await?;
         store
             .write(move |catalog| {
                 catalog.begin_logs();

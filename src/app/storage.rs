@@ -41,7 +41,7 @@ fn parse_lease(text: &str) -> Result<Duration, String> {
     allowed.contains(&lease).then_some(lease).ok_or_else(|| "write a duration from 1s to 1h".into())
 }
 
-pub struct Opened {
+pub struct OpenStorage {
     pub store: Store,
     pub artifacts: Arc<Artifacts>,
     /// The store works for as long as this is kept, and its task ends only if the store cannot go on.
@@ -49,7 +49,7 @@ pub struct Opened {
 }
 
 impl Storage {
-    pub async fn open(&self, data_dir: &Path, kubernetes: Option<&bridge::Options>) -> anyhow::Result<Opened> {
+    pub async fn open(&self, data_dir: &Path, kubernetes: Option<&bridge::Options>) -> anyhow::Result<OpenStorage> {
         let bucket = self.artifact_store.as_deref().map(Bucket::parse_url).transpose().map_err(anyhow::Error::msg)?;
         // Alone, a server can read its Secrets from the cluster again. Replicas get them from the leader.
         let secrets = match (kubernetes, &self.database_url) {
@@ -74,7 +74,7 @@ impl Storage {
         let mut task = JoinSet::new();
         task.spawn(running);
         let bucket = open_bucket(bucket, &store).await.context("cannot use the artifact store")?;
-        Ok(Opened { store, artifacts: Artifacts::new(data_dir, bucket), task })
+        Ok(OpenStorage { store, artifacts: Artifacts::new(data_dir, bucket), task })
     }
 
     async fn keys(&self, data_dir: &Path) -> anyhow::Result<Keys> {

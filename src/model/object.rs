@@ -30,7 +30,7 @@ pub struct List<T> {
     pub cursor: String,
 }
 
-/// What storing an object came to.
+/// What an apply did to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Applied {

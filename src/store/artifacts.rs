@@ -15,7 +15,7 @@ use std::{
 
 use quick_cache::sync::Cache;
 
-use super::{Bucket, Store, shared::Shared};
+use super::{Bucket, Store, shared::BucketIndex};
 use crate::{
     model::{Key, artifact_path, catalog::Catalog},
     support::{disk, hash::Digest, work},
@@ -45,7 +45,7 @@ pub struct Artifacts {
     incoming: PathBuf,
     /// The files that are known to match their names, so that each is hashed once.
     verified: Cache<Digest, Fingerprint>,
-    shared: Option<Shared>,
+    shared: Option<BucketIndex>,
     /// Makes all who want one file from the bucket wait for one download.
     pulls: Cache<String, ()>,
 }
@@ -56,7 +56,7 @@ impl Artifacts {
             directory: data_dir.join("artifacts"),
             incoming: data_dir.join("incoming"),
             verified: Cache::new(50_000),
-            shared: bucket.map(Shared::new),
+            shared: bucket.map(BucketIndex::new),
             pulls: Cache::new(64),
         })
     }
@@ -114,7 +114,7 @@ impl Artifacts {
         Ok(Some((file, metadata.len())))
     }
 
-    fn pull(&self, shared: &Shared, name: &str, digest: &str) -> io::Result<()> {
+    fn pull(&self, shared: &BucketIndex, name: &str, digest: &str) -> io::Result<()> {
         let (bucket, temporary) = (&shared.bucket, disk::temporary_file(&self.incoming)?);
         if work::block_on(bucket.clone().download(name.to_owned(), temporary.reopen()?))? {
             if Digest::parse(digest) == Some(Digest::of_reader(temporary.as_file())?.0) {

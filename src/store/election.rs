@@ -13,7 +13,7 @@ use super::{
 
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
-/// One replica's time as the leader.
+/// The number of an election. It grows with each new leader, so that the writes of an earlier one can be refused.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Epoch(pub i64);
 
@@ -60,7 +60,7 @@ impl Store {
         if self.database.connection().await?.fetch::<(i64,)>(&vacancy, &[]).await?.is_empty() {
             return Ok(None);
         }
-        // One that cannot follow must not lead.
+        // A replica that cannot read the others' transactions must not become the leader.
         self.catch_up().await?;
         let mut connection = self.database.private_connection().await?;
         begin_shared(&mut connection).await?;

@@ -70,9 +70,9 @@ fn revised(id: &Id, before: &Catalog, after: &Catalog) -> Option<Revised> {
 
 /// The newest events, so that readers who keep up never touch the database.
 #[derive(Default)]
-pub struct Recent(RwLock<VecDeque<Arc<Logged>>>);
+pub struct RecentEvents(RwLock<VecDeque<Arc<Logged>>>);
 
-impl Recent {
+impl RecentEvents {
     pub fn extend(&self, events: Vec<Arc<Logged>>) {
         let mut recent = self.0.write();
         for event in events {

@@ -41,7 +41,7 @@ impl fmt::Display for Cursor {
 pub struct Log(&'static str);
 
 impl Log {
-    /// The cursor of the last entry. An empty log gets its anchor. Needs a transaction.
+    /// The cursor of the last entry. An empty log gets an anchor: an entry that only marks where it starts. Needs a transaction.
     pub async fn end(&self, connection: &mut Connection) -> Result<Cursor, Error> {
         let query = format!("SELECT position, tag FROM {} ORDER BY position DESC LIMIT 1", self.0);
         if let Some((position, tag)) = connection.fetch(&query, &[]).await?.pop() {

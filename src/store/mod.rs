@@ -36,7 +36,7 @@ pub use open::Location;
 use crate::model::catalog::Catalog;
 use database::Database;
 use election::Epoch;
-use event::Recent;
+use event::RecentEvents;
 use log::{EVENTS, JOURNAL};
 use signals::Signals;
 use writer::Task;
@@ -53,7 +53,7 @@ impl Error {
         Self("the store has stopped".into())
     }
 
-    /// For a request that only a leader at work can answer.
+    /// The error for a request that only the leader can answer, while no leader is running.
     pub fn leader_not_started() -> Self {
         Self("the leader has not read the cluster's objects yet; see its log".into())
     }
@@ -68,7 +68,7 @@ impl Error {
 #[derive(Clone)]
 pub enum Secrets {
     Sealed(Arc<Keys>),
-    /// Someone else has them, and gives them again after a restart.
+    /// They are not stored: Kubernetes has them, and they are read from it again after a restart.
     InMemory,
 }
 
@@ -86,7 +86,7 @@ pub struct Store {
     pub identity: Arc<str>,
     tasks: mpsc::Sender<Task>,
     snapshots: watch::Receiver<Arc<Snapshot>>,
-    recent: Arc<Recent>,
+    recent: Arc<RecentEvents>,
     signals: Arc<Signals>,
     /// Present in the handle that a leader writes through.
     epoch: Option<Epoch>,
@@ -157,7 +157,7 @@ impl Store {
             Some(events) => events,
             None => {
                 let entries = EVENTS.read(&mut self.database.connection().await?, position, event::PAGE).await?;
-                // The oldest entry may be a bare anchor, and must not be given out.
+                // The oldest entry may only mark where the log starts, and must not be given out as an event.
                 let after_anchor = entries.into_iter().skip(1);
                 after_anchor.map(Logged::read).collect::<Result<_, _>>()?
             }

@@ -8,8 +8,8 @@ use super::{
     Error, Secrets, Store,
     database::Database,
     election,
-    event::Recent,
-    reserve::Reserve,
+    event::RecentEvents,
+    reserve::DiskReserve,
     settings,
     signals::{self, LOOK_ANYWAY, Signals},
     transaction::Session,
@@ -34,7 +34,7 @@ impl Store {
     ) -> Result<(Self, impl Future<Output = ()> + use<>), Error> {
         let (database, reserve) = match location {
             Location::Sqlite(path) => {
-                (Database::sqlite(path).await?, Some(Reserve::new(path.with_extension("reserve"))))
+                (Database::sqlite(path).await?, Some(DiskReserve::new(path.with_extension("reserve"))))
             }
             Location::Postgres { url, .. } => (Database::postgres(url).await?, None),
         };
@@ -51,7 +51,7 @@ impl Store {
             settings::rotate_key(connection, keys).await?;
         }
         let identity = settings::identity(connection).await?.into();
-        let (recent, signals) = (Arc::new(Recent::default()), Arc::new(Signals::default()));
+        let (recent, signals) = (Arc::new(RecentEvents::default()), Arc::new(Signals::default()));
         let writer = Writer::open(session, secrets, recent.clone()).await?;
         let (tasks, queue) = mpsc::channel(writer::MAX_BATCH);
         let store = Self { database, identity, tasks, snapshots: writer.snapshots(), recent, signals, epoch: None };

@@ -13,24 +13,24 @@ use super::{
 use crate::support::{clock, hash::random_id};
 
 const MAX_UNDERWAY: usize = 1024;
-/// Whoever asked has gone by then, in milliseconds.
+/// The age in milliseconds at which a request is dropped, since its sender no longer waits.
 const KEPT_OPEN: i64 = 3_600_000;
 const KEPT_ANSWERED: i64 = 60_000;
 
 /// A request that the leader, or the next one, will see.
-pub struct Posted {
+pub struct PostedRequest {
     store: Store,
     id: String,
 }
 
 impl Store {
-    pub async fn post(&self, request: &str) -> Result<Posted, Error> {
-        // Alone, there is nobody else to ask.
+    pub async fn post(&self, request: &str) -> Result<PostedRequest, Error> {
+        // A server without replicas has no other leader to ask.
         let id = self.is_shared().then(random_id).ok_or_else(Error::stopped)?;
         let insert = "WITH posted AS (INSERT INTO requests VALUES ($1, $2, $3)) SELECT pg_notify('sheaf', 'request')";
         let values = [Value::Text(&id), Value::Integer(clock::now().as_millisecond()), Value::Text(request)];
         self.database.connection().await?.execute(insert, &values).await?;
-        Ok(Posted { store: self.clone(), id })
+        Ok(PostedRequest { store: self.clone(), id })
     }
 
     /// Answers requests for as long as it is polled. One that a leader leaves open goes to the next.
@@ -81,7 +81,7 @@ pub(super) async fn prune(connection: &mut Connection) -> Result<(), Error> {
         .map(drop)
 }
 
-impl Posted {
+impl PostedRequest {
     /// Waits for the answer, through any outage and any change of leader.
     pub async fn answer(self) -> String {
         let mut answered = self.store.signals.answer.subscribe();
@@ -98,7 +98,7 @@ impl Posted {
         let answer = connection.fetch("SELECT answer FROM requests WHERE id = $1", &id).await?.pop();
         let Some((Some(answer),)) = answer else { return Ok(None) };
         drop(connection);
-        // What the answer speaks of must be visible here too.
+        // This replica's snapshot must have the writes that the leader made before it answered.
         self.store.catch_up().await?;
         let _ = self.store.database.connection().await?.execute("DELETE FROM requests WHERE id = $1", &id).await;
         Ok(Some(answer))

@@ -9,17 +9,17 @@ use crate::support::work;
 /// Twice what the write-ahead log grows to.
 const SIZE: u64 = 8 << 20;
 
-pub struct Reserve {
+pub struct DiskReserve {
     file: PathBuf,
     is_held: bool,
 }
 
-impl Reserve {
+impl DiskReserve {
     pub fn new(file: PathBuf) -> Self {
         Self { file, is_held: false }
     }
 
-    /// Takes the room, if that leaves as much again.
+    /// Allocates the reserve, if the disk has twice that much free.
     pub async fn hold(&mut self) {
         let path = self.file.clone();
         let take = move || -> io::Result<bool> {

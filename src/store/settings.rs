@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The stored value, which is `value` if there was none.
-async fn settle(connection: &mut Connection, name: &str, value: &str) -> Result<String, Error> {
+async fn get_or_insert(connection: &mut Connection, name: &str, value: &str) -> Result<String, Error> {
     let insert = "INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO NOTHING";
     connection.execute(insert, &[Value::Text(name), Value::Text(value)]).await?;
     let stored = connection.fetch("SELECT value FROM settings WHERE name = $1", &[Value::Text(name)]).await?.pop();
@@ -19,12 +19,12 @@ async fn settle(connection: &mut Connection, name: &str, value: &str) -> Result<
 
 /// Tells this database, and what is restored from it, from all others.
 pub async fn identity(connection: &mut Connection) -> Result<String, Error> {
-    settle(connection, "identity", &random_id()).await
+    get_or_insert(connection, "identity", &random_id()).await
 }
 
 /// Servers that take their objects from different places would delete each other's.
 pub async fn check_scope(connection: &mut Connection, scope: &str) -> Result<(), Error> {
-    match settle(connection, "scope", scope).await? {
+    match get_or_insert(connection, "scope", scope).await? {
         stored if stored == scope => Ok(()),
         stored => Err(Error(format!(
             "it holds {stored}, but this server is for {scope}; give each its own database, or see Shards in the manual"
@@ -37,14 +37,14 @@ pub async fn has_bucket(connection: &mut Connection) -> Result<bool, Error> {
 }
 
 pub async fn record_bucket(connection: &mut Connection) -> Result<(), Error> {
-    settle(connection, "bucket", "").await.map(drop)
+    get_or_insert(connection, "bucket", "").await.map(drop)
 }
 
 /// Refuses a replica that could not read the Secrets that the others are going to write.
 pub async fn check_key(connection: &mut Connection, keys: &Keys) -> Result<(), Error> {
     const NAME: &str = "key";
     let sealed = keys.seal(NAME, "")?;
-    if keys.open(NAME, &settle(connection, NAME, &sealed).await?)?.is_stale {
+    if keys.open(NAME, &get_or_insert(connection, NAME, &sealed).await?)?.is_stale {
         let values = [Value::Text(NAME), Value::Text(&sealed)];
         connection.execute("UPDATE settings SET value = $2 WHERE name = $1", &values).await?;
     }

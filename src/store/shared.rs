@@ -12,9 +12,9 @@ use tokio::sync::RwLock;
 use super::Bucket;
 use crate::support::{hash::random_id, work};
 
-pub struct Shared {
+pub struct BucketIndex {
     pub bucket: Bucket,
-    /// Stands for this process in the bucket's marker.
+    /// The random id that this process writes to the bucket's marker.
     mark: String,
     /// Each file that is known to be there, and since when this process has seen nothing use it.
     present: Mutex<HashMap<String, Option<Instant>>>,
@@ -22,7 +22,7 @@ pub struct Shared {
     removing: RwLock<()>,
 }
 
-impl Shared {
+impl BucketIndex {
     pub fn new(bucket: Bucket) -> Self {
         Self { bucket, mark: random_id(), present: Mutex::default(), removing: RwLock::default() }
     }

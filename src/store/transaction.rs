@@ -6,7 +6,7 @@ use super::{
     Cursor, Error,
     database::{Connection, Database, Value},
     log::JOURNAL,
-    reserve::Reserve,
+    reserve::DiskReserve,
     rows::Batch,
 };
 use crate::support::clock;
@@ -46,13 +46,13 @@ pub async fn begin_shared(connection: &mut Connection) -> Result<(), Error> {
 pub struct Session {
     database: Database,
     connection: Option<Connection>,
-    /// SQLite's alone, like the next.
-    reserve: Option<Reserve>,
+    /// This field and the next are used only with SQLite.
+    reserve: Option<DiskReserve>,
     syncs_commits: bool,
 }
 
 impl Session {
-    pub fn new(database: Database, reserve: Option<Reserve>) -> Self {
+    pub fn new(database: Database, reserve: Option<DiskReserve>) -> Self {
         Self { database, connection: None, reserve, syncs_commits: true }
     }
 
@@ -76,7 +76,7 @@ impl Session {
         self.connection().await
     }
 
-    /// After any error.
+    /// Call this after any error, so that the next transaction starts clean.
     pub async fn abandon(&mut self) {
         match (&mut self.connection, self.database.is_shared()) {
             // On a full disk, a new connection might not open.

@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
     Cursor, Epoch, Error, Logged, Secrets, Snapshot, election,
-    event::{self, Recent},
+    event::{self, RecentEvents},
     log::{EVENTS, JOURNAL},
     rows::Batch,
     transaction::Session,
@@ -24,7 +24,7 @@ pub type Edit = Box<dyn FnOnce(Result<&mut Catalog, Error>) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
 pub enum Task {
-    /// With an epoch, it goes ahead only while that is the newest.
+    /// An edit with a leader's epoch is refused once another leader has been elected.
     Edit(Edit, Option<Epoch>),
     CatchUp(oneshot::Sender<Result<(), Error>>),
 }
@@ -33,7 +33,7 @@ pub struct Writer {
     session: Session,
     secrets: Secrets,
     publish: watch::Sender<Arc<Snapshot>>,
-    recent: Arc<Recent>,
+    recent: Arc<RecentEvents>,
     /// The last entry of the journal that the snapshot reflects.
     version: Cursor,
     /// The database has lost events that this process has given out.
@@ -42,7 +42,7 @@ pub struct Writer {
 
 impl Writer {
     /// Reads everything in the transaction that `session` has open, and commits that.
-    pub async fn open(mut session: Session, secrets: Secrets, recent: Arc<Recent>) -> Result<Self, Error> {
+    pub async fn open(mut session: Session, secrets: Secrets, recent: Arc<RecentEvents>) -> Result<Self, Error> {
         let (snapshot, version) = load(&mut session, &secrets).await?;
         session.connection().await?.script("COMMIT").await?;
         let publish = watch::Sender::new(Arc::new(snapshot));
@@ -112,7 +112,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Takes in what the other replicas have committed. Returns whether a transaction is open.
+    /// Replays what the other replicas have committed. Returns whether a transaction is open.
     async fn begin_shared(&mut self, is_writing: bool) -> Result<bool, Error> {
         if !is_writing && self.replay_journal().await? {
             return Ok(false);
@@ -177,7 +177,7 @@ impl Writer {
     }
 }
 
-/// Everything, and its place in the journal. Needs a transaction.
+/// Reads the whole catalog, with the position in the journal that it reflects. Needs a transaction.
 async fn load(session: &mut Session, secrets: &Secrets) -> Result<(Snapshot, Cursor), Error> {
     let (is_shared, secrets) = (session.is_shared(), secrets.clone());
     let connection = session.connection().await?;

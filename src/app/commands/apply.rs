@@ -75,7 +75,7 @@ fn lifting_command(id: &Id, hold: &Hold) -> String {
     format!("sheaf {command} {} -n {}", label(id), id.key.namespace)
 }
 
-/// Moves a refusal by the server's own rules to its place in the files.
+/// Turns the server's refusal of an object into an error that names the file and line of its manifest.
 fn locate(error: &Error, manifests: &[Manifest]) -> Option<anyhow::Error> {
     let Error::Refused { field: Some(field), .. } = error else { return None };
     let manifest = manifests.get(field.line.checked_sub(1)?)?;

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Bundle, HistoryEntry, Kind, catalog::revisions},
+    model::{Ability, Bundle, HistoryEntry, Kind, catalog::revisions},
 };
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let id = args.objects.one(&[Kind::Bundle])?;
+    let id = args.objects.one(&Kind::with(Ability::Revisions))?;
     let (bundle, history) = (client.get::<Bundle>(&id.key).await?, client.history(&id.key).await?);
     if let Some(format) = args.output {
         return format.print(&history);

@@ -1,4 +1,4 @@
-//! Changes as text.
+//! Prints the differences between two revisions.
 
 use super::terminal::{self, abbreviate, one_line};
 use crate::model::{

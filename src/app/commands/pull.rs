@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Bundle, Kind, catalog::revisions, limits::format_size},
+    model::{Ability, Bundle, Kind, catalog::revisions, limits::format_size},
 };
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let id = &args.objects.one(&[Kind::Bundle])?;
+    let id = &args.objects.one(&Kind::with(Ability::Revisions))?;
     let artifact = match &args.revision {
         None => client
             .get::<Bundle>(&id.key)

@@ -1,4 +1,4 @@
-//! What users' writes do to a catalog.
+//! Applies, holds and deletions: what users' writes do to a catalog.
 
 use jiff::Timestamp;
 

@@ -72,7 +72,7 @@ pub struct Contact {
     pub holder: String,
     pub at: Timestamp,
     pub lease_duration: Duration,
-    /// Stands for the Consumer as the agent claimed it.
+    /// A hash of the Consumer as it was when the agent claimed it.
     pub seen: String,
     /// The agent will be back when it has a free worker.
     pub is_queued: bool,
