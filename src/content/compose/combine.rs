@@ -54,7 +54,7 @@ fn overlay(
                 Some((earlier, owner)) => {
                     met_a_file = true;
                     cancel.check()?;
-                    settle(earlier, owner, file, include)?
+                    settle(earlier, owner, file, include, cancel)?
                 }
             };
             merged_size += if settled.blob.digest == file.blob.digest { 0 } else { settled.blob.size };
@@ -87,7 +87,7 @@ fn overlay(
     Ok(result.into_values().map(|(file, _)| file).collect())
 }
 
-fn settle(earlier: &File, owner: &str, later: &File, include: &Include) -> Result<File, Error> {
+fn settle(earlier: &File, owner: &str, later: &File, include: &Include, cancel: &Cancel) -> Result<File, Error> {
     let same_bytes = earlier.blob.digest == later.blob.digest;
     let clash = |detail: &str| {
         Error::Invalid(format!("includes {owner:?} and {:?} both have {:?}, {detail}", include.name, later.path))
@@ -110,7 +110,7 @@ fn settle(earlier: &File, owner: &str, later: &File, include: &Include) -> Resul
                 })
             };
             let readable = [&earlier.blob, &later.blob].into_iter().filter(|blob| blob.size <= MAX_MERGE_SIZE);
-            let _room = merge::reserve(readable, || false)?;
+            let _room = merge::reserve(readable, cancel)?;
             let merged = merge::merge(&read(earlier, owner)?, &read(later, &include.name)?);
             Ok(File { blob: Blob::inline(merged), ..later.clone() })
         }

@@ -8,6 +8,7 @@ use std::{fmt::Write, io, sync::Arc};
 use super::Blob;
 use crate::support::{
     budget::{self, Reservation},
+    cancel::Cancel,
     yaml::{self, Dialect, Field, Node, Scalar, Value},
 };
 
@@ -15,14 +16,14 @@ use crate::support::{
 const MAX_WRITTEN_SIZE: usize = 32 << 20;
 
 /// Waits until the memory budget has room to merge these files. It measures them without holding them.
-pub fn reserve<'a>(files: impl Iterator<Item = &'a Blob>, is_cancelled: impl Fn() -> bool) -> io::Result<Reservation> {
+pub fn reserve<'a>(files: impl Iterator<Item = &'a Blob>, cancel: &Cancel) -> io::Result<Reservation> {
     let mut total = 0;
     for file in files {
         let mut cost = yaml::Cost::default();
         file.copy(&mut cost)?;
         total += cost.bytes();
     }
-    budget::get().reserve_blocking(total, is_cancelled).ok_or_else(|| io::Error::other("cancelled"))
+    budget::get().reserve_blocking(total, || cancel.is_set()).ok_or_else(|| io::Error::other("cancelled"))
 }
 
 /// The fields of a file's one map. The error completes a sentence about the file.
