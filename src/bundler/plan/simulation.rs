@@ -157,7 +157,7 @@ fn served(catalog: &Catalog, key: &Key) -> BTreeMap<Key, usize> {
 
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let (mut world, is_rough) = (World::new(&mut random), seed % 3 != 0);
+    let (mut world, is_rough) = (World::new(&mut random), !seed.is_multiple_of(3));
     world.push(world.keys().into_iter().collect());
     for _ in 0..80 {
         world.start_work();
