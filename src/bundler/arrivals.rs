@@ -1,10 +1,12 @@
 //! Tells which Bundles a fetch has changed, so that the other users of its source stay out of their wave.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
+
+use tokio::time::timeout;
 
 use super::{as_user, execute::Builder};
 use crate::{
@@ -14,10 +16,17 @@ use crate::{
 };
 
 /// The loop waits for the comparison. What has not been compared by then counts as changed.
-const PATIENCE: Duration = Duration::from_secs(1);
+const COMPARISON_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// For each include, unless its source has nothing to give.
 type Snapshots = Box<[Option<Snapshot>]>;
+
+pub enum Arrival {
+    Nothing,
+    Change,
+    /// Nothing where it is known to look, but a commit that it has yet to build may have added a symlink to elsewhere.
+    Unknown,
+}
 
 /// What each Bundle's sources gave when they were last looked at.
 #[derive(Default)]
@@ -33,36 +42,47 @@ struct Moved {
 
 impl Arrivals {
     /// Records what a Bundle's sources give now, and returns what they gave before.
-    pub fn look(&mut self, catalog: &Catalog, sources: &Sources, key: &Key) -> Option<Snapshots> {
+    pub fn record(&mut self, catalog: &Catalog, sources: &Sources, key: &Key) -> Option<Snapshots> {
         let Some(bundle) = catalog.bundle(key) else { return self.0.remove(key) };
         let inputs = sources.inputs(as_user(bundle)).into_iter();
         self.0.insert(key.clone(), inputs.map(|input| Some(input?.ok()?.files)).collect())
     }
 
-    /// Those of a source's `users` for which its fetch has brought something new. `behind` are the ones with
-    /// earlier changes that are not published yet.
-    pub async fn changed(
+    /// What a fetch has brought to each of its source's `users`. `behind` are those with unpublished changes.
+    pub async fn compare(
         &mut self,
-        users: &[Key],
+        users: Vec<Key>,
         behind: &BTreeSet<Key>,
         catalog: &Catalog,
         sources: &Sources,
         builder: &Arc<Builder>,
-    ) -> BTreeSet<Key> {
-        let mut moved = Vec::new();
+    ) -> BTreeMap<Key, Arrival> {
+        let (mut arrivals, mut moved) = (BTreeMap::new(), Vec::new());
         for key in users {
-            let before = self.look(catalog, sources, key).unwrap_or_default();
-            let Some((bundle, after)) = catalog.bundle(key).zip(self.0.get(key)) else { continue };
-            if before.len() != after.len() || before.iter().zip(after).any(|(old, new)| !is_same(old, new)) {
+            let before = self.record(catalog, sources, &key).unwrap_or_default();
+            let Some((bundle, after)) = catalog.bundle(&key).zip(self.0.get(&key)) else { continue };
+            let has_moved =
+                before.len() != after.len() || before.iter().zip(after).any(|(old, new)| !is_same(old, new));
+            if has_moved {
                 moved.push(Moved {
                     bundle: bundle.clone(),
                     before,
                     after: after.clone(),
-                    is_behind: behind.contains(key),
+                    is_behind: behind.contains(&key),
                 });
             }
+            arrivals.insert(key, if has_moved { Arrival::Change } else { Arrival::Nothing });
         }
-        if users.len() > 1 && !moved.is_empty() { compare(moved, builder.clone()).await } else { keys(moved) }
+        // A lone user has a wave to itself either way.
+        if arrivals.len() > 1 && !moved.is_empty() {
+            let (cancel, builder) = (Cancel::default(), builder.clone());
+            let _cancel_if_dropped = cancel.set_on_drop();
+            let compare = move || {
+                Vec::from_iter(moved.iter().map(|it| (it.bundle.metadata.key(), it.arrival(&builder, &cancel))))
+            };
+            arrivals.extend(timeout(COMPARISON_TIMEOUT, work::blocking(compare)).await.unwrap_or_default());
+        }
+        arrivals
     }
 }
 
@@ -70,32 +90,24 @@ fn is_same(old: &Option<Snapshot>, new: &Option<Snapshot>) -> bool {
     old.as_ref().zip(new.as_ref()).map_or(old.is_none() && new.is_none(), |(old, new)| old.is_same(new))
 }
 
-fn keys(moved: impl IntoIterator<Item = Moved>) -> BTreeSet<Key> {
-    moved.into_iter().map(|moved| moved.bundle.metadata.key()).collect()
-}
-
-async fn compare(moved: Vec<Moved>, builder: Arc<Builder>) -> BTreeSet<Key> {
-    let (cancel, all) = (Cancel::default(), moved.iter().map(|moved| moved.bundle.metadata.key()).collect());
-    let _cancel_if_dropped = cancel.set_on_drop();
-    let comparing = work::blocking(move || keys(moved.into_iter().filter(|moved| moved.is_changed(&builder, &cancel))));
-    tokio::time::timeout(PATIENCE, comparing).await.unwrap_or(all)
-}
-
 impl Moved {
     /// Blocks.
-    fn is_changed(&self, builder: &Builder, cancel: &Cancel) -> bool {
+    fn arrival(&self, builder: &Builder, cancel: &Cancel) -> Arrival {
         let key = self.bundle.metadata.key();
-        self.bundle.spec.includes.iter().enumerate().any(|(index, include)| {
+        let is_changed = self.bundle.spec.includes.iter().enumerate().any(|(index, include)| {
             let (Some(old), Some(new)) = (self.before.get(index), self.after.get(index)) else { return true };
             let (Some(old), Some(new)) = (old, new) else { return !is_same(old, new) };
             let last = builder.last_included(&key, index);
             match last.as_ref().and_then(|last| last.paths_read(include)) {
                 _ if new.is_same(old) => false,
-                Some(paths) => new.differs_from(old, include, paths, cancel),
-                // Its symlinks are unknown until it is built. As a peer it is marked, should one of them have moved.
-                None if self.is_behind => new.differs_from(old, include, std::iter::empty(), cancel),
-                None => true,
+                None if !self.is_behind => true,
+                paths => new.differs_from(old, include, paths.into_iter().flatten(), cancel),
             }
-        })
+        });
+        match (is_changed, self.is_behind) {
+            (true, _) => Arrival::Change,
+            (false, true) => Arrival::Unknown,
+            (false, false) => Arrival::Nothing,
+        }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long a request that can do without the leader's answer waits for it.
-const PATIENCE: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What any replica may ask.
 #[derive(Clone, Serialize, Deserialize)]
@@ -129,17 +129,17 @@ impl Bundler {
 
     /// Polls the mirrors of a repository soon, and returns how many there are.
     pub async fn pushed(&self, spellings: BTreeSet<String>) -> Result<usize, Error> {
-        self.ask(Question::Pushed(spellings), PATIENCE).await.map(|answer| answer.mirrors)
+        self.ask(Question::Pushed(spellings), ANSWER_TIMEOUT).await.map(|answer| answer.mirrors)
     }
 
     /// The polling of each Bundle's Git includes; nothing while no replica leads.
     pub async fn remotes(&self, bundles: Vec<Key>) -> Vec<Vec<RemoteStatus>> {
         let question = Question::Describe(bundles.into_iter().map(|key| (key.namespace, key.name)).collect());
-        self.ask(question, PATIENCE).await.unwrap_or_default().remotes
+        self.ask(question, ANSWER_TIMEOUT).await.unwrap_or_default().remotes
     }
 
     pub async fn lagging(&self, wave: Wave) -> Lagging {
-        let lagging = self.ask(Question::Lagging(wave), PATIENCE).await.ok()?.lagging?;
+        let lagging = self.ask(Question::Lagging(wave), ANSWER_TIMEOUT).await.ok()?.lagging?;
         Some(lagging.into_iter().map(|(namespace, name, outlook)| (Key::new(namespace, name), outlook)).collect())
     }
 

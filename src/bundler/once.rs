@@ -8,7 +8,7 @@ use super::{
     as_user,
     execute::{Builder, Builds},
     follow,
-    plan::{BuildOutcome, Need, Schedule, Trigger, next_update},
+    plan::{BuildOutcome, MemberState, Schedule, Trigger, next_update},
 };
 use crate::{
     model::{self, Bundle, FluxId, Key, catalog::Catalog, graph, limits::Limits},
@@ -91,13 +91,13 @@ pub(super) async fn build_all(
 
     let mut builds = Builds::new(Builder::new(work_dir, Artifacts::new(work_dir, None), limits, explain));
     let mut schedule = Schedule::new(Duration::MAX);
-    schedule.trigger(Trigger::new(keys, Need::CHANGED));
+    schedule.trigger(Trigger::new(keys, MemberState::CHANGED));
     schedule.start_waves(&catalog, |bundle| sources.inputs(as_user(bundle)), Instant::now());
     loop {
         schedule.take_jobs(&limits).into_iter().for_each(|(wave, job)| builds.start(wave, job));
         let Some((wave, key, outcome)) = builds.next().await else { break };
         schedule.finish(wave, key, outcome, Instant::now());
     }
-    let built = schedule.take_publication(&catalog).unwrap_or_default().built;
+    let built = schedule.take_publication(&catalog, |_| Vec::new()).unwrap_or_default().built;
     built.into_iter().map(|(key, built)| (key, built.outcome)).collect()
 }

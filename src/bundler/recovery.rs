@@ -29,7 +29,7 @@ impl Restorations {
     }
 
     /// Returns whether [`Self::polls`] has changed for it.
-    pub fn note(&mut self, bundle: &Bundle, outcome: &BuildOutcome) -> bool {
+    pub fn update(&mut self, bundle: &Bundle, outcome: &BuildOutcome) -> bool {
         let key = bundle.metadata.key();
         if bundle.spec.suspend && outcome.is_lost && outcome.is_pending() {
             self.0.insert(key)

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::{
     handle::Answer,
-    plan::{Need, Publication, Schedule, Trigger, WaveId},
+    plan::{MemberState, Publication, Schedule, Trigger, WaveId},
 };
 use crate::{
     model::{Key, catalog::Catalog, graph},
@@ -16,7 +16,8 @@ use crate::{
 pub enum Asker {
     Annotation(String),
     Caller(oneshot::Sender<Answer>),
-    Nobody,
+    /// A caller who does not wait for the outcome.
+    NotWaiting,
 }
 
 struct Request {
@@ -26,9 +27,8 @@ struct Request {
 }
 
 enum Stage {
-    /// For these Bundles.
-    Fetching(BTreeSet<Key>, Vec<Ticket>),
-    /// From this wave on.
+    Fetching(Vec<Ticket>),
+    /// The first wave that can answer it.
     Building(WaveId),
 }
 
@@ -53,31 +53,29 @@ impl Requests {
     pub fn add(&mut self, key: Key, asker: Asker, catalog: &Catalog, sources: &mut impl Source) {
         self.0.retain(|earlier| match (&earlier.asker, &asker) {
             (Asker::Caller(caller), _) => !caller.is_closed(),
-            (Asker::Annotation(_), Asker::Annotation(_)) | (Asker::Nobody, _) => earlier.key != key,
+            (Asker::Annotation(_), Asker::Annotation(_)) | (Asker::NotWaiting, _) => earlier.key != key,
             _ => true,
         });
-        let bundles = under(catalog, &key);
-        let tickets = bundles.iter().flat_map(|key| sources.refresh(key)).collect();
-        self.0.push(Request { key, asker, stage: Stage::Fetching(bundles, tickets) });
+        let tickets = under(catalog, &key).iter().flat_map(|key| sources.refresh(key)).collect();
+        self.0.push(Request { key, asker, stage: Stage::Fetching(tickets) });
     }
 
-    /// The Bundles whose polls someone waits for.
+    /// The requested Bundles whose polls have not ended.
     pub fn fetching(&self) -> BTreeSet<&Key> {
-        let bundles = self.0.iter().filter_map(|request| match &request.stage {
-            Stage::Fetching(bundles, _) => Some(bundles),
-            Stage::Building(_) => None,
-        });
-        bundles.flatten().collect()
+        self.0
+            .iter()
+            .filter(|request| matches!(request.stage, Stage::Fetching(_)))
+            .map(|request| &request.key)
+            .collect()
     }
 
     /// Asks for a wave for each request whose polls have ended, and answers those whose Bundle is gone.
     pub fn advance(&mut self, catalog: &Catalog, sources: &impl Source, schedule: &mut Schedule) {
         self.answer(|request| catalog.bundle(&request.key).is_none());
         for request in &mut self.0 {
-            if matches!(&request.stage, Stage::Fetching(_, tickets) if !tickets.iter().any(|it| sources.is_fetching(it)))
-            {
+            if matches!(&request.stage, Stage::Fetching(tickets) if !tickets.iter().any(|it| sources.is_fetching(it))) {
                 request.stage = Stage::Building(schedule.next_wave());
-                schedule.trigger(Trigger::new(under(catalog, &request.key), Need::default()));
+                schedule.trigger(Trigger::new([request.key.clone()], MemberState::default()));
             }
         }
     }

@@ -11,13 +11,13 @@ use tokio::{
 
 use super::{
     Settings,
-    arrivals::Arrivals,
+    arrivals::{Arrival, Arrivals},
     as_user,
     execute::{Builder, Builds},
     follow,
     handle::{Answer, Command, Question},
     is_edit,
-    plan::{BuildOutcome, Need, Publication, Schedule, Trigger, WaveId, pins},
+    plan::{BuildOutcome, MemberState, Publication, Schedule, Trigger, WaveId, pins},
     publish::publish,
     recovery::{Restorations, heal_sources},
     requests::{Asker, Requests},
@@ -124,7 +124,8 @@ impl Loop {
             }
         }
         if self.publishing.is_empty()
-            && let Some(publication) = self.schedule.take_publication(&self.catalog)
+            && let Some(publication) =
+                self.schedule.take_publication(&self.catalog, |users| self.sources.sharing_with(users))
         {
             self.start_publication(publication);
         }
@@ -156,7 +157,7 @@ impl Loop {
             }
         }
         for key in with_new_secret {
-            self.follow(key, Need::default());
+            self.follow(key, MemberState::default());
         }
         for (key, requested) in annotated {
             self.requests.add(key, Asker::Annotation(requested), &self.catalog, &mut self.sources);
@@ -173,7 +174,7 @@ impl Loop {
             // Those that may no longer include it are not in its wave.
             for naming in self.catalog.referrers(id, Kind::Bundle) {
                 if after.as_ref().is_none_or(|after| !after.is_shared_with(&naming.namespace)) {
-                    self.schedule.trigger(Trigger::new([naming], Need::default()));
+                    self.schedule.trigger(Trigger::new([naming], MemberState::default()));
                 }
             }
         }
@@ -181,21 +182,21 @@ impl Loop {
             self.builder.forget(key);
             self.restorations.forget(key);
         }
-        self.follow(key.clone(), Need { is_newly_held, ..Need::CHANGED });
+        self.follow(key.clone(), MemberState { is_newly_held, ..MemberState::CHANGED });
     }
 
-    fn follow(&mut self, key: Key, need: Need) {
+    fn follow(&mut self, key: Key, state: MemberState) {
         let is_active = self.catalog.bundle(&key).is_some_and(|bundle| self.restorations.polls(bundle));
         follow(&mut self.sources, &self.catalog, &key, is_active);
-        self.arrivals.look(&self.catalog, &self.sources, &key);
-        self.schedule.trigger(Trigger::new([key], need));
+        self.arrivals.record(&self.catalog, &self.sources, &key);
+        self.schedule.trigger(Trigger::new([key], state));
     }
 
     fn obey(&mut self, command: Command) {
         self.follow_catalog();
         match command {
             Command::Ask(question, reply) => self.answer(question, reply),
-            Command::Check(key) => self.schedule.trigger(Trigger::new([key], Need::default())),
+            Command::Check(key) => self.schedule.trigger(Trigger::new([key], MemberState::default())),
             Command::Offer(source, offer) => self.sources.flux.offer(source, offer),
         }
     }
@@ -208,7 +209,7 @@ impl Loop {
                 if wait {
                     return self.requests.add(key, Asker::Caller(reply), &self.catalog, &mut self.sources);
                 }
-                self.requests.add(key, Asker::Nobody, &self.catalog, &mut self.sources);
+                self.requests.add(key, Asker::NotWaiting, &self.catalog, &mut self.sources);
             }
             Question::Pushed(spellings) => answer.mirrors = self.sources.git.pushed(&spellings),
             Question::Lagging(wave) => {
@@ -230,15 +231,17 @@ impl Loop {
         let is_behind = self.schedule.behind(&self.catalog);
         let behind = users.iter().filter(|key| is_behind(key)).cloned().collect();
         drop(is_behind);
-        let changed = self.arrivals.changed(&users, &behind, &self.catalog, &self.sources, &self.builder).await;
-        let (mut wave, asked) =
-            (Trigger { peers: behind, ..Trigger::new(changed, Need::CHANGED) }, self.requests.fetching());
-        for user in users {
-            // Whoever asked for the fetch is answered once all that it changed is published.
-            if wave.bundles.contains_key(&user) || asked.contains(&user) {
-                wave.bundles.entry(user).or_default();
-            } else {
-                self.schedule.trigger(Trigger::routine(user));
+        let arrivals = self.arrivals.compare(users, &behind, &self.catalog, &self.sources, &self.builder).await;
+        let (mut wave, asked) = (Trigger::default(), self.requests.fetching());
+        for (user, arrival) in arrivals {
+            match arrival {
+                Arrival::Change => drop(wave.bundles.insert(user, MemberState::CHANGED)),
+                Arrival::Unknown => {
+                    self.schedule.trigger(Trigger { is_routine: true, ..Trigger::new([user], MemberState::CHANGED) })
+                }
+                // Whoever asked for the fetch is answered once all that it changed is published.
+                Arrival::Nothing if asked.contains(&user) => drop(wave.bundles.insert(user, MemberState::default())),
+                Arrival::Nothing => self.schedule.trigger(Trigger::routine(user)),
             }
         }
         self.schedule.trigger(wave);
@@ -275,8 +278,8 @@ impl Loop {
         self.schedule.published(publication, refused);
         self.requests.published(publication, refused);
         for (key, built) in &publication.built {
-            if self.restorations.note(&built.bundle, &built.outcome) {
-                self.follow(key.clone(), Need::default());
+            if self.restorations.update(&built.bundle, &built.outcome) {
+                self.follow(key.clone(), MemberState::default());
             }
         }
     }

@@ -8,7 +8,7 @@ mod input;
 mod local;
 mod snapshot;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt,
@@ -51,6 +51,11 @@ pub trait Source: Send + Sync {
     fn follow(&mut self, _user: User<'_>, _interval: Option<Duration>, _secrets: Secrets<'_>) {}
 
     fn forget(&mut self, _user: &Key) {}
+
+    /// Everyone who follows something that one of `users` does, so that one commit can reach both.
+    fn sharing_with(&self, _users: &BTreeSet<Key>) -> Vec<Key> {
+        Vec::new()
+    }
 
     /// Asks for a fetch of each of the user's includes.
     fn refresh(&mut self, _user: &Key) -> Vec<Ticket> {
@@ -111,6 +116,10 @@ impl Source for Sources {
 
     fn forget(&mut self, user: &Key) {
         self.all_mut().into_iter().for_each(|source| source.forget(user));
+    }
+
+    fn sharing_with(&self, users: &BTreeSet<Key>) -> Vec<Key> {
+        self.all().into_iter().flat_map(|source| source.sharing_with(users)).collect()
     }
 
     fn refresh(&mut self, user: &Key) -> Vec<Ticket> {

@@ -25,7 +25,7 @@ impl Snapshot {
         }
     }
 
-    /// Whether `include` may get other files from `earlier`. `paths_read` are those that it looks at outside
+    /// Whether `include` may get other files here than in `earlier`. `paths_read` are those that it looks at outside
     /// its `fromPath`, such as the targets of symlinks. Blocks, but reads no file.
     pub fn differs_from<'a>(
         &self,

@@ -1,6 +1,6 @@
 //! Stops blocking work, which cannot be dropped as a future can.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -25,13 +25,20 @@ impl Cancel {
         if self.is_set() { Err(io::Error::other("cancelled")) } else { Ok(()) }
     }
 
-    /// A writer that fails once this is set.
-    pub fn guard<W: Write>(&self, to: W) -> impl Write {
-        Guarded(self, to)
+    /// A reader or a writer that fails once this is set.
+    pub fn guard<T>(&self, inner: T) -> Guarded<'_, T> {
+        Guarded(self, inner)
     }
 }
 
-struct Guarded<'a, W>(&'a Cancel, W);
+pub struct Guarded<'a, T>(&'a Cancel, T);
+
+impl<R: Read> Read for Guarded<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.check()?;
+        self.1.read(buffer)
+    }
+}
 
 impl<W: Write> Write for Guarded<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -81,8 +81,52 @@ fn others_do_not_wait_for_it_even_in_its_repository() {
     }
 
     stall.release();
-    let above = serving(&server, "above", "stalls");
-    assert!(is_true(&above, "Ready") && !is_true(&above, "ArtifactOutdated"));
+    serving(&server, "above", "stalls");
+    server.until("bundle", "above", |above| is_true(above, "Ready") && !is_true(above, "ArtifactOutdated"));
+}
+
+#[test]
+fn a_new_bundle_that_has_its_commit_first_leaves_it_marked() {
+    let (git, server, repo) = rig("1h");
+    let mut stall = Stall::on(&server, &git, "stalls");
+    repo.commit(&[("slow/f", "stalls"), ("new/f", "1")]);
+    poll(&server, "slow");
+    stall.catch();
+    server.build(bundle("new", json!([repo.include("i", json!({"fromPath": "new"}))])));
+    assert!(is_true(&server.get("bundle", "slow"), "ArtifactOutdated"));
+}
+
+#[test]
+fn it_stays_marked_when_a_symlink_that_it_is_about_to_have_leads_to_a_change() {
+    let (git, server, repo) = rig("100ms");
+    let [mut first, mut second] = ["one", "two"].map(|text| Stall::on(&server, &git, text));
+    fs::remove_file(repo.dir.join("slow/f")).unwrap();
+    repo.link("slow/f", "../shared");
+    repo.commit(&[("shared", "one")]);
+    poll(&server, "slow");
+    first.catch();
+    repo.commit(&[("shared", "two"), ("quick/f", "1")]);
+    assert_eq!(content(&server.reconcile("quick")), "1");
+    first.release();
+    second.catch();
+    assert!(is_true(&serving(&server, "slow", "one"), "ArtifactOutdated"));
+}
+
+#[test]
+fn an_include_in_common_does_not_make_another_wait_for_it() {
+    let (git, server) = (GitServer::start(), Server::start(&["--wave-timeout", "1h"]));
+    let repo = git.repo("r", &[("slow/f", "0"), ("quick/f", "0"), ("base/unused", "")]);
+    server.build(bundle("base", json!([repo.include("i", json!({"fromPath": "base"}))])));
+    for name in ["slow", "quick"] {
+        let base = json!({"name": "base", "bundle": {"name": "base"}, "fromPath": "absent", "optional": true});
+        server.build(bundle(name, json!([repo.include("i", json!({"fromPath": name})), base])));
+    }
+    let mut stall = Stall::on(&server, &git, "stalls");
+    repo.commit(&[("slow/f", "stalls")]);
+    poll(&server, "slow");
+    stall.catch();
+    repo.commit(&[("quick/f", "1")]);
+    assert_eq!(content(&server.reconcile("quick")), "1");
 }
 
 #[test]
@@ -141,16 +185,18 @@ fn each_build_that_ends_is_published_though_pushes_keep_coming() {
 #[test]
 fn a_rollback_does_not_wait_for_it() {
     let (git, server, repo) = rig("1h");
-    repo.commit(&[("slow/f", "bad")]);
-    server.reconcile("above");
+    let both = ["slow", "quick"].map(|name| json!({"name": name, "bundle": {"name": name}, "toPath": name}));
+    server.build(bundle("both", json!(both)));
+    repo.commit(&[("slow/f", "bad"), ("quick/f", "bad too")]);
+    server.reconcile("both");
     let mut stall = Stall::on(&server, &git, "stalls");
     repo.commit(&[("slow/f", "stalls")]);
     poll(&server, "slow");
     stall.catch();
-    server.cli("rollback bundle/above").ok();
-    assert_eq!(content(&server.get("bundle", "above")), "0");
-    server.cli("rollback bundle/slow").ok();
-    assert_eq!(content(&server.get("bundle", "slow")), "0");
+    for name in ["quick", "above", "slow"] {
+        server.cli(&format!("rollback bundle/{name}")).ok();
+        assert_eq!(content(&server.get("bundle", name)), "0");
+    }
 }
 
 #[test]

@@ -204,7 +204,7 @@ impl<'a> Build<'a> {
     fn unpack(&mut self, revision: &Revision) -> Option<Listing> {
         if self.cache.unpacked.as_ref().is_none_or(|(digest, _)| *digest != revision.digest) {
             let (file, _) = self.builder.artifacts.open(&self.key, &revision.digest).ok()??;
-            let files = archive::unpack(file, &self.builder.scratch, &self.builder.limits)
+            let files = archive::unpack(self.cancel.guard(file), &self.builder.scratch, &self.builder.limits)
                 .inspect_err(|error| tracing::warn!(bundle = %self.key, %error, "cannot read an artifact for the Bundles that include it"));
             self.cache.unpacked = Some((revision.digest.clone(), files.ok()?));
         }

@@ -33,7 +33,7 @@ pub struct Builds {
     builder: Arc<Builder>,
     short: Lane,
     long: Lane,
-    /// Each with its wave's entrance to the short lane, which keeps a large wave from filling the queue.
+    /// A wave's builds first pass a lane of its own, so that a large wave cannot fill the short lane's queue.
     running: BTreeMap<WaveId, (Lane, BTreeMap<Key, AbortHandle>)>,
     tasks: JoinSet<Option<(WaveId, Key, BuildOutcome)>>,
 }
@@ -46,8 +46,8 @@ impl Builds {
     pub fn start(&mut self, wave: WaveId, job: Job) {
         let key = job.bundle.metadata.key();
         let span = tracing::info_span!("wave", number = wave, bundle = %key);
-        let (entrance, builds) = self.running.entry(wave).or_insert_with(|| (lane(), BTreeMap::new()));
-        let lanes = [entrance.clone(), self.short.clone(), self.long.clone()];
+        let (own_lane, builds) = self.running.entry(wave).or_insert_with(|| (lane(), BTreeMap::new()));
+        let lanes = [own_lane.clone(), self.short.clone(), self.long.clone()];
         let (building, built) = (build(self.builder.clone(), Arc::new(job), lanes), key.clone());
         builds.insert(key, self.tasks.spawn(async move { Some((wave, built, building.await?)) }.instrument(span)));
     }
@@ -84,13 +84,13 @@ impl Builds {
     }
 }
 
-async fn build(builder: Arc<Builder>, job: Arc<Job>, [entrance, short, long]: [Lane; 3]) -> Option<BuildOutcome> {
+async fn build(builder: Arc<Builder>, job: Arc<Job>, [own_lane, short, long]: [Lane; 3]) -> Option<BuildOutcome> {
     let attempt = async |cancel: &Cancel| {
         let (builder, job, cancel, span) = (builder.clone(), job.clone(), cancel.clone(), Span::current());
         let _cancel_if_dropped = cancel.set_on_drop();
         work::blocking(move || span.in_scope(|| builder.run(&job, &cancel))).await
     };
-    let places = (entrance.acquire().await, short.acquire().await);
+    let places = (own_lane.acquire().await, short.acquire().await);
     let cancel = Cancel::default();
     let mut first = pin!(attempt(&cancel));
     if let Ok(outcome) = timeout(SHORT_BUILD, &mut first).await {

@@ -8,7 +8,10 @@ use std::{
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{BuildOutcome, WaveId, marked_as_building, next_update, status::Update};
+use super::{
+    BuildOutcome, WaveId, marked_as_building, next_update,
+    status::{Update, is_observed},
+};
 use crate::model::{
     Bundle, BundleStatus, Key,
     catalog::{Catalog, History},
@@ -44,7 +47,7 @@ type Write = (Arc<Bundle>, BundleStatus, Option<History>);
 impl Publication {
     /// `handled` has the reconcile annotations that this answers.
     ///
-    /// Nothing if an earlier commit that seemed to fail went through after all, since this could undo it.
+    /// Returns nothing if a transaction that seemed to fail went through after all, since these writes could undo it.
     pub fn writes(
         &self,
         catalog: &Catalog,
@@ -59,7 +62,7 @@ impl Publication {
                 return None;
             }
             let is_outdated = self.behind.contains(key)
-                || (built.is_superseded && (bundle.status.is_building_newer() || bundle.status.artifact.is_none()));
+                || (built.is_superseded && (bundle.status.is_building_newer() || !is_observed(bundle)));
             let Update { mut status, history: next } =
                 next_update(bundle, history, &built.outcome, is_outdated, base_url, now);
             status.last_handled_reconcile_at = handled.get(key).cloned().or(status.last_handled_reconcile_at);

@@ -10,14 +10,14 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    BuildOutcome, Job, Need, Publication, Trigger,
+    BuildOutcome, Job, MemberState, Publication, Trigger,
     publication::Built,
     status,
-    trigger::{changed_by, plan},
+    trigger::{plan, reached_by_change},
     wave::Wave,
 };
 use crate::{
-    model::{Bundle, Key, catalog::Catalog, limits::Limits},
+    model::{Bundle, Key, catalog::Catalog, graph, limits::Limits},
     source::Input,
 };
 
@@ -29,6 +29,8 @@ pub struct Schedule {
     waiting: Vec<Trigger>,
     /// Something has happened that may let a waiting trigger start.
     needs_plan: bool,
+    /// A Bundle has become late, and its status does not say so yet.
+    needs_marks: bool,
     waves: BTreeMap<WaveId, Wave>,
     next_wave: WaveId,
     /// The wave that has yet to publish each Bundle.
@@ -48,6 +50,7 @@ impl Schedule {
             wave_timeout,
             waiting: Vec::new(),
             needs_plan: false,
+            needs_marks: false,
             waves: BTreeMap::new(),
             next_wave: 0,
             busy: BTreeMap::new(),
@@ -58,7 +61,10 @@ impl Schedule {
         }
     }
 
-    pub fn trigger(&mut self, trigger: Trigger) {
+    pub fn trigger(&mut self, mut trigger: Trigger) {
+        for since in trigger.bundles.values_mut().filter_map(|state| state.changed_since.as_mut()) {
+            *since = self.next_wave.min(*since);
+        }
         self.waiting.push(trigger);
         self.needs_plan = true;
     }
@@ -72,7 +78,7 @@ impl Schedule {
         self.busy.keys()
     }
 
-    fn need(&self, key: &Key) -> Option<Need> {
+    fn state(&self, key: &Key) -> Option<MemberState> {
         self.waves.get(self.busy.get(key)?)?.members.get(key).copied()
     }
 
@@ -85,14 +91,16 @@ impl Schedule {
         self.waves.values().next().map(|wave| wave.started)
     }
 
-    fn changed_and_waiting(&self, catalog: &Catalog) -> BTreeSet<Key> {
-        changed_by(catalog, self.waiting.iter().flat_map(|trigger| trigger.with(|need| need.is_changed)))
+    /// The Bundles that are behind with a change of the meant kind, and whose wave has not started.
+    fn waiting_with(&self, catalog: &Catalog, is_meant: impl Fn(&MemberState) -> bool) -> BTreeSet<Key> {
+        let has_change = |state: &MemberState| state.is_changed() && is_meant(state);
+        reached_by_change(catalog, self.waiting.iter().flat_map(|trigger| trigger.bundles_where(has_change)))
     }
 
-    /// Tells for any Bundle whether something new has arrived for it, and is not published.
+    /// Tells for any Bundle whether it is behind.
     pub fn behind(&self, catalog: &Catalog) -> impl Fn(&Key) -> bool {
-        let waiting = self.changed_and_waiting(catalog);
-        move |key| waiting.contains(key) || self.need(key).is_some_and(|need| need.is_changed)
+        let waiting = self.waiting_with(catalog, |_| true);
+        move |key| waiting.contains(key) || self.state(key).is_some_and(|state| state.is_changed())
     }
 
     /// Starts the waves that can start. `catalog` must have everything that has been published.
@@ -101,19 +109,21 @@ impl Schedule {
             return;
         }
         let triggers = std::mem::take(&mut self.waiting);
-        let plan = plan(catalog, triggers, |key| self.need(key));
+        let plan = plan(catalog, triggers, |key| self.state(key));
         self.waiting = plan.waiting;
+        self.needs_marks |= plan.needs_marks;
         for trigger in plan.waves {
             let (id, wave) = (self.next_wave, Wave::new(catalog, trigger, &inputs, now));
             self.next_wave += 1;
             self.busy.extend(wave.members.keys().map(|key| (key.clone(), id)));
             self.waves.insert(id, wave);
             self.awaiting.insert(id, now);
-            self.progressed(id);
+            self.note_progress(id);
         }
     }
 
-    fn progressed(&mut self, id: WaveId) {
+    /// Has the next calls look at this wave.
+    fn note_progress(&mut self, id: WaveId) {
         self.with_jobs.insert(id);
         if self.waves.get(&id).is_some_and(|wave| !wave.is_awaiting()) {
             self.awaiting.remove(&id);
@@ -141,37 +151,31 @@ impl Schedule {
             let bundle = wave.catalog.bundle(&key);
             bundle.is_some_and(|bundle| !status::agrees_with(bundle, wave.catalog.history(&key), &outcome))
         };
-        let need = wave.members.get(&key).copied();
-        // Nothing may be built from what a Bundle does not serve, or a hold be reported whose file is gone.
-        if need.map_or_else(is_unlike_status, |need| need.is_newly_held && outcome.is_lost) {
+        let state = wave.members.get(&key).copied();
+        // Either an included Bundle must be published first, or a held revision has lost its file and needs a build.
+        if state.map_or_else(is_unlike_status, |state| state.is_newly_held && outcome.is_lost) {
             let mut again = self.withdraw(id, &key);
-            again.insert(key, Need::CHANGED);
-            return self.retry(id, again);
+            again.entry(key).and_modify(|state| state.is_newly_held = false).or_default().add(MemberState::CHANGED);
+            return self.retry(again);
         }
         wave.finish(key.clone(), outcome);
         self.awaiting.entry(id).or_insert(now);
-        self.progressed(id);
-        if need.is_some_and(|need| need.is_newly_held) {
-            self.trigger(Trigger::new([key], Need::default()));
+        self.note_progress(id);
+        if state.is_some_and(|state| state.is_newly_held) {
+            self.trigger(Trigger::new([key], MemberState::default()));
         }
     }
 
     /// Takes a Bundle and all above it out of a wave, and returns the members among them.
-    fn withdraw(&mut self, id: WaveId, key: &Key) -> BTreeMap<Key, Need> {
+    fn withdraw(&mut self, id: WaveId, key: &Key) -> BTreeMap<Key, MemberState> {
         let Some(wave) = self.waves.get_mut(&id) else { return BTreeMap::new() };
         let (members, cancelled) = wave.withdraw(key);
         self.cancelled.extend(cancelled.into_iter().map(|key| (id, key)));
         for key in members.keys() {
             self.busy.remove(key);
         }
-        self.progressed(id);
+        self.note_progress(id);
         members
-    }
-
-    /// Asks for another wave, for Bundles that this one does not publish after all.
-    fn retry(&mut self, id: WaveId, bundles: BTreeMap<Key, Need>) {
-        let peers = self.waves.get(&id).map(|wave| wave.peers.clone()).unwrap_or_default();
-        self.trigger(Trigger { bundles, peers, is_routine: false });
     }
 
     /// Cancels the builds that an edit or a deletion of a Bundle has overtaken.
@@ -179,7 +183,7 @@ impl Schedule {
         let overtaken = self.waves.iter().filter(|(_, wave)| wave.is_overtaken_by(key, now));
         for id in overtaken.map(|(id, _)| *id).collect::<Vec<_>>() {
             let again = self.withdraw(id, key);
-            self.retry(id, again);
+            self.retry(again);
         }
     }
 
@@ -192,61 +196,81 @@ impl Schedule {
     pub fn stop_waiting(&mut self, now: Instant) {
         let overdue = self.awaiting.extract_if(.., |_, since| now - *since >= self.wave_timeout);
         for (id, _) in overdue.collect::<Vec<_>>() {
-            self.waves.entry(id).and_modify(Wave::stop_waiting);
-            self.progressed(id);
+            self.waves.entry(id).and_modify(|wave| wave.stop_waiting(id));
+            self.note_progress(id);
             self.needs_plan = true;
         }
     }
 
     /// All that is ready to be published. Its Bundles stay busy until [`Self::published`], which must
     /// come before the next call.
-    pub fn take_publication(&mut self, catalog: &Catalog) -> Option<Publication> {
-        if self.with_results.is_empty() {
+    ///
+    /// `sharing_sources` gives the Bundles that have a source in common with any of the given ones.
+    pub fn take_publication(
+        &mut self,
+        catalog: &Catalog,
+        sharing_sources: impl Fn(&BTreeSet<Key>) -> Vec<Key>,
+    ) -> Option<Publication> {
+        if !std::mem::take(&mut self.needs_marks) && self.with_results.is_empty() {
             return None;
         }
-        let (mut built, mut peers) = (BTreeMap::new(), BTreeSet::new());
-        let waiting = self.changed_and_waiting(catalog);
+        let (mut built, waiting) = (BTreeMap::new(), self.waiting_with(catalog, |_| true));
         for id in std::mem::take(&mut self.with_results) {
             let Some(wave) = self.waves.get_mut(&id) else { continue };
             for (key, bundle, outcome) in wave.take_built() {
                 let is_superseded = waiting.contains(&key);
                 built.insert(key, Built { wave: id, started: wave.started, bundle, outcome, is_superseded });
             }
-            peers.extend(wave.peers.iter().cloned());
             self.end_if_done(id);
         }
-        // A mark is an event, so it is made only for a Bundle that is late, or that another overtakes.
-        if !built.values().any(Built::is_revised) {
-            let late: BTreeSet<Key> = self.waiting.iter().flat_map(|it| it.with(|need| need.is_late)).collect();
-            peers.retain(|key| late.contains(key) || self.need(key).is_some_and(|need| need.is_late));
-        }
-        let is_being_built = |key: &Key| !built.contains_key(key) && self.need(key).is_some_and(|need| need.is_changed);
-        let is_behind = |key: &Key| waiting.contains(key) || is_being_built(key);
-        let behind = changed_by(catalog, peers.into_iter().filter(is_behind)).into_iter().filter(is_behind).collect();
+        let mut behind = self.waiting_with(catalog, |state| state.is_late);
+        let members = self.waves.values().flat_map(|wave| &wave.members);
+        let late = members.filter(|(key, state)| state.is_late && state.is_changed() && !built.contains_key(key));
+        behind.extend(late.map(|(key, _)| key.clone()));
+        behind.extend(self.overtaken_by(&built, catalog, sharing_sources));
         Some(Publication { built, behind })
+    }
+
+    /// The Bundles that are behind with a commit that the new revisions in `built` have, or with an earlier one.
+    fn overtaken_by(
+        &self,
+        built: &BTreeMap<Key, Built>,
+        catalog: &Catalog,
+        sharing_sources: impl Fn(&BTreeSet<Key>) -> Vec<Key>,
+    ) -> BTreeSet<Key> {
+        let revised = built.iter().filter(|(_, built)| built.is_revised());
+        let Some(newest) = revised.clone().map(|(_, built)| built.wave).max() else { return BTreeSet::new() };
+        let is_earlier = |state: &MemberState| state.changed_since.is_some_and(|since| since <= newest);
+        let waiting = self.waiting_with(catalog, is_earlier);
+        let is_behind = |key: &Key| {
+            waiting.contains(key) || (!built.contains_key(key) && self.state(key).as_ref().is_some_and(is_earlier))
+        };
+        // A mark is an event, and a Bundle that is new or edited already shows that it is not current.
+        let seems_current = |key: &Key| catalog.bundle(key).is_some_and(|bundle| status::is_observed(bundle));
+        let under = graph::reachable(revised.map(|(key, _)| key.clone()), |key| catalog.included_by(key));
+        let related = sharing_sources(&under).into_iter().chain(under);
+        reached_by_change(catalog, related).into_iter().filter(|key| is_behind(key) && seems_current(key)).collect()
     }
 
     /// Frees the Bundles of a publication. Those that are `refused` are built again, together.
     pub fn published(&mut self, publication: &Publication, refused: &BTreeSet<Key>) {
-        let mut again = Trigger::default();
-        let mut waves = BTreeSet::new();
+        let mut again = BTreeMap::new();
         for (key, built) in &publication.built {
             self.busy.remove(key);
-            let need = self.waves.get_mut(&built.wave).and_then(|wave| wave.members.remove(key));
-            if let Some(need) = need.filter(|_| refused.contains(key)) {
-                again.bundles.insert(key.clone(), need);
+            let state = self.waves.get_mut(&built.wave).and_then(|wave| wave.members.remove(key));
+            if let Some(state) = state.filter(|_| refused.contains(key)) {
+                again.insert(key.clone(), state);
                 // A late build above it must not be published with what it never served.
-                again.bundles.append(&mut self.withdraw(built.wave, key));
-                self.waves.entry(built.wave).and_modify(|wave| wave.peers.extend([key.clone()]));
-                waves.insert(built.wave);
+                again.append(&mut self.withdraw(built.wave, key));
             }
+            self.end_if_done(built.wave);
         }
-        again.peers.extend(waves.iter().filter_map(|id| self.waves.get(id)).flat_map(|wave| wave.peers.clone()));
-        publication.built.values().for_each(|built| self.end_if_done(built.wave));
-        for key in &publication.behind & refused {
-            again.bundles.entry(key).or_insert(Need::CHANGED);
-        }
-        self.trigger(again);
+        self.needs_marks |= !publication.behind.is_disjoint(refused);
+        self.retry(again);
+    }
+
+    fn retry(&mut self, bundles: BTreeMap<Key, MemberState>) {
+        self.trigger(Trigger { bundles, is_routine: false });
     }
 
     fn end_if_done(&mut self, id: WaveId) {

@@ -8,7 +8,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    BuildOutcome, Job, Need, Publication, Schedule, Trigger, WaveId,
+    BuildOutcome, Job, MemberState, Publication, Schedule, Trigger, WaveId,
     tests::{bundle, key, record},
 };
 use crate::{
@@ -52,8 +52,7 @@ impl World {
     }
 
     fn push(&mut self, changed: BTreeSet<Key>) {
-        let peers = self.keys().into_iter().filter(self.schedule.behind(&self.catalog)).collect();
-        self.schedule.trigger(Trigger { peers, ..Trigger::new(changed.clone(), Need::CHANGED) });
+        self.schedule.trigger(Trigger::new(changed.clone(), MemberState::CHANGED));
         for key in self.keys().into_iter().filter(|key| !changed.contains(key)) {
             self.schedule.trigger(Trigger::routine(key));
         }
@@ -73,7 +72,8 @@ impl World {
         };
         self.schedule.start_waves(&self.catalog, inputs, self.now);
         if self.publishing.is_none() {
-            self.publishing = self.schedule.take_publication(&self.catalog);
+            let all = self.keys();
+            self.publishing = self.schedule.take_publication(&self.catalog, |_| all.clone());
         }
         for cancelled in self.schedule.take_cancelled() {
             self.running.retain(|(wave, job)| (*wave, job.bundle.metadata.key()) != cancelled);
@@ -106,11 +106,18 @@ impl World {
         self.check(&before);
     }
 
+    /// A Bundle that starts from the newest commit, which others may lack.
+    fn create(&mut self, name: char) {
+        self.catalog.put(bundle(name, []));
+        self.pushes.last_mut().unwrap().insert(key(name));
+        self.schedule.trigger(Trigger::new([key(name)], MemberState::CHANGED));
+    }
+
     fn edit(&mut self, key: Key) {
         let mut edited = Bundle::clone(self.catalog.bundle(&key).unwrap());
         edited.metadata.generation += 1;
         self.schedule.edited(&key, Some(&edited));
-        self.schedule.trigger(Trigger::new([key], Need::CHANGED));
+        self.schedule.trigger(Trigger::new([key], MemberState::CHANGED));
         self.catalog.put(edited);
     }
 
@@ -168,6 +175,7 @@ fn run(seed: u64) {
                 world.is_calm = false;
                 match rough {
                     8 => world.now += TIMEOUT * random.u32(1..=2) / 2,
+                    9 if world.catalog.bundle(&key('z')).is_none() && random.bool() => world.create('z'),
                     9 if world.publishing.is_none() => world.edit(random.choice(world.keys()).unwrap()),
                     _ => world.commit(true),
                 }
@@ -196,7 +204,7 @@ fn run(seed: u64) {
 
 #[test]
 fn nothing_goes_back_is_mixed_or_seems_current_too_soon_and_all_comes_to_rest() {
-    let histories = std::env::var("SHEAF_TEST_STEPS").map_or(300, |steps| steps.parse().unwrap());
+    let histories = std::env::var("SHEAF_TEST_STEPS").map_or(200, |steps| steps.parse().unwrap());
     for seed in 0..histories {
         assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
     }

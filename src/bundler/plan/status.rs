@@ -13,8 +13,7 @@ use crate::{
     source::{Problem, Severity},
 };
 
-const BEING_BUILT: &str =
-    "a change is being built, and is published when that ends; its wave did not wait past --wave-timeout";
+const BEING_BUILT: &str = "a change is still being built, and other Bundles may go ahead of it; see --wave-timeout";
 
 pub struct Update {
     pub status: BundleStatus,
@@ -40,7 +39,12 @@ pub fn agrees_with(bundle: &Bundle, history: &[Arc<Revision>], outcome: &BuildOu
         |record: &Arc<Revision>| pins::current(bundle, history).is_some_and(|it| it.digest == record.digest);
     let is_ready = bundle.status.conditions.is_true(&ConditionType::READY);
     let has_failed = outcome.is_lost || (outcome.problem.is_some() && !bundle.is_held());
-    outcome.served.iter().all(is_served) && !(is_ready && has_failed && !outcome.is_pending())
+    outcome.served.iter().all(is_served) && (is_ready != has_failed || outcome.is_pending())
+}
+
+/// Whether it has an artifact, and a status that is about its present spec.
+pub fn is_observed(bundle: &Bundle) -> bool {
+    bundle.status.artifact.is_some() && bundle.status.observed_generation == bundle.metadata.generation
 }
 
 /// The status of a Bundle that keeps what it serves while a change is built.

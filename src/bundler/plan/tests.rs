@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Need, Trigger,
+    MemberState, Trigger,
     pins::{self, Goal},
     trigger::plan,
 };
@@ -38,28 +38,30 @@ fn catalog(graph: &str) -> Catalog {
 }
 
 /// A capital is late.
-fn needs(names: &str, need: Need) -> BTreeMap<Key, Need> {
+fn states(names: &str, state: MemberState) -> BTreeMap<Key, MemberState> {
     let named = names.chars().filter(char::is_ascii_alphabetic);
-    named.map(|name| (key(name.to_ascii_lowercase()), Need { is_late: name.is_uppercase(), ..need })).collect()
+    named.map(|name| (key(name.to_ascii_lowercase()), MemberState { is_late: name.is_uppercase(), ..state })).collect()
 }
 
 /// `ab` has changed, `?a` is routine, and `!a` is newly held.
 fn trigger(word: &str) -> Trigger {
     let is_routine = word.starts_with('?');
-    let need = Need { is_changed: !is_routine, is_late: false, is_newly_held: word.starts_with('!') };
-    Trigger { bundles: needs(word, need), is_routine, ..Trigger::default() }
+    let state =
+        MemberState { changed_since: (!is_routine).then_some(0), is_late: false, is_newly_held: word.starts_with('!') };
+    Trigger { bundles: states(word, state), is_routine }
 }
 
 fn spelled(triggers: &[Trigger]) -> String {
-    let name = |(key, need): (&Key, &Need)| if need.is_late { key.name.to_uppercase() } else { key.name.clone() };
+    let name =
+        |(key, state): (&Key, &MemberState)| if state.is_late { key.name.to_uppercase() } else { key.name.clone() };
     let mut words: Vec<String> = triggers.iter().map(|it| it.bundles.iter().map(name).collect()).collect();
     words.sort();
-    words.iter().map(|word| if word.is_empty() { "-" } else { word }).collect::<Vec<_>>().join(" ")
+    words.join(" ")
 }
 
 #[test]
 fn triggers_become_waves() {
-    // The Bundles, the triggers and the busy Bundles; then the waves and what waits. `-` is a wave that only marks.
+    // The Bundles, the triggers and the busy Bundles; then the waves and what waits. `*` asks for marks.
     for (rule, [graph, triggers, busy], expected) in [
         ("one fetch is one wave", ["a b c", "ab", ""], ["ab", ""]),
         ("two fetches are two", ["a b", "a b", ""], ["a b", ""]),
@@ -73,20 +75,27 @@ fn triggers_become_waves() {
         ("and is not overtaken in part", ["a s", "as a", "s"], ["", "as"]),
         ("it waits for what it includes", ["s t:s", "t", "s"], ["", "t"]),
         ("and for what includes it", ["a t:a", "a", "t"], ["", "at"]),
-        ("but not for a late one", ["a s", "as", "S"], ["a", "S"]),
-        ("whose includers stay behind", ["a s t:as", "a", "ST"], ["a", "T"]),
-        ("a change above a late one is announced", ["s t:s", "t", "S"], ["-", "T"]),
+        ("but not for a late one", ["a s", "as", "S"], ["a*", "S"]),
+        ("whose includers stay behind", ["a s t:as", "a", "ST"], ["a*", "T"]),
+        ("a change above a late one is announced", ["s t:s", "t", "S"], ["*", "T"]),
         ("once", ["s t:s", "T", "S"], ["", "T"]),
         ("one late Bundle does not wait for another", ["r s", "RS", "S"], ["R", "S"]),
-        ("what includes a late one is late", ["a s t:s", "aS", ""], ["aST", ""]),
+        ("what includes a late one is late", ["a s t:s", "aS", ""], ["aST*", ""]),
         ("a routine check that waits holds nothing up", ["a b t:ab u:b", "a ?b", "u"], ["at", "btu"]),
+        ("nor does it tie two that share an include", ["b a:b s:b", "s ?b", ""], ["s", "abs"]),
+        ("a hold does not wait for what includes it", ["a s t:as", "!a", "s"], ["a*", "T"]),
+        ("nor with a fetch that waits", ["a s", "as !a", "s"], ["a", "as"]),
         ("routine checks do not pile up", ["s", "?s ?s ?s", "s"], ["", "s"]),
         ("a hold needs no include", ["s t:s u:t", "!t", "s"], ["tu", ""]),
         ("not even a late one", ["s t:s u:t", "!t S", "S"], ["tu", "S"]),
     ] {
-        let busy = needs(busy, Need::CHANGED);
+        let busy = states(busy, MemberState::CHANGED);
         let plan = plan(&catalog(graph), triggers.split(' ').map(trigger).collect(), |key| busy.get(key).copied());
-        assert_eq!([spelled(&plan.waves), spelled(&plan.waiting)], expected, "{rule}");
+        assert_eq!(
+            [spelled(&plan.waves) + if plan.needs_marks { "*" } else { "" }, spelled(&plan.waiting)],
+            expected,
+            "{rule}"
+        );
     }
 }
 

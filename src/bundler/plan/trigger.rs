@@ -4,24 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::unionfind::UnionFind;
 
+use super::WaveId;
 use crate::model::{ConditionType, Key, catalog::Catalog, graph};
 
-/// Why a Bundle is in a wave.
+/// What is known of a Bundle in a trigger or a wave.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Need {
-    /// Something new has arrived for it. Otherwise it is only being checked.
-    pub is_changed: bool,
-    /// It has missed a wave, so no other Bundle waits for it until it has caught up.
+pub struct MemberState {
+    /// The first wave that could have had its oldest unpublished change. Without one, it is only being checked.
+    pub changed_since: Option<WaveId>,
     pub is_late: bool,
     /// It has just been pinned or suspended. It serves that revision first, without a look at its includes.
     pub is_newly_held: bool,
 }
 
-impl Need {
-    pub const CHANGED: Self = Self { is_changed: true, is_late: false, is_newly_held: false };
+impl MemberState {
+    /// Changed just now. The schedule fills in the wave.
+    pub const CHANGED: Self = Self { changed_since: Some(WaveId::MAX), is_late: false, is_newly_held: false };
 
-    fn add(&mut self, other: Self) {
-        self.is_changed |= other.is_changed;
+    pub(super) fn is_changed(&self) -> bool {
+        self.changed_since.is_some()
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.changed_since = self.changed_since.into_iter().chain(other.changed_since).min();
         self.is_late |= other.is_late;
         self.is_newly_held |= other.is_newly_held;
     }
@@ -30,35 +35,33 @@ impl Need {
 /// Bundles that are to be published together, with all that include them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trigger {
-    pub bundles: BTreeMap<Key, Need>,
-    /// Bundles with changes of the same commit, or of an earlier one. Those that are not published by
-    /// then are marked as building in the same transaction, so that no Consumer takes them for current.
-    pub peers: BTreeSet<Key>,
+    pub bundles: BTreeMap<Key, MemberState>,
     /// Nobody waits for it, so it holds up no other trigger.
     pub is_routine: bool,
 }
 
 impl Trigger {
-    pub fn new(bundles: impl IntoIterator<Item = Key>, need: Need) -> Self {
-        Self { bundles: bundles.into_iter().map(|key| (key, need)).collect(), ..Self::default() }
+    pub fn new(bundles: impl IntoIterator<Item = Key>, state: MemberState) -> Self {
+        Self { bundles: bundles.into_iter().map(|key| (key, state)).collect(), is_routine: false }
     }
 
     pub fn routine(bundle: Key) -> Self {
-        Self { is_routine: true, ..Self::new([bundle], Need::default()) }
+        Self { is_routine: true, ..Self::new([bundle], MemberState::default()) }
     }
 
-    pub(super) fn with(&self, is_meant: impl Fn(&Need) -> bool) -> impl Iterator<Item = Key> {
-        self.bundles.iter().filter(move |(_, need)| is_meant(need)).map(|(key, _)| key.clone())
+    pub(super) fn bundles_where(&self, is_meant: impl Fn(&MemberState) -> bool) -> impl Iterator<Item = Key> {
+        self.bundles.iter().filter(move |(_, state)| is_meant(state)).map(|(key, _)| key.clone())
     }
 
     /// Adds the Bundles that include its own, and drops those that are gone.
-    pub(super) fn widened(mut self, catalog: &Catalog) -> Self {
+    fn widened(mut self, catalog: &Catalog) -> Self {
         self.bundles.retain(|key, _| catalog.bundle(key).is_some());
-        for key in graph::reachable(self.with(|_| true), |key| catalog.includers_of(key)) {
+        for key in graph::reachable(self.bundles_where(|_| true), |key| catalog.includers_of(key)) {
             self.bundles.entry(key).or_default();
         }
-        for key in changed_by(catalog, self.with(|need| need.is_changed)) {
-            self.bundles.entry(key).or_default().is_changed = true;
+        let changed_since = self.bundles.values().filter_map(|state| state.changed_since).min();
+        for key in reached_by_change(catalog, self.bundles_where(MemberState::is_changed)) {
+            self.bundles.entry(key).or_default().add(MemberState { changed_since, ..MemberState::default() });
         }
         self
     }
@@ -68,25 +71,30 @@ impl Trigger {
         if self.is_newly_held(key) { Vec::new() } else { catalog.included_by(key) }
     }
 
-    pub(super) fn is_newly_held(&self, key: &Key) -> bool {
-        self.bundles.get(key).is_some_and(|need| need.is_newly_held)
+    fn is_newly_held(&self, key: &Key) -> bool {
+        self.bundles.get(key).is_some_and(|state| state.is_newly_held)
     }
 
-    /// `roots`, and those among `within` that cannot be built before them.
-    fn waiting_for(
-        &self,
-        catalog: &Catalog,
-        roots: impl IntoIterator<Item = Key>,
-        within: &BTreeSet<Key>,
-    ) -> BTreeSet<Key> {
-        let waits = |includer: &Key| within.contains(includer) && !self.is_newly_held(includer);
-        graph::reachable(roots, |key| catalog.includers_of(key).into_iter().filter(waits))
+    fn is_late(&self, key: &Key) -> bool {
+        self.bundles.get(key).is_some_and(|state| state.is_late)
+    }
+
+    /// Its Bundles, and all that must be built before them.
+    fn needed(&self, catalog: &Catalog) -> BTreeSet<Key> {
+        graph::reachable(self.bundles.keys().cloned(), |key| self.inputs_of(catalog, key))
+    }
+
+    /// Those among `needed` that are a root, or are built from one.
+    fn built_from(&self, catalog: &Catalog, needed: &BTreeSet<Key>, is_root: impl Fn(&Key) -> bool) -> BTreeSet<Key> {
+        let uses_includes = |includer: &Key| needed.contains(includer) && !self.is_newly_held(includer);
+        let roots = needed.iter().filter(|key| is_root(key)).cloned();
+        graph::reachable(roots, |key| catalog.includers_of(key).into_iter().filter(uses_includes))
     }
 }
 
 /// `roots`, and the Bundles above that a change of theirs reaches. It stops at one that serves a held revision.
-pub(super) fn changed_by(catalog: &Catalog, roots: impl IntoIterator<Item = Key>) -> BTreeSet<Key> {
-    let is_at_rest = |key: &Key| {
+pub(super) fn reached_by_change(catalog: &Catalog, roots: impl IntoIterator<Item = Key>) -> BTreeSet<Key> {
+    let serves_held_revision = |key: &Key| {
         catalog.bundle(key).is_some_and(|bundle| {
             let status = &bundle.status;
             bundle.is_held()
@@ -94,57 +102,66 @@ pub(super) fn changed_by(catalog: &Catalog, roots: impl IntoIterator<Item = Key>
                 && status.conditions.is_true(&ConditionType::READY)
         })
     };
-    graph::reachable(roots, |key| if is_at_rest(key) { Vec::new() } else { catalog.includers_of(key) })
+    graph::reachable(roots, |key| if serves_held_revision(key) { Vec::new() } else { catalog.includers_of(key) })
 }
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// No two have a Bundle in common, and none has one that is busy. One without Bundles only marks its peers.
+    /// No two have a Bundle in common, and none has one that is busy.
     pub waves: Vec<Trigger>,
     pub waiting: Vec<Trigger>,
+    /// A Bundle with a change has become late.
+    pub needs_marks: bool,
 }
 
-/// `busy` gives the need of each Bundle that a wave under way has yet to publish.
+/// `busy` knows each Bundle that a wave under way has yet to publish.
 ///
 /// Triggers that share a Bundle become one wave. It waits for the busy Bundles that it needs, but not for late ones.
-/// Those, and all that include them, are left for a later wave.
-pub fn plan(catalog: &Catalog, triggers: Vec<Trigger>, busy: impl Fn(&Key) -> Option<Need>) -> Plan {
-    let needed = |trigger: &Trigger| graph::reachable(trigger.with(|_| true), |key| trigger.inputs_of(catalog, key));
-    let is_late = |trigger: &Trigger, key: &Key| {
-        busy(key).into_iter().chain(trigger.bundles.get(key).copied()).any(|need| need.is_late)
-    };
-    let must_wait = |trigger: &Trigger, needed: &BTreeSet<Key>| {
-        needed.iter().any(|key| busy(key).is_some() && !is_late(trigger, key))
+/// Those, and all that include them, are left for a later wave. A new hold goes first, and waits for nothing.
+pub fn plan(catalog: &Catalog, mut triggers: Vec<Trigger>, busy: impl Fn(&Key) -> Option<MemberState>) -> Plan {
+    let mut plan = Plan::default();
+    let holds = triggers.iter_mut().flat_map(|trigger| trigger.bundles.extract_if(.., |_, state| state.is_newly_held));
+    for hold in merged(holds.map(|(key, state)| Trigger::new([key], state).widened(catalog)).collect()) {
+        plan.start(catalog, hold, &busy);
+    }
+    triggers.append(&mut plan.waiting);
+    let held: BTreeMap<Key, MemberState> = plan.waves.iter().flat_map(|wave| wave.bundles.clone()).collect();
+    let busy = |key: &Key| busy(key).or(held.get(key).copied());
+
+    let must_wait = |trigger: &Trigger| {
+        trigger.needed(catalog).iter().any(|key| busy(key).is_some_and(|state| !state.is_late) && !trigger.is_late(key))
     };
     let widened = triggers.into_iter().map(|trigger| trigger.widened(catalog));
-    let (set_aside, due) = widened.partition(|trigger| trigger.is_routine && must_wait(trigger, &needed(trigger)));
-    let mut plan = Plan { waves: Vec::new(), waiting: merged(set_aside) };
-    for mut wave in merged(due) {
-        let needed = needed(&wave);
-        if must_wait(&wave, &needed) {
-            plan.waiting.push(wave);
-            continue;
-        }
-        let blocked = wave.waiting_for(catalog, needed.iter().filter(|key| busy(key).is_some()).cloned(), &needed);
-        let late = wave.waiting_for(catalog, needed.iter().filter(|key| is_late(&wave, key)).cloned(), &needed);
-        let mut has_news = false;
-        for (_, need) in wave.bundles.iter_mut().filter(|(key, _)| late.contains(key)) {
-            has_news |= need.is_changed && !need.is_late;
-            need.is_late = true;
-        }
-        let changed: Vec<Key> = wave.with(|need| need.is_changed).collect();
-        wave.peers.extend(changed);
-        let left: BTreeMap<Key, Need> = wave.bundles.extract_if(.., |key, _| blocked.contains(key)).collect();
-        if !left.is_empty() {
-            plan.waiting.push(Trigger { bundles: left, peers: wave.peers.clone(), is_routine: wave.is_routine });
-        }
-        if has_news || !wave.bundles.is_empty() {
-            plan.waves.push(wave);
-        }
+    let (routine, mut due): (Vec<_>, Vec<_>) = widened.partition(|trigger| trigger.is_routine);
+    // A check that joined a wave would tie its Bundles to that wave's builds.
+    let wanted: BTreeSet<Key> = due.iter().flat_map(|trigger| trigger.bundles_where(|state| !state.is_late)).collect();
+    let gives_way = |check: &Trigger| check.bundles.keys().any(|key| wanted.contains(key)) || must_wait(check);
+    let (set_aside, free): (Vec<_>, Vec<_>) = routine.into_iter().partition(gives_way);
+    plan.waiting = merged(set_aside);
+    due.extend(free);
+    for wave in merged(due) {
+        if must_wait(&wave) { plan.waiting.push(wave) } else { plan.start(catalog, wave, &busy) }
     }
     // Changes get the first threads.
     plan.waves.sort_by_key(|wave| wave.is_routine);
     plan
+}
+
+impl Plan {
+    /// Starts all of `wave` that needs no busy Bundle. The rest is late, and waits.
+    fn start(&mut self, catalog: &Catalog, mut wave: Trigger, busy: &impl Fn(&Key) -> Option<MemberState>) {
+        let needed = wave.needed(catalog);
+        let blocked = wave.built_from(catalog, &needed, |key| busy(key).is_some());
+        let late = wave.built_from(catalog, &needed, |key| busy(key).is_some() || wave.is_late(key));
+        for (_, state) in wave.bundles.iter_mut().filter(|(key, _)| late.contains(key)) {
+            self.needs_marks |= state.is_changed() && !state.is_late;
+            state.is_late = true;
+        }
+        let bundles = wave.bundles.extract_if(.., |key, _| blocked.contains(key)).collect();
+        let rest = Trigger { bundles, is_routine: wave.is_routine };
+        self.waiting.extend(Some(rest).filter(|rest| !rest.bundles.is_empty()));
+        self.waves.extend(Some(wave).filter(|wave| !wave.bundles.is_empty()));
+    }
 }
 
 fn merged(triggers: Vec<Trigger>) -> Vec<Trigger> {
@@ -157,8 +174,7 @@ fn merged(triggers: Vec<Trigger>) -> Vec<Trigger> {
     let mut merged = BTreeMap::new();
     for (index, trigger) in triggers.into_iter().enumerate().filter(|(_, trigger)| !trigger.bundles.is_empty()) {
         let all = merged.entry(groups.find_mut(index)).or_insert(Trigger { is_routine: true, ..Trigger::default() });
-        trigger.bundles.into_iter().for_each(|(key, need)| all.bundles.entry(key).or_default().add(need));
-        all.peers.extend(trigger.peers);
+        trigger.bundles.into_iter().for_each(|(key, state)| all.bundles.entry(key).or_default().add(state));
         all.is_routine &= trigger.is_routine;
     }
     merged.into_values().collect()

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{BuildOutcome, Job, Need, Trigger, pins, trigger::changed_by};
+use super::{BuildOutcome, Job, MemberState, Trigger, WaveId, pins, trigger::reached_by_change};
 use crate::{
     model::{Bundle, Include, Key, Reason, catalog::Catalog, graph, limits::Limits, validate},
     source::{Input, Problem, Severity},
@@ -17,9 +17,7 @@ pub struct Wave {
     pub catalog: Catalog,
     pub started: Instant,
     /// The Bundles that it has yet to publish. It also builds those that they include, only for their files.
-    pub members: BTreeMap<Key, Need>,
-    /// See [`Trigger::peers`].
-    pub peers: BTreeSet<Key>,
+    pub members: BTreeMap<Key, MemberState>,
     outcomes: BTreeMap<Key, BuildOutcome>,
     /// The members that are not built, and that the others wait for.
     awaited: BTreeSet<Key>,
@@ -47,7 +45,7 @@ impl Wave {
         now: Instant,
     ) -> Self {
         let graph::Analysis { order, cycles, .. } =
-            graph::analyze(trigger.with(|_| true), |key| trigger.inputs_of(catalog, key));
+            graph::analyze(trigger.bundles_where(|_| true), |key| trigger.inputs_of(catalog, key));
         let (mut unstarted, mut ready) = (BTreeMap::<Key, Unstarted>::new(), Vec::new());
         for key in order {
             let included = if cycles.contains_key(&key) { Vec::new() } else { trigger.inputs_of(catalog, &key) };
@@ -59,9 +57,8 @@ impl Wave {
         Self {
             catalog: catalog.clone(),
             started: now,
-            awaited: trigger.with(|need| !need.is_late).collect(),
+            awaited: trigger.bundles_where(|state| !state.is_late).collect(),
             members: trigger.bundles,
-            peers: trigger.peers,
             outcomes: BTreeMap::new(),
             built: BTreeSet::new(),
             unstarted,
@@ -104,11 +101,10 @@ impl Wave {
     }
 
     /// Lets the members that are built go ahead without the others.
-    pub fn stop_waiting(&mut self) {
-        for key in changed_by(&self.catalog, self.running.iter().cloned()) {
-            if let Some(need) = self.members.get_mut(&key).filter(|_| !self.outcomes.contains_key(&key)) {
-                need.is_changed = true;
-                self.peers.insert(key);
+    pub fn stop_waiting(&mut self, id: WaveId) {
+        for key in reached_by_change(&self.catalog, self.running.iter().cloned()) {
+            if let Some(state) = self.members.get_mut(&key).filter(|_| !self.outcomes.contains_key(&key)) {
+                state.add(MemberState { changed_since: Some(id), ..MemberState::default() });
             }
         }
         for key in std::mem::take(&mut self.awaited) {
@@ -120,7 +116,6 @@ impl Wave {
     pub fn take_built(&mut self) -> Vec<(Key, Arc<Bundle>, BuildOutcome)> {
         let built = if self.is_awaiting() { BTreeSet::new() } else { std::mem::take(&mut self.built) };
         let hand_over = |key: Key| {
-            self.peers.remove(&key);
             let (bundle, outcome) = (self.catalog.bundle(&key)?.clone(), self.outcomes.get(&key)?.clone());
             Some((key, bundle, outcome))
         };
@@ -141,12 +136,12 @@ impl Wave {
     }
 
     /// Gives up a Bundle and all above it. Returns the members among them, and the builds to cancel.
-    pub fn withdraw(&mut self, key: &Key) -> (BTreeMap<Key, Need>, Vec<Key>) {
-        let is_built_from_includes = |key: &Key| self.members.get(key).is_none_or(|need| !need.is_newly_held);
+    pub fn withdraw(&mut self, key: &Key) -> (BTreeMap<Key, MemberState>, Vec<Key>) {
+        let is_built_from_includes = |key: &Key| self.members.get(key).is_none_or(|state| !state.is_newly_held);
         let above = |key: &Key| self.catalog.includers_of(key).into_iter().filter(is_built_from_includes);
         let (mut members, mut cancelled) = (BTreeMap::new(), Vec::new());
         for key in graph::reachable([key.clone()], above) {
-            // One that has been handed over is the publisher's to refuse.
+            // One that is already being published stays a member. Its transaction checks for edits again.
             let is_handed_over = self.outcomes.contains_key(&key) && !self.built.remove(&key);
             self.awaited.remove(&key);
             self.unstarted.remove(&key);
@@ -191,7 +186,7 @@ impl Wave {
         if let Err(message) = limits.check_includes(bundle.spec.includes.len(), depth) {
             return stalled(Reason::LIMIT_EXCEEDED, message);
         }
-        if self.members.get(&key).is_some_and(|need| need.is_newly_held) {
+        if self.members.get(&key).is_some_and(|state| state.is_newly_held) {
             return Err(Problem::pending("the held revision is served first"));
         }
         Ok(())

@@ -160,6 +160,11 @@ impl Source for FluxArtifacts {
         }
     }
 
+    fn sharing_with(&self, users: &BTreeSet<Key>) -> Vec<Key> {
+        let sources: BTreeSet<&Digest> = users.iter().filter_map(|user| self.sources_of.get(user)).flatten().collect();
+        sources.into_iter().filter_map(|source| self.users_of.get(source)).flatten().cloned().collect()
+    }
+
     /// An artifact that has arrived is not downloaded again, since it cannot change under its digest.
     fn refresh(&mut self, user: &Key) -> Vec<Ticket> {
         let mut tickets = Vec::new();

@@ -36,8 +36,9 @@ pub struct Remote {
     pub failures: u32,
     pub polls_started: u64,
     pub polls_ended: u64,
-    /// When the latest poll began, and when the latest one that has ended did.
-    pub poll_starts: [Option<Timestamp>; 2],
+    pub latest_poll_began: Option<Timestamp>,
+    /// When the latest poll that has ended began.
+    pub ended_poll_began: Option<Timestamp>,
     pub last_poll: Option<Timestamp>,
     pub last_fetch: Option<Timestamp>,
     pub last_healed: Option<Instant>,
@@ -69,7 +70,8 @@ impl Remote {
             failures: 0,
             polls_started: 0,
             polls_ended: 0,
-            poll_starts: [None; 2],
+            latest_poll_began: None,
+            ended_poll_began: None,
             last_poll: None,
             last_fetch: None,
             last_healed: None,

@@ -25,7 +25,7 @@ use crate::{
 /// Lets the hooks for one push of several refs arrive before the poll starts.
 const PUSH_PAUSE: Duration = Duration::from_millis(50);
 /// How long a slow fetch, submodule or LFS server may hold up the other users of a remote.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SLOW_FETCH: Duration = Duration::from_secs(5);
 /// A mirror that is damaged again this soon is reported, not fetched afresh in a loop.
 const HEALING_PAUSE: Duration = Duration::from_secs(60);
 
@@ -124,7 +124,8 @@ impl Remotes {
             if !is_of_wave || (own.contains(id) && wave.has_fetched) {
                 continue;
             }
-            let [has_begun, has_ended] = remote.poll_starts.map(|start| start > Some(wave.since));
+            let [has_begun, has_ended] =
+                [remote.latest_poll_began, remote.ended_poll_began].map(|start| start > Some(wave.since));
             if !has_begun && remote.active_users().next().is_some() {
                 self.queue.schedule(*id, Instant::now());
             }
@@ -162,7 +163,7 @@ impl Remotes {
     fn start(&mut self, id: Digest) {
         let Some(remote) = self.remotes.get_mut(&id) else { return self.queue.done(&id) };
         remote.polls_started += 1;
-        remote.poll_starts[0] = Some(clock::now());
+        remote.latest_poll_began = Some(clock::now());
         remote.waiting = std::mem::take(&mut remote.asking);
         let references: BTreeSet<GitRef> = remote.active_users().flat_map(|usage| usage.references.clone()).collect();
         let timeout = remote.active_users().map(|usage| usage.timeout).max();
@@ -172,7 +173,7 @@ impl Remotes {
         };
         let preparations =
             remote.active_users().flat_map(|usage| &usage.preparations).map(|r| (r.id, r.clone())).collect();
-        let patience = if self.mode == Mode::Caller { Duration::MAX } else { PATIENCE };
+        let patience = if self.mode == Mode::Caller { Duration::MAX } else { SLOW_FETCH };
         let askers = remote.waiting.iter().filter_map(|user| remote.users.get(user));
         let poll = Poll {
             retried: askers.flat_map(|usage| usage.references.clone()).collect(),
@@ -209,7 +210,7 @@ impl Remotes {
         let is_news = askers.is_empty() || !known.is_same(&remote.known);
         remote.known = known;
         remote.polls_ended += 1;
-        remote.poll_starts[1] = remote.poll_starts[0];
+        remote.ended_poll_began = remote.latest_poll_began;
         remote.last_poll = Some(clock::now());
         remote.last_fetch = remote.last_poll.filter(|_| remote.known.failure.is_none()).or(remote.last_fetch);
         if let Some(pause) = remote.pause() {
@@ -271,6 +272,11 @@ impl Source for Remotes {
         self.bindings.insert(key.clone(), bound);
         self.refresh(&key);
         left.iter().for_each(|id| self.forget_if_unused(id));
+    }
+
+    fn sharing_with(&self, users: &BTreeSet<Key>) -> Vec<Key> {
+        let remotes: HashMap<Digest, &Remote> = users.iter().flat_map(|user| self.used_by(user)).collect();
+        remotes.values().flat_map(|remote| remote.users.keys().cloned()).collect()
     }
 
     fn forget(&mut self, user: &Key) {
