@@ -87,7 +87,7 @@ fn triggers_become_waves() {
         ("nor with a fetch that waits", ["a s", "as !a", "s"], ["a", "as"]),
         ("routine checks do not pile up", ["s", "?s ?s ?s", "s"], ["", "s"]),
         ("a hold needs no include", ["s t:s u:t", "!t", "s"], ["tu", ""]),
-        ("not even a late one", ["s t:s u:t", "!t S", "S"], ["tu", "S"]),
+        ("not even a late one", ["s t:s u:t", "!t S", "S"], ["tu", "Stu"]),
     ] {
         let busy = states(busy, MemberState::CHANGED);
         let plan = plan(&catalog(graph), triggers.split(' ').map(trigger).collect(), |key| busy.get(key).copied());
