@@ -13,7 +13,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
@@ -39,6 +39,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 pub struct Context {
     pub client: Client,
     pub claim: ClaimRequest,
+    /// Limit how many passes talk to the server at once.
+    pub claim_slots: Arc<Semaphore>,
     pub artifacts: ArtifactCache,
     pub attempts: Attempts,
     pub targets: Targets,
@@ -69,7 +71,7 @@ enum End {
     Queue,
 }
 
-/// `claim_slot` limits how many passes talk to the server at once. `news` tells of each change to the Consumer.
+/// `news` tells of each change to the Consumer.
 pub async fn run(context: &Context, key: &Key, claim_slot: Option<OwnedSemaphorePermit>, news: &Notify) -> Next {
     let tickets = Tickets::new(context, &key.namespace);
     let mut pass =
@@ -169,10 +171,15 @@ impl Pass<'_> {
         let _ = lease.write_lease(AfterWrite::Queue).await;
         tokio::select! {
             biased;
-            () = self.context.stopping.cancelled() => Some(Next::OnNews),
-            () = self.tickets.until_granted() => None,
-            () = self.news.notified() => None,
+            () = self.context.stopping.cancelled() => return Some(Next::OnNews),
+            () = self.tickets.until_granted() => {}
+            () = self.news.notified() => {}
         }
+        // One push wakes every Consumer that queues.
+        if self.claim_slot.is_none() {
+            self.claim_slot = self.context.claim_slots.clone().acquire_owned().await.ok();
+        }
+        None
     }
 }
 

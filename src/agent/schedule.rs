@@ -48,7 +48,6 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
     for namespace in scopes {
         followers.spawn(follow(context.client.clone(), context.claim.agent.clone(), namespace, tell.clone()));
     }
-    let claims = Arc::new(Semaphore::new(CONCURRENT_CLAIMS));
 
     // Each Consumer's `Notify` tells a pass under way that there is news.
     let mut consumers: BTreeMap<Key, Arc<Notify>> = BTreeMap::new();
@@ -79,7 +78,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
                     queue.schedule(key, Instant::now());
                 }
             }
-            free = claims.clone().acquire_owned(), if slot.is_none() => slot = free.ok(),
+            free = context.claim_slots.clone().acquire_owned(), if slot.is_none() => slot = free.ok(),
             key = queue.next(), if slot.is_some() => {
                 let news = consumers.entry(key.clone()).or_default().clone();
                 let (context, slot) = (context.clone(), slot.take());
@@ -117,6 +116,7 @@ async fn start(agent: Agent, wake: mpsc::Sender<Key>) -> io::Result<(fs::File, A
     let (lease_duration, root) = (agent.lease_duration.into(), Some(targets.root()));
     let context = Context {
         claim: ClaimRequest { agent: host.agent, holder: host.holder, lease_duration, root },
+        claim_slots: Arc::new(Semaphore::new(CONCURRENT_CLAIMS)),
         attempts,
         artifacts: ArtifactCache::new(host.client.clone(), &host.data_dir, agent.limits),
         targets,
