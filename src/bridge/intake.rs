@@ -34,7 +34,7 @@ impl Intake {
 
     /// Holds the commit for a read, unless the object's users wait for it already.
     pub fn await_read(&mut self, id: Id, catalog: &Catalog) {
-        if catalog.unreadable(&id).is_none() {
+        if catalog.unreadable(&id).is_none() || self.changes.contains_key(&id) {
             self.awaited.insert(id);
         }
     }
@@ -45,7 +45,7 @@ impl Intake {
 
     /// False once nothing names the object.
     pub fn is_wanted(&self, id: &Id, catalog: &Catalog) -> bool {
-        self.is_awaited(id) || self.changes.contains_key(id) || catalog.get(id).is_some()
+        self.is_awaited(id) || self.changes.contains_key(id) || ingest::is_referenced(catalog, id)
     }
 
     /// Records that an object is gone from the cluster.
@@ -65,7 +65,7 @@ impl Intake {
         match decoded {
             Ok(Some(object)) => drop(self.changes.insert(id, Some(object))),
             Ok(None) => self.remove(id, catalog),
-            Err(why) if catalog.unreadable(&id) == Some(&why) => return Err(why),
+            Err(why) if catalog.unreadable(&id) == Some(&why) && !self.changes.contains_key(&id) => return Err(why),
             Err(why) => {
                 self.changes.insert(id.clone(), Object::unreadable(&id, &why));
                 return Err(why);
@@ -117,6 +117,14 @@ mod tests {
                 ingest::apply(&mut catalog, std::mem::take(&mut intake.changes));
                 assert_eq!((catalog.unreadable(&id), catalog.secret(&id.key)), (Some("no"), None));
             }
+
+            // It is deleted and made anew before the next commit.
+            intake.remove(id.clone(), &catalog);
+            intake.await_read(id.clone(), &catalog);
+            assert!(intake.is_waiting() && intake.is_wanted(&id, &catalog));
+            assert!(intake.record(id.clone(), Err(Error::Forbidden("no".into())), &catalog).is_err());
+            ingest::apply(&mut catalog, std::mem::take(&mut intake.changes));
+            assert_eq!(catalog.unreadable(&id), Some("no"));
 
             let found = json!({"metadata": {"namespace": "a", "name": "values", "uid": "u", "resourceVersion": "7"}});
             intake.record(id.clone(), Ok(Some(found)), &catalog).unwrap();

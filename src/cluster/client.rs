@@ -12,6 +12,7 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Address, Error, address::check_segment, error::root_cause, json};
 use crate::{
@@ -210,19 +211,21 @@ impl Cluster {
 
 /// Makes a request, and makes it again while the API server says that it is busy.
 pub(super) async fn send<T, F: Future<Output = kube::Result<T>>>(request: impl Fn() -> F) -> Result<T, Error> {
-    let answer = async {
-        let mut failures = 0;
-        loop {
-            match request().await {
-                Err(kube::Error::Api(status))
-                    if status.code == 429 || (matches!(status.code, 503 | 504) && failures < UNAVAILABLE_RETRIES) => {}
-                answer => return answer,
-            }
-            failures += 1;
-            tokio::time::sleep(BUSY_BACKOFF.after(failures)).await;
+    let (deadline, mut failures) = (Instant::now() + TIMEOUT, 0);
+    loop {
+        let status = match timeout_at(deadline, request()).await.map_err(|_| Error::TimedOut)? {
+            Err(kube::Error::Api(status)) => status,
+            answer => return Ok(answer?),
+        };
+        let is_busy = status.code == 429 || (matches!(status.code, 503 | 504) && failures < UNAVAILABLE_RETRIES);
+        failures += 1;
+        let asked = Duration::from_secs(status.details.as_ref().map_or(0, |it| it.retry_after_seconds).into());
+        let next_try = Instant::now() + BUSY_BACKOFF.after(failures).max(asked);
+        if !is_busy || next_try >= deadline {
+            return Err((*status).into());
         }
-    };
-    Ok(tokio::time::timeout(TIMEOUT, answer).await.map_err(|_| Error::TimedOut)??)
+        sleep_until(next_try).await;
+    }
 }
 
 pub(super) fn unless_missing<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {

@@ -94,7 +94,11 @@ impl Error {
             ],
             _ => &[],
         };
-        let message = self.to_string();
+        let message = match self {
+            // It quotes the names of the object and the account, which may hold any word.
+            Self::Forbidden(message) => message.split('"').step_by(2).collect(),
+            other => other.to_string(),
+        };
         phrases.iter().find(|(phrase, _)| message.contains(phrase)).map(|(_, wording)| *wording)
     }
 }
@@ -154,4 +158,16 @@ fn without_credentials(error: &(dyn std::error::Error + 'static)) -> Option<Stri
         _ => return None,
     };
     Some(format!("the kubeconfig's credential plugin {fault}; run it by hand to see why"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_in_a_name_is_no_cause() {
+        let wording = |message: &str| Error::Forbidden(message.into()).wording();
+        assert_eq!(wording(r#"configmaps "immutable-config" is forbidden: User "a" cannot patch"#), None);
+        assert_eq!(wording(r#"admission webhook "w" denied the request: size is immutable"#), Some(Wording::Immutable));
+    }
 }

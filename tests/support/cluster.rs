@@ -162,8 +162,13 @@ impl Cluster {
     /// Null if it does not exist.
     pub fn get(&self, kind: &str, name: &str) -> Value {
         let (namespace, name) = split_name(name);
-        serde_json::from_str(&self.kubectl(&format!("get {kind} {name} -n {namespace} -o json")).out)
-            .unwrap_or_default()
+        let found = self.kubectl(&format!("get {kind} {name} -n {namespace} -o json --ignore-not-found"));
+        // Without its kind, no object exists.
+        if found.err.contains("doesn't have a resource type") {
+            return Value::Null;
+        }
+        let found = found.ok();
+        if found.is_empty() { Value::Null } else { serde_json::from_str(&found).unwrap() }
     }
 
     #[track_caller]

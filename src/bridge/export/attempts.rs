@@ -28,6 +28,10 @@ impl Attempt {
         Self { part: write.part, fingerprint: write.fingerprint, result, may_repeat: false }
     }
 
+    pub fn is_altered(&self) -> bool {
+        matches!(self.result, WriteResult::Altered)
+    }
+
     pub fn has_written_artifact(&self) -> bool {
         self.part.is_of_artifact() && matches!(self.result, WriteResult::Stored)
     }

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::announce::Announcer;
 use crate::{
-    cluster::{Address, Cluster, Error},
+    cluster::{Address, Cluster, Error, Missing},
     model::FluxKind,
     support::clock,
 };
@@ -41,7 +41,11 @@ impl Export {
     pub async fn run(self, cluster: Cluster, announcer: Announcer) -> Exported {
         let answer = self.send(&cluster).await;
         self.report(&answer, &announcer);
-        self.view.after(&self.write, answer, clock::now())
+        let exported = self.view.after(&self.write, answer, clock::now());
+        if exported.attempts.iter().any(Attempt::is_altered) {
+            tracing::info!(object = %exported.view.id, "admission has changed what was written to {}", self.write.part);
+        }
+        exported
     }
 
     async fn send(&self, cluster: &Cluster) -> Result<Value, Error> {
@@ -69,7 +73,10 @@ impl Export {
                 announcer.announce(stored, &in_cluster.status(), &self.write.body, publication.own());
             }
             // The cluster has moved on, which the watch is about to say.
-            (Ok(_) | Err(Error::NotFound { .. } | Error::Conflict(_)), _) => {}
+            (
+                Ok(_) | Err(Error::NotFound { missing: Missing::Object | Missing::Namespace, .. } | Error::Conflict(_)),
+                _,
+            ) => {}
             (Err(_), _) if self.has_failed_before => {}
             (Err(error), _) => {
                 tracing::warn!(object = %id, %error, "cannot write {part}; trying again");

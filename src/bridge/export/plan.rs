@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bridge::external_artifact::{self, ExternalArtifact},
-    cluster::Error,
+    cluster::{Error, Missing},
     model::{Ability, Bundle, ConditionStatus, ConditionType, Conditions, Id, Object, Reason, Timestamp},
     support::hash::Digest,
 };
@@ -134,7 +134,8 @@ impl View {
             Ok(written) => written,
             Err(error) => {
                 let result = match error {
-                    Error::NotFound { .. } => WriteResult::Gone,
+                    // Any other 404 may be a proxy's, and no watch would correct it.
+                    Error::NotFound { missing: Missing::Object | Missing::Namespace, .. } => WriteResult::Gone,
                     Error::Conflict(_) => WriteResult::Outdated { version: write.version as u64 },
                     error => WriteResult::Failed(Box::new(error)),
                 };
@@ -166,6 +167,8 @@ impl View {
             let fingerprint = fingerprint([uid, &body.to_string(), state]);
             Some(Write { part, uid: uid.clone(), version, body, fingerprint })
         };
+        // A reconcile request has Sheaf try again what admission has altered.
+        let request = self.published_bundle().and_then(|it| it.metadata.requested_at()).map_or("", String::as_str);
         match part {
             Part::Managers => {
                 write(own, json!({"managedFields": **self.in_cluster.new_managers.as_ref()?}), &generation.to_string())
@@ -175,10 +178,14 @@ impl View {
                 write((uid, 0), external_artifact::manifest(self.published_bundle()?), "")
             }
             Part::NewArtifact => None,
-            Part::ArtifactMetadata => write(of_artifact()?, artifact?.metadata_patch(self.published_bundle()?)?, ""),
-            Part::ArtifactStatus => {
-                write(of_artifact()?, artifact?.new_status(self.published_bundle()?)?, &artifact?.status.hex())
+            Part::ArtifactMetadata => {
+                write(of_artifact()?, artifact?.metadata_patch(self.published_bundle()?)?, request)
             }
+            Part::ArtifactStatus => write(
+                of_artifact()?,
+                artifact?.new_status(self.published_bundle()?)?,
+                &(artifact?.status.hex() + request),
+            ),
             Part::Status => self.new_status(now),
         }
     }

@@ -131,3 +131,29 @@ fn what_is_undone_is_written_again_only_after_a_pause() {
     rig.attempts.allow_repeats();
     assert_eq!(rig.settle(|_, _| Ok(())), (vec![Finalizers], false));
 }
+
+#[test]
+fn a_404_that_names_no_object_is_a_failure_and_not_a_deletion() {
+    let mut rig = Rig::new(Kind::Bundle);
+    let stray = |part, _: &mut Value| match part {
+        ArtifactStatus => Err(Error::NotFound { missing: crate::cluster::Missing::Kind, message: "no route".into() }),
+        _ => Ok(()),
+    };
+    rig.settle(stray);
+    assert!(rig.attempts.has_failed(ArtifactStatus));
+    assert_eq!(rig.object["status"]["conditions"][1]["reason"], "WriteRefused");
+}
+
+#[test]
+fn a_reconcile_request_writes_again_what_admission_has_altered() {
+    let mut rig = Rig::new(Kind::Bundle);
+    rig.settle(|part, object| {
+        if part == ArtifactStatus {
+            object["status"]["conditions"] = Value::Null;
+        }
+        Ok(())
+    });
+    assert_eq!(rig.settle(|_, _| Ok(())), (vec![], false));
+    rig.stored.metadata_mut().annotations.insert(crate::model::REQUESTED_AT.into(), "now".into());
+    assert!(rig.settle(|_, _| Ok(())).0.contains(&ArtifactStatus));
+}

@@ -7,7 +7,7 @@ use std::{
     sync::LazyLock,
 };
 
-use ring::digest::{Algorithm, Context, SHA384, SHA512};
+use sha2::{Sha384, Sha512};
 
 use super::{Advertised, Offer};
 use crate::{
@@ -80,8 +80,8 @@ async fn download(artifact: &Advertised, scratch: PathBuf, limits: Limits) -> Re
     let unpacked = work::blocking(move || {
         let found = match expected.split(':').next() {
             Some("sha256") => sha256.to_string(),
-            Some("sha384") => format!("sha384:{}", hash(&SHA384, &mut file)?),
-            Some("sha512") => format!("sha512:{}", hash(&SHA512, &mut file)?),
+            Some("sha384") => format!("sha384:{}", hash::<Sha384>(&mut file)?),
+            Some("sha512") => format!("sha512:{}", hash::<Sha512>(&mut file)?),
             other => {
                 return Err(UnpackError::Invalid(format!(
                     "its digest is {:?}; have Flux use sha256, sha384 or sha512",
@@ -104,13 +104,13 @@ async fn download(artifact: &Advertised, scratch: PathBuf, limits: Limits) -> Re
     }
 }
 
-fn hash(algorithm: &'static Algorithm, file: &mut fs::File) -> io::Result<String> {
-    let (mut hasher, mut buffer) = (Context::new(algorithm), vec![0; 128 << 10]);
+fn hash<H: sha2::Digest>(file: &mut fs::File) -> io::Result<String> {
+    let (mut hasher, mut buffer) = (H::new(), vec![0; 128 << 10]);
     file.rewind()?;
     while let length @ 1.. = file.read(&mut buffer)? {
         hasher.update(&buffer[..length]);
     }
-    Ok(hex::encode(hasher.finish()))
+    Ok(hex::encode(hasher.finalize()))
 }
 
 /// Outside the cluster, the variables that Flux's own controllers read name a forwarded port.

@@ -47,14 +47,13 @@ impl Kubernetes {
     }
 
     pub(super) async fn report_render(&self, lease: &Lease, render: &Render) {
-        let (claim, status) = (&lease.claim, &lease.claim.consumer.status);
-        // The names are most of a footprint, and a routine run finds that the server has them.
-        let input = claim.settings.as_ref().map(|settings| policy::input_hash(settings, &render.digest.hex()));
-        let is_reported =
-            !claim.lacks_footprint && status.observed_stamp == claim.stamp && status.observed_input == input;
-        let objects = if is_reported { None } else { render.names.clone() };
         let (children, has_failed) = (render.children.clone(), render.names.is_none());
-        lease.report_footprint(Footprint { objects, has_failed, children, ..self.footprint(lease).await });
+        lease.report_footprint(Footprint {
+            objects: render.names.clone(),
+            has_failed,
+            children,
+            ..self.footprint(lease).await
+        });
     }
 
     /// Other Consumers may be waiting to hear of it, so it is sent before this run prunes or waits.

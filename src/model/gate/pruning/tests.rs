@@ -126,13 +126,17 @@ fn respecify(catalog: &mut Catalog, name: &str, fields: &Value) {
 }
 
 #[test]
-fn a_held_bundle_keeps_objects_only_if_the_commit_could_have_been_for_it() {
+fn a_bundle_that_is_held_or_cannot_poll_keeps_objects_only_if_the_commit_could_have_been_for_it() {
     let git = |url: &str, reference: Value| json!({"name": "git", "git": {"url": url, "ref": reference}});
+    let without_its_secret =
+        |url: &str| json!({"name": "locked", "git": {"url": url, "secretRef": {"name": "absent"}}});
     let (fleet, base) = (NEIGHBOUR.url, json!({"name": "base", "bundle": {"name": "other"}}));
     for (asker, other, expected) in [
         (json!({}), json!({"suspend": true}), "Later"),
         (json!({}), json!({"pin": "r"}), "Later"),
         (json!({"pin": "r"}), json!({}), "Delete"),
+        (json!({}), json!({"includes": [without_its_secret(fleet)]}), "Later"),
+        (json!({}), json!({"includes": [git(fleet, json!({})), without_its_secret(STRANGER.url)]}), "Delete"),
         (json!({}), json!({"pin": "r", "includes": [git(fleet, json!({"name": "refs/heads/main"}))]}), "Later"),
         (json!({}), json!({"pin": "r", "includes": [git(fleet, json!({"tag": "v1"}))]}), "Delete"),
         (

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::doubt::BundleDelay;
 use crate::model::{
-    Backlog, Bundle, Consumer, Key, Reason, Timestamp,
+    Backlog, Bundle, ConditionType, Consumer, Key, Reason, Timestamp,
     catalog::Catalog,
     footprint::{Outlook, Source},
     graph,
@@ -50,6 +50,10 @@ pub(super) fn overlap(some: &BTreeSet<Source>, others: &BTreeSet<Source>) -> boo
     some.iter().any(|one| others.iter().any(|other| one.may_be(other)))
 }
 
+fn fetch_failure(bundle: &Bundle) -> Option<&Reason> {
+    bundle.status.conditions.get(&ConditionType::FETCH_FAILED).map(|failed| &failed.reason)
+}
+
 impl Wave {
     pub fn of(catalog: &Catalog, consumer: &Consumer) -> Self {
         let runtime = catalog.runtimes.get(&consumer.metadata.key());
@@ -64,6 +68,19 @@ impl Wave {
         }
     }
 
+    /// Whether a Bundle reads one of the wave's repositories, and lacks the means or the permission to poll it. It
+    /// then has no mirror, so the bundler does not list it as lagging.
+    fn is_locked_out(&self, catalog: &Catalog, bundle: &Bundle) -> bool {
+        let is_refused = fetch_failure(bundle)
+            .is_some_and(|reason| [Reason::AUTHENTICATION_FAILED, Reason::HOST_NOT_ALLOWED].contains(reason));
+        bundle.spec.includes.iter().any(|include| {
+            let Some((git, source)) = include.git_source().zip(Source::of(include, bundle)) else { return false };
+            let lacks_secret =
+                git.secrets().any(|(_, name)| catalog.secret(&bundle.metadata.key().sibling(&name.name)).is_none());
+            (is_refused || lacks_secret) && self.sources.iter().any(|own| own.may_be(&source))
+        })
+    }
+
     /// Why the Bundle of `peer` may not serve the commit that `asker` prunes for.
     pub(super) fn delay(
         &self,
@@ -72,6 +89,9 @@ impl Wave {
         peer: &Consumer,
         lagging: &Lagging,
     ) -> Option<BundleDelay> {
+        // A deletion does not wait for a repository that its own Bundle cannot reach either.
+        let is_asker_failing =
+            !self.has_fetched && catalog.bundle(&asker.bundle()).is_some_and(|it| fetch_failure(it).is_some());
         let delay = |bundle: &Bundle| {
             let (key, status) = (bundle.metadata.key(), &bundle.status);
             let is_own = self.bundles.contains(&(key.namespace.clone(), key.name.clone()));
@@ -88,6 +108,9 @@ impl Wave {
                 _ if !bundle.spec.pin.is_empty() && holds_back() => Some(BundleDelay::Pinned),
                 _ if may_lag && bundle.backlog() == Backlog::Building => Some(BundleDelay::Building),
                 Some(outlook) if may_lag => Some(BundleDelay::Unfetched(*outlook)),
+                _ if !is_own && self.is_locked_out(catalog, bundle) && !is_asker_failing => {
+                    Some(BundleDelay::Unfetched(Outlook::Later))
+                }
                 _ if !is_own && has_ref && bundle.backlog() == Backlog::Stuck => Some(BundleDelay::BuildFails),
                 _ => None,
             }
