@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use crate::support::{git::*, process::*, server::*, *};
 
+/// Stands for a commit that a request asks for though it has it, to see whether the server works.
+const PROBE: &str = "probe";
+
 /// Gives the answer to a fetch of these commits, or nothing to leave that to Git.
 type Script = Arc<dyn Fn(&[String]) -> Option<Vec<u8>> + Send + Sync>;
 
@@ -29,7 +32,8 @@ impl Host {
         let (root, recorded, followed) = (git.root.path().to_owned(), requests.clone(), script.clone());
         let front = http::serve(move |request| {
             let body = String::from_utf8_lossy(&request.body);
-            let wants: Vec<String> = body.split("want ").skip(1).map(|rest| rest[..40].to_owned()).collect();
+            let name = |id: &str| if body.contains(&format!("have {id}")) { PROBE } else { id }.to_owned();
+            let wants: Vec<String> = body.split("want ").skip(1).map(|rest| name(&rest[..40])).collect();
             recorded.lock().unwrap().push(wants.clone());
             let script = followed.lock().unwrap().clone();
             script(&wants).unwrap_or_else(|| backend(&root, &request))
@@ -53,6 +57,21 @@ impl Host {
 
     fn following(&self, name: &str, branch: &str) -> Value {
         self.bundle(name, json!({"ref": {"branch": branch}}))
+    }
+
+    /// A Bundle with each of these branches in a directory of its name. Only a request or a retry polls for it.
+    fn combining(&self, name: &str, branches: &[&str]) -> Value {
+        let include = |name: &&str| {
+            self.repo.include(name, json!({"toPath": name, "git": {"ref": {"branch": name}, "timeout": "1h"}}))
+        };
+        with(bundle(name, branches.iter().map(include).collect()), json!({"spec": {"interval": "1h"}}))
+    }
+
+    /// A Bundle of a repository on `git` that has this one's main as a submodule.
+    fn as_submodule(&self, name: &str, git: &GitServer) -> Value {
+        let parent = git.repo("parent", &[("f", "parent")]);
+        parent.mount("lib", &self.repo.url, &self.repo);
+        bundle(name, json!([parent.include("i", json!({"git": {"recurseSubmodules": true}}))]))
     }
 
     /// Moves `branch` to a new commit on top of main, in which `f` has this content.
@@ -261,7 +280,7 @@ fn hundreds_of_pinned_commits_take_few_requests_and_none_is_fetched_twice() {
         if wants.len() > 100 {
             return Some(http::response("504 Gateway Timeout", "", b""));
         }
-        sent.lock().unwrap().extend(wants.to_vec());
+        sent.lock().unwrap().extend(wants.iter().filter(|wanted| *wanted != PROBE).cloned());
         None
     });
     server.build(host.following("main", "main"));
@@ -307,4 +326,147 @@ fn a_mirror_that_starts_afresh_refills_its_pinned_commits_in_one_request() {
     let requests = host.take_requests();
     let refills: Vec<usize> = requests.iter().filter(|wants| wants.contains(&commits[0])).map(Vec::len).collect();
     assert!(refills == [100] && requests.len() < 30, "{refills:?} in {}", requests.len());
+}
+
+#[test]
+fn a_failed_fetch_shows_while_its_halves_hang() {
+    let (host, server, gate) = (Host::start(), Server::start(&[]), Gate::default());
+    server.build(host.following("main", "main"));
+    let (branches, closed) = (["a", "b", "c", "d"], gate.clone());
+    branches.iter().for_each(|name| drop(host.push_branch(name, name)));
+    host.script(move |wants| match wants {
+        [] => None,
+        [only] if only == PROBE => None,
+        [_, _, _, _] => Some(http::response("500 Internal Server Error", "", b"")),
+        _ => {
+            closed.pass();
+            None
+        }
+    });
+    server.put(host.combining("all", &branches));
+    assert_contains(ready_message(&server.reason("bundle", "all", "FetchFailed")), "500");
+    gate.open();
+    assert_eq!(files(&server.reason("bundle", "all", "Succeeded")).into_values().collect::<Vec<_>>(), branches);
+}
+
+#[test]
+fn refs_that_a_failing_server_refuses_together_are_tried_again_together() {
+    for (status, is_fresh) in [("503 Unavailable", false), ("503 Unavailable", true), ("403 Forbidden", false)] {
+        let (host, server) = (Host::start(), Server::start(&[]));
+        if !is_fresh {
+            server.build(host.following("main", "main"));
+        }
+        let branches = ["a", "b", "c", "d", "e", "f"];
+        branches.iter().for_each(|name| drop(host.push_branch(name, name)));
+        host.script(move |wants| (!wants.is_empty()).then(|| http::response(status, "", b"")));
+        host.take_requests();
+        server.put(host.combining("all", &branches));
+        let sizes = || host.requests.lock().unwrap().iter().map(Vec::len).filter(|n| *n > 0).collect::<Vec<_>>();
+        // All six, and after a 503 what tells whether the server sends any pack.
+        let attempt: &[usize] = match (status, is_fresh) {
+            ("403 Forbidden", _) => &[6],
+            (_, false) => &[6, 1],
+            (_, true) => &[6, 1, 1],
+        };
+        let expected = attempt.repeat(3);
+        eventually_eq(|| sizes().len() >= expected.len(), true);
+        assert_eq!(sizes()[..expected.len()], expected, "{status}");
+
+        host.script(|_| None);
+        assert!(is_true(&server.reconcile("all"), "Ready"));
+    }
+}
+
+#[test]
+fn main_moves_though_it_shares_a_request_with_a_slow_branch() {
+    let (host, server, gate) = (Host::start(), Server::start(&[]), Gate::default());
+    host.push_branch("slow", "old");
+    server.build(host.combining("main", &["main"]));
+    server.build(host.combining("slow", &["slow"]));
+    let (slow, closed) = (host.push_branch("slow", "new"), gate.clone());
+    host.script(move |wants| wants.contains(&slow).then(|| closed.pass()).and(None));
+    for content in ["second", "third"] {
+        host.repo.commit(&[("f", content)]);
+        assert_eq!(files(&server.reconcile("main"))["main/f"], content);
+    }
+
+    // The first request now brings main's older commit too.
+    let cursor = server.cursor();
+    gate.open();
+    assert_eq!(files(&server.reconcile("slow"))["slow/f"], "new");
+    assert_eq!(files(&server.reconcile("main"))["main/f"], "third");
+    assert_eq!(headlines(&server.events_since(&cursor)), ["bundle.revised default/slow"]);
+}
+
+#[test]
+fn a_branch_that_is_reset_after_a_failure_moves_with_the_others_again() {
+    let (host, server) = (Host::start(), Server::start(&["--max-fetch-size", "100KiB"]));
+    let good = host.push_branch("side", "old");
+    server.build(host.combining("both", &["main", "side"]));
+    host.push_branch("side", noise(1, 200_000));
+    assert_eq!(condition(&server.reconcile("both"), "Ready")["reason"], "LimitExceeded");
+    host.repo.git(&["branch", "-f", "side", &good]);
+    assert!(is_true(&server.reconcile("both"), "Ready"));
+
+    let mut pushed = vec![host.push_branch("side", "new"), host.repo.commit(&[("f", "new")])];
+    pushed.sort();
+    assert_eq!(files(&server.reconcile("both")).into_values().collect::<Vec<_>>(), ["new", "new"]);
+    assert!(host.take_requests().contains(&pushed));
+}
+
+#[test]
+fn a_reconcile_tries_a_failed_submodule_at_once() {
+    let (host, git, server) = (Host::start(), GitServer::start(), Server::start(&[]));
+    let (parent, commit) = (host.as_submodule("b", &git), host.repo.head());
+    // Another Bundle keeps the submodule's mirror in use.
+    host.repo.commit(&[("f", "newer")]);
+    server.build(host.following("main", "main"));
+    let (bad, answer) = (commit.clone(), sending(b"PACK that is no pack, though it is long enough for one"));
+    host.script(move |wants| wants.contains(&bad).then(|| answer.clone()));
+    server.put(parent);
+    server.until("bundle", "b", |bundle| ready_message(bundle).contains("the pack that it sent is unusable"));
+    // Without the reconciles, the pauses between these attempts would add up to minutes.
+    let attempts = || {
+        server.reconcile("b");
+        times_wanted(&host.requests.lock().unwrap(), &commit)
+    };
+    eventually_eq(|| attempts() > 4, true);
+    host.script(|_| None);
+    eventually_eq(|| is_true(&server.reconcile("b"), "Ready"), true);
+}
+
+#[test]
+fn an_oversized_submodule_is_downloaded_once() {
+    let (host, git, server) = (Host::start(), GitServer::start(), Server::start(&["--max-fetch-size", "100KiB"]));
+    host.repo.write("f", noise(1, 200_000));
+    let big = host.repo.commit(&[]);
+    server.put(host.as_submodule("b", &git));
+    server.reason("bundle", "b", "LimitExceeded");
+    for _ in 0..3 {
+        assert_eq!(condition(&server.reconcile("b"), "Ready")["reason"], "LimitExceeded");
+    }
+    assert_eq!(times_wanted(&host.take_requests(), &big), 1);
+}
+
+#[test]
+fn the_metrics_show_a_ref_that_cannot_be_fetched() {
+    let (host, server) = (Host::start(), Server::start(&["--max-fetch-size", "100KiB"]));
+    let fetched = |name: &str| {
+        server.metric(&format!(r#"bundle_last_fetch_timestamp_seconds{{namespace="default",name="{name}"}}"#))
+    };
+    host.push_branch("big", "small");
+    server.build(host.following("main", "main"));
+    server.build(host.following("big", "big"));
+    host.push_branch("big", noise(1, 200_000));
+    server.reconcile("big");
+    let failing = fetched("big");
+    eventually_eq(|| jiff::Timestamp::now().as_second() as f64 > failing, true);
+    server.reconcile("main");
+    assert!(fetched("main") > failing);
+    assert_eq!(fetched("big"), failing);
+    assert!(server.metric(r#"git_polls_total{result="failed"}"#) >= 1.0);
+
+    host.push_branch("big", "small again");
+    server.reconcile("big");
+    assert!(fetched("big") > failing);
 }

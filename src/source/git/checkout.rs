@@ -95,8 +95,13 @@ impl Checkout {
         self.parts.iter().any(|part| part.head.objects.is_damaged()) || self.large.values().any(|l| l.is_damaged())
     }
 
-    /// Fetches the submodules, a level at a time.
-    pub async fn add_submodules(&mut self, deadline: Deadline) -> Result<(), Error> {
+    /// Fetches the submodules, a level at a time. Adds the repository of each to `asked`, whatever its answer.
+    pub async fn add_submodules(
+        &mut self,
+        asked: &mut Vec<Arc<Repository>>,
+        is_requested: bool,
+        deadline: Deadline,
+    ) -> Result<(), Error> {
         let mut level_start = 0;
         for depth in 0.. {
             let mut wanted: Vec<(ObjectId, String, Arc<Repository>, Oid)> = Vec::new();
@@ -120,8 +125,9 @@ impl Checkout {
             if wanted.is_empty() {
                 break;
             }
-            let heads =
-                join_all(wanted.iter().map(|(_, _, repository, commit)| repository.commit(*commit, deadline))).await;
+            asked.extend(wanted.iter().map(|(_, _, repository, _)| repository.clone()));
+            let fetches = wanted.iter().map(|(_, _, repository, id)| repository.commit(*id, is_requested, deadline));
+            let heads = join_all(fetches).await;
             level_start = self.parts.len();
             for ((gitlink, path, repository, _), head) in wanted.into_iter().zip(heads) {
                 let head = head.map_err(|error| blame(&path, &repository, self.explain(&repository, error)))?;

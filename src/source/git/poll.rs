@@ -48,7 +48,14 @@ impl PreparedCommit {
     }
 }
 
-type PrepareResult = Result<PreparedCommit, git::Error>;
+#[derive(Clone)]
+pub struct PrepareFailure {
+    error: git::Error,
+    /// Held so that their mirrors remember what has arrived and what has failed.
+    _submodules: Vec<Arc<Repository>>,
+}
+
+type PrepareResult = Result<PreparedCommit, PrepareFailure>;
 
 /// A preparation that runs beside the polls. It ends by its own deadline.
 #[derive(Clone)]
@@ -93,7 +100,7 @@ impl RemoteState {
     /// The failures that may pass without a push or a new spec.
     pub fn passing_failures(&self) -> impl Iterator<Item = &git::Error> {
         use git::ErrorKind::{Content, HostNotAllowed, Verification};
-        let of_preparations = self.prepared.values().filter_map(|prepared| prepared.as_ref().err());
+        let of_preparations = self.prepared.values().filter_map(|prepared| Some(&prepared.as_ref().err()?.error));
         self.failure
             .iter()
             .chain(of_preparations.filter(|error| !matches!(error.kind, Content | HostNotAllowed | Verification)))
@@ -122,7 +129,7 @@ impl RemoteState {
                     .prepared
                     .get(&preparation.id)?
                     .clone()
-                    .map_err(|error| Problem { is_behind: true, ..(&error).into() }),
+                    .map_err(|failure| Problem { is_behind: true, ..(&failure.error).into() }),
             },
         )
     }
@@ -174,10 +181,12 @@ impl Poll {
         if !preparation.has_work_on(head) {
             return (None, None);
         }
+        let is_requested = self.retried.contains(&preparation.reference);
         let mut last = known.prepared.get(&preparation.id).cloned();
         if let Some(underway) = known.underway.get(&preparation.id) {
             match underway.outcome.clone().now_or_never() {
                 None => return (last, Some(underway.clone())),
+                Some(Err(failure)) if is_requested => last = Some(Err(failure)),
                 Some(outcome) if underway.head.is_same(head) => return (Some(outcome), None),
                 outcome => last = outcome,
             }
@@ -186,8 +195,8 @@ impl Poll {
             Some(Ok(earlier)) if earlier.is_damaged() => (None, None),
             Some(Ok(earlier)) if earlier.head.is_same(head) => return (Some(Ok(earlier)), None),
             Some(Ok(earlier)) => (Some(earlier), None),
-            Some(Err(error)) if error.retry_at.is_some_and(|at| Instant::now() < at) => {
-                return (Some(Err(error)), None);
+            Some(Err(failure)) if failure.error.retry_at.is_some_and(|at| Instant::now() < at) => {
+                return (Some(Err(failure)), None);
             }
             failure => (None, failure),
         };
@@ -196,6 +205,7 @@ impl Poll {
             preparation: preparation.clone(),
             head: head.clone(),
             limits: self.limits,
+            is_requested,
         };
         let outcome = work::detach(run.prepare(earlier, Deadline::after(self.timeout)));
         match tokio::time::timeout(self.patience, outcome.clone()).await {
@@ -210,10 +220,23 @@ struct PreparationRun {
     preparation: Arc<Preparation>,
     head: Arc<Head>,
     limits: Limits,
+    /// A user has asked for it, so a submodule that failed is tried at once.
+    is_requested: bool,
 }
 
 impl PreparationRun {
     async fn prepare(self, earlier: Option<PreparedCommit>, deadline: Deadline) -> PrepareResult {
+        let mut submodules = Vec::new();
+        let prepared = self.check_out(earlier, &mut submodules, deadline).await;
+        prepared.map_err(|error| PrepareFailure { error, _submodules: submodules })
+    }
+
+    async fn check_out(
+        self,
+        earlier: Option<PreparedCommit>,
+        submodules: &mut Vec<Arc<Repository>>,
+        deadline: Deadline,
+    ) -> Result<PreparedCommit, git::Error> {
         let Self { preparation, head, .. } = &self;
         // First, so that an untrusted commit cannot send the server anywhere.
         if let Some(trust) = preparation.trust.clone() {
@@ -223,7 +246,7 @@ impl PreparationRun {
         let (earlier, mut searched) = earlier.map_or((None, None), |earlier| (earlier.checkout, earlier.searched));
         let mut checkout = Checkout::new(self.repository.clone(), head.clone());
         if preparation.submodules {
-            checkout.add_submodules(deadline).await?;
+            checkout.add_submodules(submodules, self.is_requested, deadline).await?;
         }
         if let Some(selection) = preparation.lfs.clone().filter(|_| checkout.may_have_lfs_pointers()) {
             let tree: Arc<dyn Tree> =

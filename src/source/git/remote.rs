@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
-    Endpoint, Error, ErrorKind, Git, Lag, Repository,
+    Endpoint, Git, Lag, Repository,
     binding::Preparation,
     poll::{PreparedCommit, RemoteState},
 };
@@ -40,7 +40,10 @@ pub struct Remote {
     /// When the latest poll that has ended began.
     pub ended_poll_began: Option<Timestamp>,
     pub last_poll: Option<Timestamp>,
-    pub last_fetch: Option<Timestamp>,
+    /// When the last poll that listed the refs ended.
+    last_listed: Option<Timestamp>,
+    /// For each ref that this poll left behind the remote, when it was last up to date.
+    last_up_to_date: BTreeMap<GitRef, Option<Timestamp>>,
     pub last_healed: Option<Instant>,
 }
 
@@ -73,13 +76,38 @@ impl Remote {
             latest_poll_began: None,
             ended_poll_began: None,
             last_poll: None,
-            last_fetch: None,
+            last_listed: None,
+            last_up_to_date: BTreeMap::new(),
             last_healed: None,
         }
     }
 
     pub fn active_users(&self) -> impl Iterator<Item = &Usage> {
         self.users.values().filter(|usage| usage.interval.is_some())
+    }
+
+    /// Takes what a poll that ended at `now` has found.
+    pub fn record_poll(&mut self, known: RemoteState, now: Timestamp) {
+        if known.failure.is_none() {
+            let behind = known.lags.iter().filter(|(_, lag)| !lag.is_not_found());
+            let since = |reference| self.known.heads.get(reference).and(self.last_fetch(reference));
+            self.last_up_to_date = behind.map(|(reference, _)| (reference.clone(), since(reference))).collect();
+            self.last_listed = Some(now);
+        }
+        self.known = known;
+        self.polls_ended += 1;
+        self.ended_poll_began = self.latest_poll_began;
+        self.last_poll = Some(now);
+    }
+
+    /// When the last poll that left `reference` up to date ended.
+    pub fn last_fetch(&self, reference: &GitRef) -> Option<Timestamp> {
+        self.last_up_to_date.get(reference).copied().unwrap_or(self.last_listed)
+    }
+
+    /// Whether the remote has a commit for this user that is not here.
+    pub fn is_behind_for(&self, user: &Key) -> bool {
+        self.lags_of(user).any(|lag| !lag.is_not_found())
     }
 
     fn lags_of(&self, user: &Key) -> impl Iterator<Item = &Lag> {
@@ -95,8 +123,7 @@ impl Remote {
 
     /// Whether the last poll failed, or the last fetch of one of this user's refs.
     pub fn has_failed_for(&self, user: &Key) -> bool {
-        let is_failed_fetch = |error: &Error| error.kind != ErrorKind::RefNotFound;
-        self.known.failure.is_some() || self.lags_of(user).flat_map(|lag| &lag.failure).any(is_failed_fetch)
+        self.known.failure.is_some() || self.lags_of(user).any(Lag::has_failed)
     }
 
     /// Whether all that is known for this user may be as old as its suspension.

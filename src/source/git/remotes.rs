@@ -11,7 +11,7 @@ use tokio::{task::JoinSet, time::Instant};
 use tracing::Instrument;
 
 use super::{
-    Endpoint, Git,
+    Endpoint, Git, Lag,
     binding::{Binder, Mode, Preparation},
     poll::{Poll, RemoteState},
     remote::{Remote, Usage},
@@ -115,13 +115,24 @@ impl Remotes {
 
     /// The Bundles whose mirror of one of the wave's repositories may lack its commit. Polls those mirrors once.
     pub fn lagging(&mut self, wave: &gate::Wave, is_unpublished: impl Fn(&Key) -> bool) -> Vec<(Key, Outlook)> {
-        let own = wave.bundles.iter().flat_map(|(namespace, name)| self.bindings.get(&Key::new(namespace, name)));
+        let own_bundles: Vec<Key> = wave.bundles.iter().map(|(namespace, name)| Key::new(namespace, name)).collect();
+        let own = own_bundles.iter().flat_map(|key| self.bindings.get(key));
         let own: BTreeSet<Digest> = own.flatten().flat_map(|(_, binding)| binding).map(|(id, _)| *id).collect();
         let mut lagging = Vec::new();
         for (id, remote) in &self.remotes {
             let is_of_wave =
                 wave.sources.iter().any(|source| source.name == *remote.name.as_ref().unwrap_or(&remote.url));
-            if !is_of_wave || (own.contains(id) && wave.has_fetched) {
+            if !is_of_wave {
+                continue;
+            }
+            let users = remote.users.iter().filter(|(_, usage)| usage.interval.is_some()).map(|(user, _)| user);
+            if own.contains(id) && wave.has_fetched {
+                // This mirror has seen the push, but each of its refs arrives in its own time.
+                let outlook = |user| match remote.is_behind_for(user) {
+                    true if remote.has_failed_for(user) => Some(Outlook::Later),
+                    is_behind => (is_behind || is_unpublished(user)).then_some(Outlook::Soon),
+                };
+                lagging.extend(users.filter_map(|user| Some((user.clone(), outlook(user)?))));
                 continue;
             }
             let [has_begun, has_ended] =
@@ -129,9 +140,10 @@ impl Remotes {
             if !has_begun && remote.active_users().next().is_some() {
                 self.queue.schedule(*id, Instant::now());
             }
-            for (user, _) in remote.users.iter().filter(|(_, usage)| usage.interval.is_some()) {
-                // A deletion does not wait for a repository that its own Bundle cannot reach either.
-                let has_failed = remote.has_failed_for(user) && !own.contains(id);
+            // A deletion does not wait for a repository that its own Bundle cannot fetch from either.
+            let fails_own = own.contains(id) && own_bundles.iter().any(|key| remote.has_failed_for(key));
+            for user in users {
+                let has_failed = remote.has_failed_for(user) && !fails_own;
                 let is_fetching = remote.polls_ended_for(user) < remote.polls_ended && !remote.has_failed_for(user);
                 let is_coming = !has_ended || is_fetching || is_unpublished(user);
                 let outlook =
@@ -192,7 +204,8 @@ impl Remotes {
     fn finish(&mut self, (id, known): Polled) -> Vec<Key> {
         self.queue.done(&id);
         let Some(remote) = self.remotes.get_mut(&id) else { return Vec::new() };
-        METRICS.polls.get_or_create(&[("result", if known.failure.is_none() { "ok" } else { "failed" })]).inc();
+        let has_failed = known.failure.is_some() || known.lags.values().any(Lag::has_failed);
+        METRICS.polls.get_or_create(&[("result", if has_failed { "failed" } else { "ok" })]).inc();
         remote.failures = known.passing_failures().next().map_or(0, |error| {
             tracing::debug!(url = remote.url, %error, "a poll failed");
             remote.failures.saturating_add(1)
@@ -208,11 +221,7 @@ impl Remotes {
         // Each new Bundle asks for a poll, which must not cost a look at all the others.
         let askers = std::mem::take(&mut remote.waiting);
         let is_news = askers.is_empty() || !known.is_same(&remote.known);
-        remote.known = known;
-        remote.polls_ended += 1;
-        remote.ended_poll_began = remote.latest_poll_began;
-        remote.last_poll = Some(clock::now());
-        remote.last_fetch = remote.last_poll.filter(|_| remote.known.failure.is_none()).or(remote.last_fetch);
+        remote.record_poll(known, clock::now());
         if let Some(pause) = remote.pause() {
             let due = Instant::now() + pause;
             self.queue.schedule(id, remote.known.next_attempt.map_or(due, |attempt| attempt.min(due)));
@@ -227,13 +236,14 @@ impl Remotes {
         let status = |(index, binding): &(usize, Binding)| {
             let (include, (id, _)) = (user.includes.get(*index)?, binding.as_ref().ok()?);
             let remote = self.remotes.get(id)?;
-            let head = remote.known.heads.get(&include.git_source()?.reference).and_then(|head| head.as_ref().ok());
+            let reference = &include.git_source()?.reference;
+            let head = remote.known.heads.get(reference).and_then(|head| head.as_ref().ok());
             let pause = self.queue.deadline(id).map(|at| at.saturating_duration_since(Instant::now()));
             Some(RemoteStatus {
                 include: include.name.clone(),
                 newest_commit: head.map(|head| head.revision()),
                 last_poll: remote.last_poll,
-                last_fetch: remote.last_fetch,
+                last_fetch: remote.last_fetch(reference),
                 next_poll: pause
                     .map(|pause| model::Duration::from(Duration::from_secs(pause.as_secs())).after(clock::now())),
             })

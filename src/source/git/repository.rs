@@ -79,6 +79,17 @@ pub struct Lag {
     pub is_confirmed: bool,
 }
 
+impl Lag {
+    /// Whether the remote has answered that it does not have the commit, so that there is nothing to catch up with.
+    pub fn is_not_found(&self) -> bool {
+        self.failure.as_ref().is_some_and(|error| error.kind == ErrorKind::RefNotFound)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some() && !self.is_not_found()
+    }
+}
+
 enum Contents {
     Local(LocalRepository),
     Mirror(Box<Mirror>),
@@ -108,7 +119,7 @@ impl Repository {
         deadline: Deadline,
         patience: Duration,
     ) -> Result<Synced, Error> {
-        self.serve(&SyncRequest { references, is_poll: true, retried, deadline, patience }).await
+        self.serve(&SyncRequest { references, is_poll: true, retried, is_requested: true, deadline, patience }).await
     }
 
     async fn serve(&self, request: &SyncRequest<'_>) -> Result<Synced, Error> {
@@ -145,13 +156,19 @@ impl Repository {
         }
     }
 
-    /// A submodule's commit, which is fetched unless it is here.
-    pub(super) async fn commit(&self, id: Oid, deadline: Deadline) -> Result<Arc<Head>, Error> {
+    /// A submodule's commit, which is fetched unless it is here. If `is_requested`, even after a costly failure.
+    pub(super) async fn commit(&self, id: Oid, is_requested: bool, deadline: Deadline) -> Result<Arc<Head>, Error> {
         self.git.check(&self.endpoint)?;
         let reference = GitRef { commit: Some(id.to_string()), ..GitRef::default() };
         let (references, none) = (&[reference.clone()].into(), &BTreeSet::new());
-        let mut request =
-            SyncRequest { references, is_poll: false, retried: references, deadline, patience: SUBMODULE_PATIENCE };
+        let mut request = SyncRequest {
+            references,
+            is_poll: false,
+            retried: references,
+            is_requested,
+            deadline,
+            patience: SUBMODULE_PATIENCE,
+        };
         let head = loop {
             let mut synced = self.serve(&request).await?;
             match synced.lags.remove(&reference) {

@@ -4,11 +4,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
     sync::Arc,
+    time::Duration,
 };
 
 use git2::Oid;
 use parking_lot::Mutex;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{plan::Fault, tracked::Fetched};
@@ -26,6 +27,8 @@ use crate::{
 /// Packs below this size are indexed at once, without waiting behind large ones.
 const SMALL_PACK: u64 = 1 << 20;
 const MAX_REMEMBERED_SEARCHES: usize = 64;
+/// How long a server has, after a failed fetch, to show that it still sends packs.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The sets of tips whose whole history is in a mirror, so that a missing commit is not sought in it again.
 pub type SearchedTips = Arc<Mutex<Vec<Digest>>>;
@@ -59,7 +62,8 @@ pub struct FetchFailure {
 
 impl FetchFailure {
     fn new(fault: Fault, error: Error) -> Self {
-        Self { fault, error, is_divisible: !matches!(fault, Fault::Remote | Fault::DamagedMirror) }
+        let is_divisible = !matches!(fault, Fault::Remote | Fault::DamagedMirror) && error.kind != ErrorKind::Storage;
+        Self { fault, error, is_divisible }
     }
 
     fn of_remote(error: Error) -> Self {
@@ -80,7 +84,10 @@ impl FetchFailure {
 
 impl Fetch {
     pub async fn run(mut self, deadline: Deadline) -> FetchOutcome {
-        let failure = self.transfer_by(deadline).await.err();
+        let failure = match self.transfer_by(deadline).await {
+            Ok(()) => None,
+            Err(failure) => Some(self.diagnose(failure).await),
+        };
         let Self { mut connection, objects, targets, .. } = self;
         match &failure {
             Some(FetchFailure { fault: Fault::Remote, error, .. }) => connection.record_failure(error),
@@ -91,6 +98,55 @@ impl Fetch {
         }
         connection.release_host();
         FetchOutcome { connection, arrived: read_present(objects, targets).await, failure }
+    }
+
+    fn wants(&self) -> Vec<Oid> {
+        Vec::from_iter(self.targets.values().map(|target| target.id).collect::<BTreeSet<_>>())
+    }
+
+    /// Blames the remote for a failed batch if it fails other fetches too. Halving would only multiply the requests.
+    async fn diagnose(&mut self, failure: FetchFailure) -> FetchFailure {
+        let is_unclear = match failure.fault {
+            Fault::Interrupted => true,
+            // Only a commit that is here is sure to be quick.
+            Fault::TimedOut => !self.haves.is_empty(),
+            _ => false,
+        };
+        if !is_unclear || !failure.is_divisible || self.wants().len() < 2 {
+            return failure;
+        }
+        match timeout(PROBE_TIMEOUT, self.probe()).await {
+            Ok(Ok(())) => failure,
+            Ok(Err(Error { retry_at, .. })) => FetchFailure::of_remote(Error { retry_at, ..failure.error }),
+            Err(_) => FetchFailure::of_remote(failure.error),
+        }
+    }
+
+    /// Asks for a commit that is here. If there is none that the server still gives, asks for two of the batch in turn.
+    async fn probe(&mut self) -> Result<(), Error> {
+        if let Some(&here) = self.haves.first() {
+            match self.begin_pack(here).await {
+                Err(error) if error.kind == ErrorKind::Refused => {}
+                begun => return begun,
+            }
+        }
+        let [first, .., last] = self.wants()[..] else { return Ok(()) };
+        match self.begin_pack(first).await {
+            Err(error) if error.retry_at.is_none() && error.kind != ErrorKind::Authentication => {
+                self.begin_pack(last).await
+            }
+            begun => begun,
+        }
+    }
+
+    /// Asks for one commit, and hangs up at the first bytes of its pack.
+    async fn begin_pack(&mut self, commit: Oid) -> Result<(), Error> {
+        self.connection.reset();
+        let request = FetchRequest { wants: &[commit], haves: &self.haves, with_history: false };
+        match self.connection.download(&request, &self.scratch, 0).await {
+            Err(error) if error.kind != ErrorKind::Limit => Err(error),
+            _ => Ok(()),
+        }
     }
 
     async fn transfer_by(&mut self, deadline: Deadline) -> Result<(), FetchFailure> {
@@ -107,8 +163,7 @@ impl Fetch {
         if is_pinned && !capabilities.serves_any_commit() {
             return self.search_history().await;
         }
-        let wants = Vec::from_iter(self.targets.values().map(|target| target.id).collect::<BTreeSet<_>>());
-        let haves = std::mem::take(&mut self.haves);
+        let (wants, haves) = (self.wants(), self.haves.clone());
         self.add_pack(&FetchRequest { wants: &wants, haves: &haves, with_history: false }, is_pinned).await
     }
 

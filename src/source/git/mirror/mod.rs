@@ -5,6 +5,7 @@
 
 mod fetch;
 mod plan;
+mod running;
 mod saved;
 mod storage;
 mod tracked;
@@ -17,27 +18,20 @@ use std::{
 
 use git2::Oid;
 use tokio::time::Instant;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use tracing::Instrument;
 
 use super::{
     Deadline, Endpoint, Error, Git, Heads, Synced,
     connection::Connection,
-    host_limiter::Standing,
     protocol::Listing,
     refs::{self, Targets},
 };
-use crate::{
-    model::GitRef,
-    support::{hash::Digest, work},
-};
-use fetch::{Fetch, FetchFailure, FetchOutcome, SearchedTips, read_present};
-use plan::{Batch, Fault, Priority, Want};
+use crate::{model::GitRef, support::work};
+use fetch::{SearchedTips, read_present};
+use plan::{Fault, Priority, Want};
+use running::RunningFetch;
 use storage::Storage;
 use tracked::TrackedRef;
 
-/// The most commits that a request names as being here.
-const MAX_HAVES: usize = 256;
 /// The most commits that are remembered though no poll follows them, as those of submodules are.
 const MAX_UNFOLLOWED: usize = 64;
 /// How long a slow fetch runs alone before the next one starts beside it.
@@ -49,19 +43,12 @@ pub struct SyncRequest<'a> {
     pub is_poll: bool,
     /// Those that are tried at once, even if they failed a moment ago.
     pub retried: &'a BTreeSet<GitRef>,
+    /// A user has asked for those, so even an attempt that may be costly is made.
+    pub is_requested: bool,
     /// For the listing. Each fetch has as long again.
     pub deadline: Deadline,
     /// How long to wait for fetches.
     pub patience: Duration,
-}
-
-struct RunningFetch {
-    id: Digest,
-    targets: Targets,
-    /// The poll whose listing gave the targets.
-    poll: u64,
-    ended: CancellationToken,
-    task: AbortOnDropHandle<FetchOutcome>,
 }
 
 pub struct Mirror {
@@ -111,7 +98,8 @@ impl Mirror {
 
     async fn list_and_fetch(&mut self, request: &SyncRequest<'_>) -> Result<Synced, Error> {
         // A commit that is too large stays so. A submodule is asked for at every poll of its parent.
-        let is_retried = |fault: Fault| if request.is_poll { fault != Fault::TooLarge } else { !fault.is_costly() };
+        let is_retried =
+            |fault: Fault| if request.is_requested { fault != Fault::TooLarge } else { !fault.is_costly() };
         for reference in request.retried {
             self.refs.get_mut(reference).into_iter().for_each(|tracked| tracked.retry(Instant::now(), is_retried));
         }
@@ -139,7 +127,12 @@ impl Mirror {
     fn track(&mut self, targets: &Targets, is_poll: bool, now: Instant) {
         for (reference, target) in targets {
             let new = || TrackedRef::new(target.clone(), self.polls.saturating_sub(1), now);
-            self.refs.entry(reference.clone()).or_insert_with(new).move_to(target.clone(), now);
+            let tracked = self.refs.entry(reference.clone()).or_insert_with(new);
+            tracked.move_to(target.clone(), now);
+            // It may have been reset to the commit that is here.
+            if tracked.is_settled_in(&self.storage.objects) {
+                tracked.forget_failure();
+            }
         }
         for (reference, tracked) in self.refs.iter_mut().filter(|_| is_poll) {
             tracked.is_followed = targets.contains_key(reference);
@@ -168,6 +161,9 @@ impl Mirror {
                 continue;
             }
             if tokio::time::timeout(request.patience.saturating_sub(now.elapsed()), ended.cancelled()).await.is_err() {
+                if batch.priority <= Priority::Recovering && batch.ids.len() > 1 {
+                    self.overtake_latest();
+                }
                 break;
             }
             let Some(fetch) = self.running.pop() else { break };
@@ -180,7 +176,7 @@ impl Mirror {
                 break;
             }
         }
-        let is_backlog = |tracked: &TrackedRef| tracked.setback.is_none() && !tracked.is_in(&self.storage.objects);
+        let is_backlog = |tracked: &TrackedRef| tracked.failures() == 0 && !tracked.is_in(&self.storage.objects);
         self.has_backlog = targets.keys().filter_map(|reference| self.refs.get(reference)).any(is_backlog);
         if !self.has_backlog {
             self.storage.mark_filled().await;
@@ -188,9 +184,9 @@ impl Mirror {
         Ok(())
     }
 
-    /// Those of `targets` that no running fetch is about.
+    /// Those of `targets` that no running fetch is about, other than an overtaken one.
     fn idle<'a>(&'a self, targets: &'a Targets) -> impl Iterator<Item = (&'a GitRef, &'a TrackedRef)> {
-        let busy = self.running.iter().flat_map(|fetch| &fetch.targets);
+        let busy = self.running.iter().filter(|fetch| !fetch.is_overtaken).flat_map(|fetch| &fetch.targets);
         let (references, ids): (BTreeSet<&GitRef>, BTreeSet<Oid>) = busy.map(|(name, to)| (name, to.id)).unzip();
         let idle =
             targets.iter().filter(move |(reference, to)| !references.contains(reference) && !ids.contains(&to.id));
@@ -207,7 +203,7 @@ impl Mirror {
     /// Brings up to date the refs whose commits are here already.
     async fn receive_present(&mut self, targets: &Targets) {
         let objects = self.storage.objects.clone();
-        let behind = self.idle(targets).filter(|(_, tracked)| !tracked.is_up_to_date() || !tracked.is_in(&objects));
+        let behind = self.idle(targets).filter(|(_, tracked)| !tracked.is_settled_in(&objects));
         let behind = behind.map(|(reference, tracked)| (reference.clone(), tracked.target.clone())).collect();
         for (reference, fetched) in read_present(objects, behind).await {
             let Some(tracked) = self.refs.get_mut(&reference) else { continue };
@@ -216,90 +212,7 @@ impl Mirror {
         }
     }
 
-    /// Starts a fetch, and returns what tells of its end.
-    fn start(&mut self, batch: &Batch, targets: &Targets, deadline: Deadline) -> CancellationToken {
-        let is_meant = |(reference, tracked): &(&GitRef, &TrackedRef)| {
-            batch.ids.contains(&tracked.target.id) && reference.commit.is_some() == batch.is_pinned
-        };
-        let meant = self.idle(targets).filter(is_meant);
-        let targets: Targets = meant.map(|(reference, tracked)| (reference.clone(), tracked.target.clone())).collect();
-        // The fetch takes the open connection, and gives it back if the poll is still waiting when it ends.
-        let mut connection = self.connection.sibling();
-        match batch.priority {
-            Priority::Suspect => connection.standing = Standing::Failing,
-            _ => std::mem::swap(&mut connection, &mut self.connection),
-        }
-        let fetch = Fetch {
-            git: self.git.clone(),
-            connection,
-            scratch: self.storage.directory.clone(),
-            objects: self.storage.objects.clone(),
-            haves: self.haves(&targets),
-            targets: targets.clone(),
-            searched: self.searched.clone(),
-        };
-        let ended = CancellationToken::new();
-        let guard = ended.clone().drop_guard();
-        let run = async move {
-            let _guard = guard;
-            fetch.run(deadline).await
-        };
-        let (id, task) = (Digest::of(fastrand::u128(..).to_le_bytes()), tokio::spawn(run.in_current_span()));
-        let task = AbortOnDropHandle::new(task);
-        self.running.push(RunningFetch { id, targets, poll: self.polls, ended: ended.clone(), task });
-        self.storage.is_untidy = true;
-        ended
-    }
-
-    /// The commits that are here and most like `targets`: their own earlier ones, then those of other branches.
-    fn haves(&self, targets: &Targets) -> Vec<Oid> {
-        let mut here: Vec<_> = self.refs.iter().filter(|(_, tracked)| tracked.is_in(&self.storage.objects)).collect();
-        here.sort_by_key(|(reference, _)| (!targets.contains_key(reference), reference.commit.is_some()));
-        let commits = here.iter().filter_map(|(_, tracked)| Some(tracked.head()?.commit)).take(MAX_HAVES);
-        Vec::from_iter(commits.collect::<BTreeSet<_>>())
-    }
-
-    async fn collect_ended(&mut self) {
-        while let Some(position) = self.running.iter().position(|fetch| fetch.ended.is_cancelled()) {
-            let fetch = self.running.remove(position);
-            let (mut connection, fault) = self.finish(fetch).await;
-            connection.end_poll();
-            // It knows how long the server wants to be left alone.
-            if fault == Some(Fault::Remote) {
-                self.connection = connection;
-            }
-        }
-    }
-
-    /// Records how a fetch has ended for each of its refs.
-    async fn finish(&mut self, RunningFetch { targets, poll, task, .. }: RunningFetch) -> (Connection, Option<Fault>) {
-        let FetchOutcome { connection, mut arrived, failure } = work::joined(task).await;
-        let missing = targets.iter().filter(|(reference, _)| !arrived.contains_key(reference));
-        let missing = Vec::from_iter(missing.map(|(_, target)| target.id).collect::<BTreeSet<_>>());
-        let is_halved = missing.len() > 1 && failure.as_ref().is_some_and(|failure| failure.is_divisible);
-        let halves = self.groups + 1;
-        self.groups += 2;
-        for (reference, target) in &targets {
-            let Some(tracked) = self.refs.get_mut(reference) else { continue };
-            if let Some(fetched) = arrived.remove(reference) {
-                tracked.receive(fetched);
-                self.storage.is_unsaved = true;
-            } else if is_halved {
-                tracked.group = halves + u64::from(target.id >= missing[missing.len() / 2]);
-                continue;
-            } else {
-                let (fault, error) = blame(reference, failure.as_ref());
-                self.groups += 1;
-                // What failed for a reason of its own is tried alone from now on.
-                tracked.group = if fault.is_costly() || fault == Fault::NoSuchCommit { self.groups } else { 0 };
-                tracked.fail(target, fault, error, Instant::now());
-            }
-            tracked.answered_poll = tracked.answered_poll.max(poll);
-        }
-        (connection, failure.map(|failure| failure.fault))
-    }
-
-    /// Forgets the refs that nothing follows, but for the commits that were asked for last, and stops their fetches.
+    /// Forgets the refs that nothing follows, but for the commits that were asked for last. Stops needless fetches.
     fn forget_unused(&mut self, now: Instant) {
         let unfollowed = self.refs.values().filter(|tracked| !tracked.is_followed);
         let mut times: Vec<Instant> = unfollowed.map(|tracked| tracked.last_asked).collect();
@@ -312,7 +225,8 @@ impl Mirror {
                 || tracked.last_asked == now
                 || reference.commit.is_some() && is_recent && !holds_old_files
         });
-        self.running.retain(|fetch| fetch.targets.keys().any(|reference| self.refs.contains_key(reference)));
+        let running = std::mem::take(&mut self.running);
+        self.running = running.into_iter().filter(|fetch| !self.still_wanted(fetch).is_empty()).collect();
     }
 
     fn report(&mut self, targets: &Targets, heads: Heads, now: Instant) -> Synced {
@@ -338,14 +252,5 @@ impl Mirror {
             paused().filter(|(to, pause)| pause.fault == Fault::NoSuchCommit && to.answered_poll < self.polls);
         let times = retries.map(|(_, pause)| pause.until).chain(skipped.map(|(_, pause)| pause.until).max());
         times.chain(queued.map(|_| Instant::now() + HEAD_START)).min()
-    }
-}
-
-/// Why `reference` did not arrive.
-fn blame(reference: &GitRef, failure: Option<&FetchFailure>) -> (Fault, Error) {
-    match failure {
-        Some(FetchFailure { fault, error, .. }) if *fault != Fault::NoSuchCommit => (*fault, error.clone()),
-        _ if reference.commit.is_some() => (Fault::NoSuchCommit, refs::not_found(reference)),
-        _ => (Fault::BadPack, refs::not_found(reference)),
     }
 }

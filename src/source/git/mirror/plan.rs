@@ -1,7 +1,7 @@
 //! Which missing commits go into the next fetch, and what a failed fetch means for each.
 //!
-//! Commits are fetched in batches, and a server answers a batch as a whole. So a batch that fails is
-//! halved until the commit at fault is alone. Only then does a ref fail, and wait before its next attempt.
+//! Commits are fetched in batches, and a server answers a batch as a whole. So a batch whose failure may be one
+//! commit's fault is halved until that commit is alone. All its refs show the failure meanwhile, but only that one pauses.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -12,8 +12,6 @@ use crate::{source::git::Error, support::backoff::Backoff};
 
 /// The most commits in one request, which bounds the work that one failure loses.
 const MAX_BATCH: usize = 256;
-/// With this many fetches of a mirror under way, only refs that were healthy start another.
-const MAX_RUNNING: usize = 4;
 
 /// Why a fetch failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +24,7 @@ pub enum Fault {
     NoSuchCommit,
     /// The server answered with an error, the connection broke, or the disk is full.
     Interrupted,
-    /// The server cannot be reached or refuses the credentials, whatever is asked for.
+    /// The server cannot be reached, refuses the credentials or sends no pack, whatever is asked for.
     Remote,
     /// The objects that were here before cannot be read.
     DamagedMirror,
@@ -55,13 +53,13 @@ pub struct Setback {
     pub error: Error,
     /// The ref is not fetched before this.
     pub until: Instant,
-    /// The failures in a row at the same commit.
+    /// The failures in a row at the same commit. One that another ref may be to blame for does not count.
     pub count: u32,
 }
 
 impl Setback {
-    pub fn new(fault: Fault, error: Error, earlier: Option<&Self>, now: Instant) -> Self {
-        let count = earlier.map_or(0, |earlier| earlier.count).saturating_add(1);
+    pub fn new(fault: Fault, error: Error, earlier_failures: u32, now: Instant) -> Self {
+        let count = earlier_failures.saturating_add(1);
         let until = error.retry_at.unwrap_or(now).max(now + fault.backoff().after(count));
         Self { fault, error, until, count }
     }
@@ -72,13 +70,29 @@ impl Setback {
 pub enum Priority {
     /// An earlier commit of the ref was fetched.
     Moved,
+    /// Like `Retry`, for a branch or tag of which an earlier commit was fetched.
+    Recovering,
     New,
-    /// The last attempt failed at little cost.
+    /// The last attempt failed at little cost, or was not for this commit alone.
     Retry,
     /// The commit is served from a directory that is being replaced.
     Refill,
     /// The last attempt was costly. No poll waits for the next.
     Suspect,
+}
+
+impl Priority {
+    /// With this many fetches of a mirror under way, no other starts. So hung fetches leave room for healthier refs,
+    /// and one mirror leaves turns at its host for others.
+    fn max_running(self) -> usize {
+        match self {
+            Self::Moved => 8,
+            Self::Recovering => 6,
+            Self::New | Self::Retry => 4,
+            Self::Suspect => 2,
+            Self::Refill => 1,
+        }
+    }
 }
 
 /// A commit or tag that a ref lacks.
@@ -87,7 +101,7 @@ pub struct Want {
     pub id: Oid,
     pub is_pinned: bool,
     pub priority: Priority,
-    /// Only wants of the same group share a request. Each half of a failed batch gets a new, higher one.
+    /// Only wants of the same group share a request. Each half of a batch gets a new, higher one.
     pub group: u64,
 }
 
@@ -100,12 +114,7 @@ pub struct Batch {
 
 /// The fetch to start while `running` others are under way. Branches and tags go before pinned commits.
 pub fn next_batch(wants: &[Want], running: usize) -> Option<Batch> {
-    let may_start = |want: &&Want| match want.priority {
-        Priority::Moved => true,
-        Priority::New | Priority::Retry => running < MAX_RUNNING,
-        Priority::Suspect => running < MAX_RUNNING / 2,
-        Priority::Refill => running == 0,
-    };
+    let may_start = |want: &&Want| running < want.priority.max_running();
     let rank = |want: &Want| (want.priority.max(Priority::Retry), want.is_pinned, want.priority, want.group);
     let first = wants.iter().filter(may_start).min_by_key(|want| rank(want))?;
     let ids = wants.iter().filter(|want| rank(want) == rank(first)).map(|want| want.id).take(MAX_BATCH).collect();
@@ -140,7 +149,9 @@ mod tests {
             (&[(false, Suspect, 1)], 2, &[]),
             (&[(false, Suspect, 1), (true, New, 0)], 3, &[1]),
             (&[(false, New, 0), (false, Retry, 0)], 4, &[]),
-            (&[(false, New, 0), (false, Moved, 0)], 100, &[1]),
+            (&[(false, New, 0), (false, Recovering, 0)], 4, &[1]),
+            (&[(false, Recovering, 0), (false, Moved, 0)], 7, &[1]),
+            (&[(false, Moved, 0)], 8, &[]),
         ] {
             assert_eq!(next(wants, running), expected, "{wants:?} beside {running}");
         }
@@ -149,12 +160,12 @@ mod tests {
     #[test]
     fn a_setback_lasts_longer_each_time_and_as_long_as_the_server_asks() {
         let (now, error) = (Instant::now(), Error::new(ErrorKind::Unreachable, "no"));
-        let again = |earlier: &Setback| Some(Setback::new(Fault::TimedOut, error.clone(), Some(earlier), now));
-        let first = Setback::new(Fault::TimedOut, error.clone(), None, now);
+        let again = |earlier: &Setback| Some(Setback::new(Fault::TimedOut, error.clone(), earlier.count, now));
+        let first = Setback::new(Fault::TimedOut, error.clone(), 0, now);
         let pauses: Vec<_> = std::iter::successors(Some(first), again).take(6).map(|s| s.until - now).collect();
         assert!(pauses.is_sorted() && pauses[0].as_secs() >= 30 && pauses[5].as_secs() >= 960, "{pauses:?}");
 
         let asked = now + Duration::from_secs(1800);
-        assert_eq!(Setback::new(Fault::Remote, Error { retry_at: Some(asked), ..error }, None, now).until, asked);
+        assert_eq!(Setback::new(Fault::Remote, Error { retry_at: Some(asked), ..error }, 0, now).until, asked);
     }
 }

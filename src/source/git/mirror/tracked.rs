@@ -70,16 +70,33 @@ impl TrackedRef {
     }
 
     pub fn receive(&mut self, fetched: Fetched) {
-        (self.fetched, self.is_confirmed, self.setback, self.group) = (Some(fetched), true, None, 0);
+        (self.fetched, self.is_confirmed) = (Some(fetched), true);
+        self.forget_failure();
+    }
+
+    pub fn forget_failure(&mut self) {
+        (self.setback, self.group) = (None, 0);
+    }
+
+    /// See [`Setback::count`].
+    pub fn failures(&self) -> u32 {
+        self.setback.as_ref().map_or(0, |setback| setback.count)
+    }
+
+    /// Records a failure for which another ref of the batch may be to blame. It shows, but brings no pause.
+    pub fn share_failure(&mut self, fault: Fault, error: Error) {
+        let count = if fault.is_costly() { 0 } else { self.failures() };
+        self.setback = Some(Setback { fault, error, until: self.last_asked, count }.into());
     }
 
     /// Records that `tried` could not be fetched. The ref may have moved on since that fetch began.
-    pub fn fail(&mut self, tried: &Target, fault: Fault, error: Error, now: Instant) {
-        let setback = Setback::new(fault, error, self.setback.as_deref(), now);
-        let until = if tried.id == self.target.id { setback.until } else { self.last_asked };
-        self.setback = Some(Setback { until, ..setback }.into());
+    pub fn fail(&mut self, tried: &Target, mut setback: Setback) {
+        if tried.id != self.target.id {
+            (setback.until, setback.count) = (self.last_asked, 0);
+        }
         // A commit that has proved incomplete twice is nothing to fall back on.
-        self.fetched.take_if(|fetched| fault == Fault::BadPack && fetched.objects.is_damaged());
+        self.fetched.take_if(|fetched| setback.fault == Fault::BadPack && fetched.objects.is_damaged());
+        self.setback = Some(setback.into());
     }
 
     pub fn head(&self) -> Option<&Arc<Head>> {
@@ -95,6 +112,11 @@ impl TrackedRef {
         self.fetched.as_ref().is_some_and(|fetched| Arc::ptr_eq(&fetched.objects, objects))
     }
 
+    /// Whether nothing is left to fetch into `objects` for this ref.
+    pub fn is_settled_in(&self, objects: &Arc<Objects>) -> bool {
+        self.is_up_to_date() && self.is_in(objects)
+    }
+
     /// The setback that keeps the ref from being fetched at `now`.
     pub fn pause(&self, now: Instant) -> Option<&Setback> {
         self.setback.as_deref().filter(|setback| now < setback.until)
@@ -102,12 +124,14 @@ impl TrackedRef {
 
     /// What to fetch into `objects` for this ref, unless it is there or must wait.
     pub fn want(&self, is_pinned: bool, objects: &Arc<Objects>, now: Instant) -> Option<Want> {
+        let has_moved = self.fetched.is_some() && !is_pinned;
         let priority = match &self.setback {
-            _ if self.pause(now).is_some() || self.is_up_to_date() && self.is_in(objects) => return None,
-            Some(setback) if setback.fault.is_costly() => Priority::Suspect,
+            _ if self.pause(now).is_some() || self.is_settled_in(objects) => return None,
+            Some(setback) if setback.fault.is_costly() && setback.count > 0 => Priority::Suspect,
             _ if self.is_up_to_date() => Priority::Refill,
+            Some(_) if has_moved => Priority::Recovering,
             Some(_) => Priority::Retry,
-            None if self.fetched.is_some() && !is_pinned => Priority::Moved,
+            None if has_moved => Priority::Moved,
             None => Priority::New,
         };
         Some(Want { id: self.target.id, is_pinned, priority, group: self.group })
