@@ -21,7 +21,9 @@ fn source_controller_gives_the_files_that_imported_bundles_are_held_to() {
     for (object, expected) in &cases {
         let name = text(&object["metadata"]["name"]);
         cluster.apply(std::slice::from_ref(object));
-        let url = text(&cluster.reason("gitrepository", &name, "Succeeded")["status"]["artifact"]["url"]);
+        // Flux writes the conditions before the rest of the status.
+        let fetched = cluster.until("gitrepository", &name, |it| it["status"]["artifact"].is_object());
+        let url = text(&fetched["status"]["artifact"]["url"]);
         // A submodule's link to its Git directory is not content.
         let paths = untar(&http::get(&url).body).into_keys().filter(|path| path != "lib/.git");
         assert_eq!(paths.collect::<Vec<_>>(), *expected, "{name}");
