@@ -103,6 +103,31 @@ fn a_slow_submodule_holds_up_only_the_bundles_that_need_it() {
 }
 
 #[test]
+fn a_commit_whose_submodule_arrives_late_is_published_though_a_newer_one_is_slow_too() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let gates = [(); 2].map(|()| Arc::new(Mutex::new(())));
+    let app = git.repo("app", &[("f", "1")]);
+    server.build(recursive("with", &app, json!({"timeout": "1h"})));
+    server.build(bundle("without", json!([app.include("app", json!({"git": {"recurseSubmodules": false}}))])));
+    let [first, second] = gates.each_ref().map(|gate| gate.lock().unwrap());
+    for (name, gate) in ["one", "two"].into_iter().zip(gates.clone()) {
+        let root = git.root.path().to_owned();
+        let slow = http::serve(move |request| {
+            drop(gate.lock());
+            backend(&root, &request)
+        });
+        app.mount(name, &format!("{slow}/{name}"), &git.repo(name, &[("f", name)]));
+        server.reconcile("without");
+    }
+    drop(first);
+    let passed = server.until("bundle", "with", |it| paths(it) == ["f", "one/f"]);
+    assert!(is_true(&passed, "Ready") && is_true(&passed, "ArtifactOutdated"));
+    drop(second);
+    let newest = server.until("bundle", "with", |it| paths(it) == ["f", "one/f", "two/f"]);
+    assert!(is_true(&newest, "Ready") && !is_true(&newest, "ArtifactOutdated"));
+}
+
+#[test]
 fn allow_git_host_covers_includes_redirects_submodules_lfs_and_proxies() {
     let contacts = Arc::new(Mutex::new(0));
     let count = contacts.clone();

@@ -44,6 +44,8 @@ impl BuildOutcome {
         let problem = self.problem.clone().map(|problem| problem.about(format!("Bundle {}", bundle.metadata.key())));
         let unavailable = |message: String| Problem::new(Severity::Build, Reason::INCLUDE_UNAVAILABLE, message);
         match (&self.served, &self.files, problem) {
+            // What it serves is older than the commit that the includer may have from the same repository.
+            (_, _, Some(problem)) if self.is_pending() && !bundle.is_held() => Err(problem),
             (Some(served), Some(files), problem) => Ok(Available {
                 revision: Some(served.clone()),
                 stale: problem.filter(|_| !bundle.is_held()),

@@ -130,6 +130,9 @@ fn observe(bundle: &Bundle, outcome: &BuildOutcome, has_artifact: bool) -> Optio
                 format!("the file of {revision} is lost, and the sources have moved on; resume or unpin the Bundle");
             failed(&Problem::new(Severity::Build, Reason::STORAGE_FAILED, message), false)
         }
+        (Some(problem), Some(revision)) if is_pending && outcome.built.is_some() => {
+            ready(format!("serving {revision}")).into_iter().chain(outdated(problem)).collect()
+        }
         (Some(problem), _) if is_pending => {
             let is_announced = bundle.status.conditions.is_true(&ConditionType::RECONCILING);
             let is_news = if has_artifact {

@@ -11,7 +11,7 @@ use futures_util::{
     future::{BoxFuture, Shared, join_all},
 };
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Checkout, Deadline, Head, Heads, Lag, Repository, Synced, binding::Preparation};
 use crate::{
@@ -62,6 +62,13 @@ type PrepareResult = Result<PreparedCommit, PrepareFailure>;
 pub struct Underway {
     head: Arc<Head>,
     pub outcome: Shared<BoxFuture<'static, PrepareResult>>,
+    /// Stops its search for LFS pointers once nobody wants it.
+    _wanted: Arc<DropGuard>,
+}
+
+/// The newest commit is known, and cannot be built yet.
+pub fn preparing() -> Problem {
+    Problem { is_behind: true, ..Problem::pending("fetching submodules or LFS objects") }
 }
 
 /// What a remote last gave.
@@ -123,7 +130,7 @@ impl RemoteState {
                 (Ok(_), Some(Preparation { id, .. }))
                     if self.underway.contains_key(id) && !self.prepared.contains_key(id) =>
                 {
-                    Err(Problem { is_behind: true, ..Problem::pending("fetching submodules or LFS objects") })
+                    Err(preparing())
                 }
                 (Ok(_), Some(preparation)) => self
                     .prepared
@@ -183,12 +190,17 @@ impl Poll {
         }
         let is_requested = self.retried.contains(&preparation.reference);
         let mut last = known.prepared.get(&preparation.id).cloned();
+        // A commit that has just been prepared, though a newer one has come. Whoever asks for a poll wants only the newest.
+        let mut passed = None;
         if let Some(underway) = known.underway.get(&preparation.id) {
             match underway.outcome.clone().now_or_never() {
                 None => return (last, Some(underway.clone())),
                 Some(Err(failure)) if is_requested => last = Some(Err(failure)),
                 Some(outcome) if underway.head.is_same(head) => return (Some(outcome), None),
-                outcome => last = outcome,
+                outcome => {
+                    passed = outcome.clone().filter(|it| !is_requested && it.as_ref().is_ok_and(|it| !it.is_damaged()));
+                    last = outcome;
+                }
             }
         }
         let (earlier, failure) = match last {
@@ -200,7 +212,10 @@ impl Poll {
             }
             failure => (None, failure),
         };
+        let cancel = Cancel::default();
+        let wanted = cancel.set_on_drop();
         let run = PreparationRun {
+            cancel,
             repository: self.repository.clone(),
             preparation: preparation.clone(),
             head: head.clone(),
@@ -210,7 +225,7 @@ impl Poll {
         let outcome = work::detach(run.prepare(earlier, Deadline::after(self.timeout)));
         match tokio::time::timeout(self.patience, outcome.clone()).await {
             Ok(outcome) => (Some(outcome), None),
-            Err(_) => (failure, Some(Underway { head: head.clone(), outcome })),
+            Err(_) => (failure.or(passed), Some(Underway { head: head.clone(), outcome, _wanted: wanted.into() })),
         }
     }
 }
@@ -222,6 +237,7 @@ struct PreparationRun {
     limits: Limits,
     /// A user has asked for it, so a submodule that failed is tried at once.
     is_requested: bool,
+    cancel: Cancel,
 }
 
 impl PreparationRun {
@@ -251,8 +267,8 @@ impl PreparationRun {
         if let Some(selection) = preparation.lfs.clone().filter(|_| checkout.may_have_lfs_pointers()) {
             let tree: Arc<dyn Tree> =
                 if checkout.is_plain() { head.objects.clone() } else { Arc::new(checkout.clone()) };
-            let (root, limits) = (head.tree, self.limits);
-            searched = work::blocking(move || search(&selection, tree, root, searched, &limits)).await;
+            let (root, limits, cancel) = (head.tree, self.limits, self.cancel.clone());
+            searched = work::blocking(move || search(&selection, tree, root, searched, &limits, &cancel)).await;
             let pointers = searched.iter().flat_map(|taken| taken.placed.lfs_pointers.clone()).collect();
             checkout.add_large_files(pointers, deadline).await?;
         }
@@ -270,11 +286,12 @@ fn search(
     root: ObjectId,
     earlier: Option<Arc<IncludedFiles>>,
     limits: &Limits,
+    cancel: &Cancel,
 ) -> Option<Arc<IncludedFiles>> {
-    let (source, cancel) = (Snapshot::Tree(tree, root), Cancel::default());
-    let gather = |like| included::gather(like, vec![(include.clone(), source.clone())], None, limits, &cancel);
+    let source = Snapshot::Tree(tree, root);
+    let gather = |like| included::gather(like, vec![(include.clone(), source.clone())], None, limits, cancel);
     let rules = like_flux.as_ref().map(gather).transpose().ok()?.map(|gathered| gathered.rules.clone());
-    included::take(include, &source, rules.as_ref(), earlier.as_ref(), limits, false, &cancel)
+    included::take(include, &source, rules.as_ref(), earlier.as_ref(), limits, false, cancel)
         .ok()
         .map(IncludedFiles::without_files)
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{
     Endpoint, Git, Lag, Repository,
     binding::Preparation,
-    poll::{PreparedCommit, RemoteState},
+    poll::{PreparedCommit, RemoteState, preparing},
 };
 use crate::{
     model::{GitRef, Key, Provenance},
@@ -110,6 +110,18 @@ impl Remote {
         self.lags_of(user).any(|lag| !lag.is_not_found())
     }
 
+    /// Cancels the preparations that no user wants any more.
+    pub fn drop_unwanted_preparations(&mut self) {
+        let wanted =
+            || self.users.values().filter(|usage| usage.interval.is_some()).flat_map(|usage| &usage.preparations);
+        let unwanted: Vec<Digest> =
+            self.known.underway.keys().filter(|id| wanted().all(|it| it.id != **id)).copied().collect();
+        for id in &unwanted {
+            self.known.underway.remove(id);
+            self.known.prepared.remove(id);
+        }
+    }
+
     fn lags_of(&self, user: &Key) -> impl Iterator<Item = &Lag> {
         let references = self.users.get(user).into_iter().flat_map(|usage| &usage.references);
         references.filter_map(|reference| self.known.lags.get(reference))
@@ -164,9 +176,13 @@ impl Remote {
             && self.users.get(user).is_some_and(|usage| self.polls_ended_for(user) < usage.first_poll);
         // Nor may a resumed one serve, even for a moment, the commit that it was held back from.
         let awaits_poll = awaits_poll || self.is_catching_up(user);
+        let is_preparing = preparation.is_some_and(|it| self.known.underway.contains_key(&it.id));
+        let has_several_includes = self.users.get(user).is_some_and(|usage| usage.references.len() > 1);
         match self.known.get(reference, preparation).filter(|_| !awaits_poll) {
             None => Err(failure.unwrap_or_else(|| Problem::pending(format!("fetching {}", self.url)))),
             Some(Err(problem)) => Err(problem.about(&self.url)),
+            // Its other includes of this repository may be at a newer commit.
+            Some(Ok(_)) if is_preparing && has_several_includes => Err(preparing().about(&self.url)),
             Some(Ok(ref prepared @ PreparedCommit { ref head, .. })) => Ok(Available {
                 files: Snapshot::Tree(prepared.tree(), head.tree),
                 from: Some(Provenance {
@@ -176,7 +192,7 @@ impl Remote {
                     source: Digest::of_parts([self.url.clone(), serde_json::json!(reference).to_string()]).short(),
                 }),
                 revision: None,
-                stale: failure,
+                stale: is_preparing.then(|| preparing().about(&self.url)).or(failure),
                 is_unconfirmed: !self.known.is_confirmed || lag.is_some_and(|lag| !lag.is_confirmed),
             }),
         }

@@ -89,6 +89,7 @@ impl Remotes {
     }
 
     fn forget_if_unused(&mut self, id: &Digest) {
+        self.remotes.entry(*id).and_modify(Remote::drop_unwanted_preparations);
         if self.remotes.get(id).is_some_and(|remote| remote.users.is_empty()) && !self.queue.is_running(id) {
             self.remotes.remove(id);
             self.queue.cancel(id);
