@@ -53,7 +53,7 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               bundleRef:
-                description: The Bundle to apply.
+                description: The Bundle to apply. Only a `flux` target can do without.
                 properties:
                   name:
                     description: The object's name.
@@ -78,19 +78,26 @@ spec:
                 - Orphan
                 type: string
               dependsOn:
-                description: The Consumers that must be current before this one runs.
+                description: The Consumers and Flux objects that must be current before this one runs.
                 items:
-                  description: A Consumer that must be current first.
+                  description: A Consumer, a Kustomization or a HelmRelease that must be current first.
                   properties:
+                    kind:
+                      description: Defaults to `Consumer`.
+                      enum:
+                      - Consumer
+                      - Kustomization
+                      - HelmRelease
+                      type: string
                     name:
-                      description: The Consumer's name.
+                      description: The dependency's name.
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     namespace:
                       description: >-
-                        Defaults to this Consumer's namespace. Any other must list that one in
-                        `shareWith`.
+                        Defaults to this Consumer's namespace. A dependency in any other must list that
+                        one in `shareWith`, or in the annotation `sheaf.dev/share-with` if it is Flux's.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -199,6 +206,33 @@ spec:
                     required:
                     - path
                     type: object
+                  flux:
+                    description: >-
+                      Have Flux apply, through a Kustomization or a HelmRelease in the server's
+                      cluster.
+                    properties:
+                      kind:
+                        description: The object's kind.
+                        enum:
+                        - Kustomization
+                        - HelmRelease
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      serviceAccountName:
+                        description: >-
+                          The ServiceAccount, in the Consumer's namespace, that must be allowed to patch
+                          the object. Defaults to the server's `--default-service-account`.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - kind
+                    - name
+                    type: object
                   kubernetes:
                     description: Apply the manifests to the agent's cluster.
                     properties:
@@ -263,8 +297,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: needs exactly one of directory, command, kubernetes
-                  rule: "[has(self.directory), has(self.command), has(self.kubernetes)].exists_one(given, given)"
+                - message: needs exactly one of directory, command, kubernetes, flux
+                  rule: "[has(self.directory), has(self.command), has(self.kubernetes), has(self.flux)].exists_one(given, given)"
               timeout:
                 default: 5m
                 description: How long one attempt may take.
@@ -304,9 +338,11 @@ spec:
                   type: object
                 type: array
             required:
-            - bundleRef
             - target
             type: object
+            x-kubernetes-validations:
+            - message: bundleRef is required, except for a flux target
+              rule: has(self.bundleRef) || has(self.target.flux)
           status:
             default:
               observedGeneration: -1
@@ -426,6 +462,99 @@ spec:
                 description: When the Consumer was first Ready.
                 format: date-time
                 type: string
+              flux:
+                description: What the agent wants of Flux for a `flux` target.
+                properties:
+                  attempt:
+                    description: The attempt that has no result yet.
+                    properties:
+                      at:
+                        description: When the token was made.
+                        format: date-time
+                        type: string
+                      hasStarted:
+                        description: Flux has been seen at work since the token was made.
+                        type: boolean
+                      hasWaited:
+                        description: Flux has had to wait since the token was made, so a run may have used it up.
+                        type: boolean
+                      input:
+                        description: The hash of that input.
+                        type: string
+                      lostResets:
+                        description: How many resets Flux has passed over without an upgrade.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      needsRun:
+                        description: Flux's last result does not count, so it must be asked for a run.
+                        type: boolean
+                      release:
+                        description: The HelmRelease's newest release when the attempt began.
+                        format: int64
+                        type: integer
+                      resets:
+                        description: The request also gives a HelmRelease its retries back.
+                        type: boolean
+                      token:
+                        description: The value for `requestedAt`.
+                        type: string
+                    required:
+                    - at
+                    - input
+                    - token
+                    type: object
+                  isRequested:
+                    description: A reconcile request has had no result yet.
+                    type: boolean
+                  offer:
+                    description: The last revision that the gate let through.
+                    properties:
+                      at:
+                        description: When the gate let it through.
+                        format: date-time
+                        type: string
+                      isWithdrawn:
+                        description: >-
+                          The retries are used up, and only the lack of an artifact stops a
+                          Kustomization's own.
+                        type: boolean
+                      revision:
+                        description: A revision of the Consumer's Bundle.
+                        type: string
+                    required:
+                    - at
+                    - revision
+                    type: object
+                  ownRetries:
+                    description: Set while a failure is Flux's to retry.
+                    enum:
+                    - Continuing
+                    - Exhausted
+                    type: string
+                  readValues:
+                    description: The hash of the values that a run is known to have read.
+                    type: string
+                  stalledRelease:
+                    description: The release at which the HelmRelease was last seen to be out of retries.
+                    format: int64
+                    type: integer
+                type: object
+              fluxAccess:
+                description: "Set by the server: whether it may drive that Flux object."
+                properties:
+                  message:
+                    description: Why not, for people.
+                    type: string
+                  reason:
+                    description: Why not, in one word.
+                    type: string
+                  target:
+                    description: A hash of the target that this is about.
+                    type: string
+                required:
+                - target
+                type: object
               inventory:
                 description: The objects that a `kubernetes` target has applied and not pruned.
                 items:

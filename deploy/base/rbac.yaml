@@ -16,7 +16,10 @@ rules:
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [gitrepositories, ocirepositories, buckets, helmcharts]
     verbs: [list, watch]
-  # `delete` is what admission asks of whoever sets an owner reference.
+  # Watched only for --wake-flux, or once a Consumer names one.
+  - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [list, watch]}
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [list, watch]}
+  # `delete` is also what admission asks of whoever sets an owner reference.
   - {apiGroups: [source.toolkit.fluxcd.io], resources: [externalartifacts], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [source.toolkit.fluxcd.io], resources: [externalartifacts/status], verbs: [patch]}
   # Who calls the API, and what they may do.
@@ -29,7 +32,7 @@ metadata: {name: sheaf-server}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sheaf-server}
 subjects: [{kind: ServiceAccount, name: sheaf}]
 ---
-# Only `kubernetes` targets need this. The agent applies nothing under its own name.
+# Only `kubernetes` and `flux` targets need this. For them, Sheaf acts as the Consumer's ServiceAccount.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: sheaf-agent}

@@ -65,7 +65,7 @@ impl ArtifactCache {
         let Some(artifact) = &claim.artifact else { return Ok(Listing::default()) };
         self.unpack(artifact).await.map_err(|error| match error {
             ArtifactError::Unreachable(cause) => {
-                let bundle = claim.consumer.bundle();
+                let bundle = claim.consumer.spec.bundle_ref.resolve(&claim.consumer.metadata);
                 Unavailable::Waiting(Wait {
                     reason: Reason::ARTIFACT_NOT_READY,
                     message: format!("cannot download the artifact of Bundle {bundle}: {cause}"),

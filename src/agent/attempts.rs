@@ -32,7 +32,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn new(consumer: &Consumer, at: Timestamp, input: String, revision: String) -> Self {
-        Self { at, input, bundle: consumer.bundle().to_string(), revision, is_gone: false }
+        Self { at, input, bundle: bundle_of(consumer), revision, is_gone: false }
     }
 
     /// The last attempt according to the status, if it succeeded.
@@ -53,7 +53,7 @@ impl Attempt {
 
     /// For a forgotten attempt: the wait that keeps the target from going back to an older input.
     pub fn hold_back(&self, claim: &Claim, status: &ConsumerStatus) -> Option<Wait> {
-        let bundle = claim.consumer.bundle().to_string();
+        let bundle = bundle_of(&claim.consumer);
         // An edit of the spec or the values gives an old artifact a new stamp, so the stamp's age is not enough.
         let is_other = bundle == self.bundle && claim.artifact.as_ref().is_some_and(|it| it.revision != self.revision);
         // A status that has never run is that of a new Consumer, or of a root that was silent for a while.
@@ -77,6 +77,10 @@ impl Attempt {
         };
         (status.observed_input.as_ref() != Some(&self.input)).then_some(wait)
     }
+}
+
+fn bundle_of(consumer: &Consumer) -> String {
+    consumer.bundle().map(|key| key.to_string()).unwrap_or_default()
 }
 
 /// One file for each Consumer that has run, and another for its target's notes.

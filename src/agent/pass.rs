@@ -5,6 +5,7 @@
 
 mod attempt;
 mod clean_up;
+mod follow;
 mod look;
 mod prepare;
 mod tickets;

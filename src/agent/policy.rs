@@ -1,11 +1,13 @@
 //! The requeue policy: pure functions from an outcome and a spec to a status and a next attempt.
 
+pub mod flux;
+
 use jiff::Timestamp;
 
 use crate::{
     model::{
         AttemptReason, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration, Failure,
-        NextAttempt, Observation, Reason, Wait,
+        NextAttempt, Observation, Reason, Wait, flux::OwnRetries,
     },
     support::hash::Digest,
 };
@@ -39,7 +41,11 @@ pub enum RunOutcome {
 /// The status, updated for what has happened since it was written: a crash, a new spec, a reconcile request.
 pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
     let mut status = consumer.status.clone();
-    if status.attempting {
+    if consumer.flux_target().is_some() {
+        flux::catch_up(consumer, &mut status);
+    } else if status.flux.take().is_some() {
+        status.attempting = false;
+    } else if status.attempting {
         fail(&mut status, "the agent stopped during the attempt".into(), now);
         status.run_owed = true;
     }
@@ -101,7 +107,8 @@ fn fail(status: &mut ConsumerStatus, message: String, now: Timestamp) {
 
 /// Cleaning up after a deletion never gives up.
 fn is_exhausted(consumer: &Consumer, status: &ConsumerStatus) -> bool {
-    u32::try_from(consumer.spec.retries).is_ok_and(|retries| status.failures > retries) && !consumer.is_deleting()
+    let is_past_limit = u32::try_from(consumer.spec.retries).is_ok_and(|retries| status.failures > retries);
+    (is_past_limit || flux::own_retries(status) == Some(OwnRetries::Exhausted)) && !consumer.is_deleting()
 }
 
 /// Only the interval calls for this run, so it leaves no trace unless it fails.
@@ -112,7 +119,7 @@ pub fn is_routine(status: &ConsumerStatus) -> bool {
 /// When the target must next run, if ever.
 fn due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> Option<NextAttempt> {
     let (at, reason) = match (&status.last_failure, status.last_run_at) {
-        _ if is_exhausted(consumer, status) => return None,
+        _ if is_exhausted(consumer, status) || flux::own_retries(status).is_some() => return None,
         (Some(_), _) if status.run_owed => (now, AttemptReason::Retry),
         (Some(failure), _) => (consumer.spec.retry_interval.after(failure.at), AttemptReason::Retry),
         (None, _) if !is_routine(status) => (now, AttemptReason::Interval),
@@ -320,7 +327,7 @@ pub fn deadline(spec: &ConsumerSpec, status: &ConsumerStatus) -> Option<Timestam
 /// When to look at the Consumer again, if nothing wakes it.
 pub fn next_look(spec: &ConsumerSpec, status: &ConsumerStatus) -> Option<Timestamp> {
     let unraised = deadline(spec, status).filter(|_| !status.conditions.is_true(&ConditionType::STALLED));
-    status.next_attempt.map(|next| next.at).into_iter().chain(unraised).min()
+    status.next_attempt.map(|next| next.at).into_iter().chain(unraised).chain(flux::patience_ends(spec, status)).min()
 }
 
 #[cfg(test)]

@@ -70,7 +70,7 @@ impl Flags {
                     is_suspended: consumer.spec.suspend,
                 })
             }
-            Object::ConfigMap(_) | Object::Secret(_) => None,
+            Object::ConfigMap(_) | Object::Secret(_) | Object::Kustomization(_) | Object::HelmRelease(_) => None,
         }
     }
 }

@@ -129,7 +129,7 @@ pub async fn put(
     let (settings, named) = (app.settings.clone(), id.clone());
     let parsed = receive(body, BodyLimits::for_objects(&app, 1)).await?.parse(yaml::Cost::of, move |bytes| {
         let document = manifest::single(bytes, named.kind, &named.key)?;
-        document.admit(settings.allow_local, &settings.limits)?;
+        document.admit_without_cluster(settings.allow_local, &settings.limits)?;
         Ok(Declared::of_put(&document))
     });
     let (declared, room) = parsed.await?;
@@ -166,7 +166,7 @@ pub async fn apply(
     let settings = app.settings.clone();
     let parsed = receive(body, BodyLimits::for_any(&app)).await?.parse(yaml::Cost::of, move |bytes| {
         Ok(manifest::parse_map(bytes, "default", |document| {
-            document.admit(settings.allow_local, &settings.limits).map(|()| Declared::from(&document))
+            document.admit_without_cluster(settings.allow_local, &settings.limits).map(|()| Declared::from(&document))
         })?)
     });
     let (objects, room) = parsed.await?;

@@ -43,7 +43,8 @@ pub fn probes(app: &App) -> Router<Arc<App>> {
 }
 
 pub(super) fn declare_all(routes: &mut Routes) {
-    Kind::ALL.into_iter().for_each(|kind| storage(routes, kind));
+    Kind::ALL.into_iter().for_each(|kind| reads(routes, kind));
+    Kind::with(Ability::Manifest).into_iter().for_each(|kind| writes(routes, kind));
     Kind::with(Ability::Reconcile).into_iter().for_each(|kind| reconcile(routes, kind));
     Kind::with(Ability::Suspend).into_iter().for_each(|kind| hold(routes, kind));
     Kind::with(Ability::Revisions).into_iter().for_each(|kind| revisions(routes, kind));
@@ -58,7 +59,7 @@ fn object(kind: Kind, suffix: &str) -> String {
     format!("/v1/namespaces/{{namespace}}/{}/{{name}}{suffix}", kind.plural())
 }
 
-fn storage(routes: &mut Routes, kind: Kind) {
+fn reads(routes: &mut Routes, kind: Kind) {
     let (plural, path) = (kind.plural(), object(kind, ""));
     routes.add(Get, &format!("/v1/{plural}"), AnyNamespace(Verb::List, kind), objects::list_all, |it| {
         it.named(&format!("listAll{kind}s"), &format!("List {kind}s in all namespaces")).list(kind)
@@ -69,6 +70,10 @@ fn storage(routes: &mut Routes, kind: Kind) {
     routes.add(Get, &path, InPath(Verb::Get, kind), objects::get, |it| {
         it.named(&format!("get{kind}"), &format!("Read a {kind}")).object(200, kind, "The object.")
     });
+}
+
+fn writes(routes: &mut Routes, kind: Kind) {
+    let path = object(kind, "");
     routes.add(Put, &path, InPath(Verb::Write, kind), objects::put, |it| {
         it.named(&format!("put{kind}"), &format!("Create or replace a {kind}"))
             .takes_manifest(kind)

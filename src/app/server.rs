@@ -45,8 +45,10 @@ pub struct Config {
     pub kubernetes: bool,
     /// Where Flux's notification-controller listens.
     pub events_addr: Option<String>,
-    /// Only the Bundles and Consumers with these labels are this server's.
+    /// Only the objects with these labels are this server's.
     pub selector: Option<String>,
+    pub wake: bridge::WakeScope,
+    pub default_service_account: String,
     pub storage: Storage,
     pub allow_local: bool,
     pub git: crate::source::git::Options,
@@ -88,6 +90,8 @@ impl Server {
             cluster,
             events_addr: config.events_addr,
             selector: config.selector.unwrap_or_default(),
+            wake: config.wake,
+            default_service_account: config.default_service_account,
         });
         if let Some(options) = kubernetes.as_ref().filter(|options| !options.selector.is_empty()) {
             options.check().await?;

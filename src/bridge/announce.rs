@@ -72,9 +72,9 @@ impl Announcer {
         }
     }
 
-    /// Tells of a failed write that no status can show.
-    pub fn warn_of_refusal(&self, id: &Id, uid: &str, message: String) {
-        enqueue(&self.events, id, event(id, uid, &Reason::WRITE_REFUSED, &message, true));
+    /// Tells of something that the object's status cannot show.
+    pub fn warn(&self, id: &Id, uid: &str, reason: &Reason, message: &str) {
+        enqueue(&self.events, id, event(id, uid, reason, message, true));
     }
 }
 
@@ -101,8 +101,13 @@ fn news(before: &Value, after: &Value) -> Vec<(Condition, bool)> {
     let is_new = |now: &&Condition| {
         before.get(&now.kind).is_none_or(|was| (&was.reason, &was.message) != (&now.reason, &now.message))
     };
-    let waits =
-        [Reason::DEPENDENCY_NOT_READY, Reason::DEPENDENTS_REMAIN, Reason::ARTIFACT_NOT_READY, Reason::SUSPENDED];
+    let waits = [
+        Reason::PROGRESSING,
+        Reason::DEPENDENCY_NOT_READY,
+        Reason::DEPENDENTS_REMAIN,
+        Reason::ARTIFACT_NOT_READY,
+        Reason::SUSPENDED,
+    ];
     let judge = |condition: &Condition| match condition.status {
         ConditionStatus::Unknown => None,
         status if condition.kind == ConditionType::READY => {
@@ -156,7 +161,7 @@ fn notification(
         Object::Consumer(consumer)
             if is_failure && (consumer.status.stamp.is_some() || consumer.spec.bundle_ref.namespace.is_none()) =>
         {
-            let bundle = consumer.bundle();
+            let bundle = consumer.bundle()?;
             metadata["source.toolkit.fluxcd.io/consumer"] = consumer.metadata.key().to_string().into();
             // The details of another namespace's failure are not for this one's alerts.
             let detail = if bundle.namespace == consumer.metadata.namespace {

@@ -81,7 +81,13 @@ pub fn consumer() -> Value {
     for field in ["timeout", "retryInterval", "progressDeadline", "dependsOn.[].requeueAfter"] {
         schema.duration(&format!("spec.{field}"));
     }
-    for field in ["agent", "valuesFrom.[].name", "target.kubernetes.serviceAccountName"] {
+    for field in [
+        "agent",
+        "valuesFrom.[].name",
+        "target.kubernetes.serviceAccountName",
+        "target.flux.name",
+        "target.flux.serviceAccountName",
+    ] {
         schema.name(&format!("spec.{field}"));
     }
     schema.set("spec.retries", json!({"maximum": i32::MAX}));
@@ -92,7 +98,13 @@ pub fn consumer() -> Value {
         &format!(r"!self.matches(r'^(\.?/)*(\.?$|\{RESERVED_DIRECTORY}(/|$))')"),
         &format!("must name a place below the agent's --target-root, other than {RESERVED_DIRECTORY}"),
     );
-    schema.exactly_one("spec.target", &["directory", "command", "kubernetes"]);
+    schema.exactly_one("spec.target", &["directory", "command", "kubernetes", "flux"]);
+    schema.at("spec.bundleRef").as_object_mut().unwrap().remove("default");
+    schema.rule(
+        "spec",
+        "has(self.bundleRef) || has(self.target.flux)",
+        "bundleRef is required, except for a flux target",
+    );
     schema.set("spec.target.kubernetes.targetNamespace", json!({"maxLength": 63, "pattern": NAMESPACE}));
     for shown_on_reads in ["lastRunAt", "activity"] {
         schema.at("status")["properties"].as_object_mut().unwrap().remove(shown_on_reads);

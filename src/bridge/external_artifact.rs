@@ -9,7 +9,7 @@ use crate::{
         ApiResource, FIELD_MANAGER,
         json::{list, text, version_of},
     },
-    model::{Bundle, ConditionStatus, FluxKind, Kind, REQUESTED_AT, Reason, group_of},
+    model::{Bundle, ConditionStatus, FluxKind, Kind, REQUESTED_AT, Reason, flux::ArtifactOwner, group_of},
     support::hash::Digest,
 };
 
@@ -41,13 +41,6 @@ fn names_its_bundle(reference: &Value, object: &Value) -> bool {
         && reference["name"] == object["metadata"]["name"]
 }
 
-/// Whether it was made for the Bundle of its name: this one, or one that was deleted before it.
-pub fn is_ours(object: &Value) -> bool {
-    let owners = list(&object["metadata"]["ownerReferences"]);
-    names_its_bundle(&object["spec"]["sourceRef"], object)
-        && (owners.len() == 0 || owners.into_iter().any(|owner| names_its_bundle(owner, object)))
-}
-
 fn owner(bundle: &Bundle) -> Value {
     let (api_version, metadata) = (Kind::Bundle.api_version(), &bundle.metadata);
     json!({"apiVersion": api_version, "kind": "Bundle", "name": metadata.name, "uid": metadata.uid, "controller": true})
@@ -67,7 +60,7 @@ pub fn manifest(bundle: &Bundle) -> Value {
 
 impl ExternalArtifact {
     pub fn of(object: &Value) -> Self {
-        let (metadata, is_ours) = (&object["metadata"], is_ours(object));
+        let (metadata, is_ours) = (&object["metadata"], ArtifactOwner::of(object) == ArtifactOwner::Bundle);
         // A label that admission adds has no manager.
         let label = |(key, value): (&String, &Value)| Label {
             key: key.as_str().into(),

@@ -22,7 +22,7 @@ pub type Changes = BTreeMap<Id, Option<Object>>;
 
 /// Such a kind is watched by its metadata, and only the objects that a spec names are read and stored.
 pub fn is_read_on_demand(kind: Kind) -> bool {
-    !kind.has(Ability::CustomResource)
+    kind.has(Ability::Manifest) && !kind.has(Ability::CustomResource)
 }
 
 /// The error never quotes the object.
@@ -49,10 +49,6 @@ pub fn decode(kind: Kind, mut json: Value) -> Result<Object, String> {
 /// ConfigMaps and Secrets have no generation, so their version stands in for one.
 pub fn generation_of(resource_version: &str) -> i64 {
     resource_version.parse().unwrap_or_else(|_| i64::from_le_bytes(Digest::of(resource_version).0.as_chunks().0[0]))
-}
-
-pub fn is_referenced(catalog: &Catalog, id: &Id) -> bool {
-    Kind::ALL.into_iter().any(|kind| !catalog.referrers(id, kind).is_empty())
 }
 
 /// Whether applying `object` would change nothing.
@@ -82,7 +78,7 @@ pub fn apply(catalog: &mut Catalog, changes: Changes) {
         }
     }
     for id in released.iter().filter(|id| is_read_on_demand(id.kind)) {
-        if !is_referenced(catalog, id) {
+        if !catalog.is_referenced(id) {
             catalog.remove(id);
         }
     }

@@ -28,7 +28,7 @@ impl Intake {
     /// The ConfigMaps and Secrets that the changes are the first to name. For the others, the watch tells of any news.
     pub fn newly_named(&self, catalog: &Catalog) -> BTreeSet<Id> {
         let named = self.changes.values().flatten().flat_map(Object::references);
-        let is_new = |id: &Id| catalog.get(id).is_none() && !ingest::is_referenced(catalog, id);
+        let is_new = |id: &Id| catalog.get(id).is_none() && !catalog.is_referenced(id);
         named.filter(|id| ingest::is_read_on_demand(id.kind) && is_new(id)).collect()
     }
 
@@ -45,7 +45,7 @@ impl Intake {
 
     /// False once nothing names the object.
     pub fn is_wanted(&self, id: &Id, catalog: &Catalog) -> bool {
-        self.is_awaited(id) || self.changes.contains_key(id) || ingest::is_referenced(catalog, id)
+        self.is_awaited(id) || self.changes.contains_key(id) || catalog.is_referenced(id)
     }
 
     /// Records that an object is gone from the cluster.

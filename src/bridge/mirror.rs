@@ -69,7 +69,7 @@ impl Mirror {
                 let id = Id::new(kind, key_of(&json));
                 let version = ingest::generation_of(text(&json, "/metadata/resourceVersion"));
                 let is_stale = catalog.get(&id).is_none_or(|stored| stored.metadata().generation != version);
-                return Vec::from_iter((is_stale && ingest::is_referenced(catalog, &id)).then_some(Work::Read(id)));
+                return Vec::from_iter((is_stale && catalog.is_referenced(&id)).then_some(Work::Read(id)));
             }
             Seen::Applied(json) => {
                 let id = Id::new(kind, key_of(&json));

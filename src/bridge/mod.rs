@@ -8,6 +8,7 @@ mod announce;
 pub mod crd;
 mod export;
 mod external_artifact;
+mod flux;
 mod holds;
 mod ingest;
 mod intake;
@@ -18,6 +19,7 @@ mod sources;
 
 use std::time::Duration;
 
+pub use flux::WakeScope;
 pub use holds::set_hold;
 pub use run::Bridge;
 
@@ -32,8 +34,11 @@ pub struct Options {
     pub cluster: Cluster,
     /// Where Flux's notification-controller listens.
     pub events_addr: Option<String>,
-    /// Only the Bundles and Consumers with these labels are this server's. Empty is all.
+    /// Only the objects with these labels are this server's. Empty is all.
     pub selector: String,
+    pub wake: WakeScope,
+    /// For a `flux` target that names none.
+    pub default_service_account: String,
 }
 
 impl Options {

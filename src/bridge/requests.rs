@@ -60,6 +60,10 @@ impl<K: Ord + Clone + Send + 'static, T: Send + 'static> Requests<K, T> {
         self.queue.schedule(key, Instant::now());
     }
 
+    pub fn wake_at(&mut self, key: K, at: Instant) {
+        self.queue.schedule(key, at);
+    }
+
     /// Plans a retry after a pause that grows each time, unless one is planned already.
     pub fn back_off(&mut self, key: K) {
         let (now, last) = (Instant::now(), self.pauses.get(&key));

@@ -14,7 +14,7 @@ use super::{
     Options,
     announce::Announcer,
     export::{Exported, Next},
-    ingest,
+    flux, ingest,
     intake::Intake,
     mirror::{Mirror, Watched, Work},
     requests::{Requests, Step},
@@ -26,7 +26,7 @@ use crate::{
         Address, Error,
         watch::{Detail, Seen, watch},
     },
-    model::{FluxKind, Id, Key, Kind, catalog::Catalog},
+    model::{Ability, FluxKind, Id, Key, Kind, catalog::Catalog},
     store::{self, Store},
     support::{backoff::Backoff, clock},
 };
@@ -61,11 +61,14 @@ impl Bridge {
     /// Brings the store up to date with the cluster, and returns the loop that keeps both so.
     pub async fn start(self) -> anyhow::Result<impl Future<Output = ()> + Send + use<>> {
         let (tell, mut news) = mpsc::channel(BATCH);
-        let (mut tasks, Options { cluster, events_addr, selector }) = (JoinSet::new(), self.options.clone());
-        for kind in Kind::ALL {
+        let (mut tasks, Options { cluster, events_addr, selector, .. }) = (JoinSet::new(), self.options.clone());
+        for kind in Kind::with(Ability::Manifest) {
             let selector = selector.clone();
-            let detail =
-                if ingest::is_read_on_demand(kind) { Detail::Metadata } else { Detail::WithManagers { selector } };
+            let detail = if ingest::is_read_on_demand(kind) {
+                Detail::Metadata { selector: String::new() }
+            } else {
+                Detail::WithManagers { selector }
+            };
             tasks.spawn(watch(cluster.clone(), kind.into(), detail, Watched::Stored(kind), tell.clone()));
         }
         let all = Detail::WithManagers { selector: String::new() };
@@ -84,6 +87,10 @@ impl Bridge {
             polls: BTreeSet::new(),
         };
         state.catch_up(&mut news).await;
+        // Until the summaries are up to date, a new revision could pass a dependency that only seems current.
+        let Bridge { options, store, bundler } = &state.bridge;
+        let base_url = bundler.settings.base_url.clone();
+        tasks.spawn(flux::start(options.clone(), store.clone(), base_url, state.announcer.clone()).await);
         Ok(async move {
             let Bridge { store, bundler, .. } = &state.bridge;
             tasks.spawn(sources::follow(cluster, store.clone(), bundler.clone()));
@@ -98,7 +105,7 @@ impl Bridge {
 impl Loop {
     /// Commits the first listing of every kind in one transaction.
     async fn catch_up(&mut self, news: &mut mpsc::Receiver<(Watched, Seen)>) {
-        let mut unlisted: BTreeSet<Watched> = Kind::ALL.into_iter().map(Watched::Stored).collect();
+        let mut unlisted: BTreeSet<Watched> = Kind::with(Ability::Manifest).into_iter().map(Watched::Stored).collect();
         while !unlisted.is_empty()
             && let Some((watched, seen)) = news.recv().await
         {

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::external_artifact;
 use crate::{
     bundler::Bundler,
     cluster::{
@@ -12,7 +11,7 @@ use crate::{
         json::key_of,
         watch::{Detail, Seen, watch},
     },
-    model::{FluxId, FluxKind, Key, Object, catalog::Catalog},
+    model::{FluxId, FluxKind, Key, Object, catalog::Catalog, flux::ArtifactOwner},
     source::flux::{Offer, offer_of},
     store::Store,
 };
@@ -96,8 +95,11 @@ impl Sources {
         match seen {
             Seen::Applied(object) => {
                 // Through Flux, nothing would see a cycle, and a wave would no longer be whole.
-                let own = external_artifact::is_ours(&object)
-                    .then(|| "is a Bundle's; include that with bundle instead".to_owned());
+                let own = match ArtifactOwner::of(&object) {
+                    ArtifactOwner::Bundle => Some("is a Bundle's; include that with bundle instead".to_owned()),
+                    ArtifactOwner::Consumer(_) => Some("is a Consumer's; include its Bundle instead".to_owned()),
+                    ArtifactOwner::Other => None,
+                };
                 offers.insert(only.insert(key_of(&object)).clone(), own.map_or_else(|| offer_of(&object), Err));
             }
             Seen::Deleted(key) => drop(offers.remove(only.insert(key))),

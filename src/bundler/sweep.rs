@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{Retention, execute::Builder};
 use crate::{
-    model::{ConditionType, Key, catalog::Catalog},
+    model::{ConditionType, Key, catalog::Catalog, gate},
     source::git::Git,
     store::{self, Artifacts, Store},
     support::{clock, work},
@@ -35,8 +35,8 @@ impl Scope {
     }
 }
 
-/// Revisions to drop, by Bundle.
-type Expired = Vec<(Key, String)>;
+/// Revisions to drop, each with its Bundle and whether its file is lost.
+type Expired = Vec<(Key, String, bool)>;
 
 impl Sweep {
     /// Applies retention, removes unused files, and returns the Bundles whose artifact needs a look.
@@ -56,14 +56,16 @@ impl Sweep {
 
     fn survey(&self, catalog: &Catalog, artifacts: &Artifacts) -> (Expired, Vec<Key>) {
         let (mut expired, mut suspect, now) = (Vec::new(), Vec::new(), clock::now());
+        let in_use = gate::flux::revisions_in_use(catalog);
         for (key, bundle) in
             catalog.bundles().map(|it| (it.metadata.key(), it)).filter(|(key, _)| self.scope.covers(key))
         {
             let history = catalog.history(&key);
             let too_old = self.retention.expired(bundle, history, now);
             for record in history.iter().filter(|record| record.superseded_at.is_some()) {
-                if too_old.contains(&*record.revision) || !artifacts.exists(&key, &record.digest) {
-                    expired.push((key.clone(), record.revision.clone()));
+                let is_expired = too_old.contains(&*record.revision) && !in_use.contains(&*record.revision);
+                if is_expired || !artifacts.exists(&key, &record.digest) {
+                    expired.push((key.clone(), record.revision.clone(), !is_expired));
                 }
             }
             let is_gone =
@@ -86,8 +88,10 @@ impl Sweep {
 }
 
 fn drop_revisions(catalog: &mut Catalog, expired: Expired) -> Result<(), store::Error> {
-    for (key, revision) in expired {
-        if catalog.bundle(&key).is_some_and(|bundle| bundle.spec.pin != revision)
+    let in_use: BTreeSet<String> = gate::flux::revisions_in_use(catalog).into_iter().map(str::to_owned).collect();
+    for (key, revision, is_lost) in expired {
+        if (is_lost || !in_use.contains(&revision))
+            && catalog.bundle(&key).is_some_and(|bundle| bundle.spec.pin != revision)
             && let Some(history) = catalog.histories.get_mut(&key)
         {
             history.retain(|record| record.revision != revision);

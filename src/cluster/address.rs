@@ -25,7 +25,8 @@ pub fn built_in<K: kube::Resource<DynamicType = ()>>() -> ApiResource {
 
 impl From<Kind> for ApiResource {
     fn from(kind: Kind) -> Self {
-        Self::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group(), "v1", &kind.to_string()), kind.plural())
+        let version = kind.api_version().rsplit('/').next().unwrap_or_default();
+        Self::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group(), version, &kind.to_string()), kind.plural())
     }
 }
 

@@ -30,14 +30,13 @@ pub enum Seen {
 }
 
 pub enum Detail {
-    Metadata,
+    /// Only the objects that match a label selector, which may be empty.
+    Metadata { selector: String },
     /// Without the records of who set which field.
     Whole,
     /// With those records, and only the objects that match a label selector, which may be empty.
     /// One that no longer matches counts as deleted.
-    WithManagers {
-        selector: String,
-    },
+    WithManagers { selector: String },
 }
 
 /// Sends each change, with `tag`, until nobody listens.
@@ -49,7 +48,7 @@ pub async fn watch<T: Clone>(
     to: mpsc::Sender<(T, Seen)>,
 ) {
     match detail {
-        Detail::Metadata => follow::<PartialObjectMeta, T>(cluster, resource, detail, tag, to).await,
+        Detail::Metadata { .. } => follow::<PartialObjectMeta, T>(cluster, resource, detail, tag, to).await,
         _ => follow::<DynamicObject, T>(cluster, resource, detail, tag, to).await,
     }
 }
@@ -65,7 +64,7 @@ async fn follow<K, T: Clone>(
 {
     // A page is parsed whole, at many times its size.
     let mut config = watcher::Config::default().page_size(100);
-    if let Detail::WithManagers { selector } = &detail {
+    if let Detail::WithManagers { selector } | Detail::Metadata { selector } = &detail {
         config = config.labels(selector);
     }
     let start = || watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &resource), config.clone()).boxed();

@@ -26,9 +26,7 @@ impl Blame {
         let include = bundle.spec.includes.iter().find(|include| include.name == name)?;
         let object = match (&include.bundle, &include.flux) {
             (Some(included), _) => Some(Id::new(Kind::Bundle, included.resolve(&bundle.metadata)).reference()),
-            (_, Some(flux)) => {
-                Some(format!("{}/{}", flux.kind.names().0.to_lowercase(), flux.resolve(&bundle.metadata).key))
-            }
+            (_, Some(flux)) => Some(flux.resolve(&bundle.metadata).reference()),
             _ => secret.map(|key| Id::new(Kind::Secret, key.clone()).reference()),
         };
         Some(Self { include: name.to_owned(), object, message: shortened(message.to_owned()) })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Artifact, Consumer, ConsumerStatus, Duration, Timestamp, Wait, footprint::Footprint};
+use super::{Artifact, Consumer, ConsumerStatus, Duration, FluxObject, Timestamp, Wait, footprint::Footprint};
 
 /// An agent's bid to run a Consumer.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +67,9 @@ pub(crate) struct Claim {
     pub may_be_stale: bool,
     /// The server does not know what this `kubernetes` target renders at this stamp.
     pub lacks_footprint: bool,
+    /// The object of a `flux` target, whenever there is a stamp.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flux: Option<Box<FluxObject>>,
 }
 
 /// A status from the holder of a lease.

@@ -73,9 +73,9 @@ words!(Reason {
     INCLUDE_CYCLE = "IncludeCycle",
     /// `spec.pin` names no retained revision.
     PIN_NOT_FOUND = "PinNotFound",
-    /// Someone else has an ExternalArtifact of the Bundle's name.
+    /// Someone else has the name of the ExternalArtifact that a Bundle or a Consumer needs.
     NAME_TAKEN = "NameTaken",
-    /// The cluster does not take a write: of a Bundle's ExternalArtifact, or of an object's status or finalizer.
+    /// The cluster does not take a write: of an ExternalArtifact, a status, a finalizer, or a request to Flux.
     WRITE_REFUSED = "WriteRefused",
     /// The Consumer's Bundle is missing or not shared.
     BUNDLE_NOT_FOUND = "BundleNotFound",
@@ -87,9 +87,9 @@ words!(Reason {
     VALUES_UNREADABLE = "ValuesUnreadable",
     /// A value of a Secret in `valuesFrom` is not UTF-8.
     VALUES_NOT_TEXT = "ValuesNotText",
-    /// A Consumer in `dependsOn` is missing or not shared.
+    /// An object in `dependsOn` is missing or not shared.
     DEPENDENCY_NOT_FOUND = "DependencyNotFound",
-    /// A Consumer in `dependsOn` is not current.
+    /// An object in `dependsOn` is not current.
     DEPENDENCY_NOT_READY = "DependencyNotReady",
     /// The Consumer depends on itself.
     DEPENDENCY_CYCLE = "DependencyCycle",
@@ -99,6 +99,18 @@ words!(Reason {
     AGENT_SILENT = "AgentSilent",
     /// The target has a newer input than the server, whose database was restored.
     TARGET_AHEAD = "TargetAhead",
+    /// The Flux object of a `flux` target does not exist.
+    TARGET_NOT_FOUND = "TargetNotFound",
+    /// The server cannot read that Flux object.
+    TARGET_UNREADABLE = "TargetUnreadable",
+    /// The Consumer's ServiceAccount may not patch that Flux object.
+    TARGET_FORBIDDEN = "TargetForbidden",
+    /// An older Consumer drives that Flux object.
+    TARGET_TAKEN = "TargetTaken",
+    /// That Flux object is suspended.
+    TARGET_SUSPENDED = "TargetSuspended",
+    /// Flux has not started a run within the Consumer's `timeout`.
+    TARGET_SILENT = "TargetSilent",
     /// Objects that are no longer rendered are not safe to delete.
     OBJECTS_KEPT = "ObjectsKept",
     /// Of a Kubernetes Event: a run undid what someone else had done to the target.
@@ -110,6 +122,13 @@ words!(Reason {
     /// No success came within `progressDeadline`.
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded",
 });
+
+impl Reason {
+    /// One of Flux's own reasons, passed on.
+    pub(crate) fn of_flux(word: &str) -> Self {
+        Self(word.to_owned().into())
+    }
+}
 
 /// What a condition is about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -36,10 +36,10 @@ impl Behaviour for Consumer {
     }
 
     fn references(&self) -> Vec<Id> {
-        [Id::new(Kind::Bundle, self.bundle())]
-            .into_iter()
+        (self.bundle().into_iter().map(|key| Id::new(Kind::Bundle, key)))
             .chain(self.value_sources().map(|(id, _)| id))
-            .chain(self.dependencies().map(|(key, _)| Id::new(Kind::Consumer, key)))
+            .chain(self.dependencies().map(|(id, _)| id))
+            .chain(self.flux_target().map(|(id, _)| id))
             .collect()
     }
 
@@ -68,9 +68,9 @@ impl Behaviour for Consumer {
 }
 
 impl Consumer {
-    /// The Bundle that it applies.
-    pub(crate) fn bundle(&self) -> Key {
-        self.spec.bundle_ref.resolve(&self.metadata)
+    /// The Bundle that it applies. Only a `flux` target can do without.
+    pub(crate) fn bundle(&self) -> Option<Key> {
+        self.spec.has_bundle().then(|| self.spec.bundle_ref.resolve(&self.metadata))
     }
 
     pub(crate) fn is_shared_with(&self, namespace: &str) -> bool {
@@ -86,10 +86,15 @@ impl Consumer {
         self.spec.deletion_policy == DeletionPolicy::Orphan || self.spec.suspend
     }
 
-    pub(crate) fn dependencies(&self) -> impl Iterator<Item = (Key, &Dependency)> {
+    pub(crate) fn dependencies(&self) -> impl Iterator<Item = (Id, &Dependency)> {
         self.spec.depends_on.iter().map(|edge| {
             let namespace = edge.namespace.as_ref().unwrap_or(&self.metadata.namespace);
-            (Key::new(namespace, &edge.name), edge)
+            let kind = match edge.kind {
+                None | Some(DependencyKind::Consumer) => Kind::Consumer,
+                Some(DependencyKind::Kustomization) => Kind::Kustomization,
+                Some(DependencyKind::HelmRelease) => Kind::HelmRelease,
+            };
+            (Id::new(kind, Key::new(namespace, &edge.name)), edge)
         })
     }
 
@@ -119,7 +124,8 @@ impl Consumer {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ConsumerSpec {
-    /// The Bundle to apply.
+    /// The Bundle to apply. Only a `flux` target can do without.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub bundle_ref: ObjectRef,
     /// The directory of the artifact to apply. Defaults to the root.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -152,7 +158,7 @@ pub struct ConsumerSpec {
     /// Other namespaces that may depend on this Consumer, or `*` for all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub share_with: Vec<String>,
-    /// The Consumers that must be current before this one runs.
+    /// The Consumers and Flux objects that must be current before this one runs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub depends_on: Vec<Dependency>,
     /// Values for the target. They win over `valuesFrom`.
@@ -163,6 +169,12 @@ pub struct ConsumerSpec {
     pub values_from: Vec<ValuesFrom>,
     /// Where the content goes.
     pub target: TargetSpec,
+}
+
+impl ConsumerSpec {
+    pub(crate) fn has_bundle(&self) -> bool {
+        !is_default(&self.bundle_ref)
+    }
 }
 
 fn default_agent() -> String {
@@ -187,14 +199,18 @@ pub enum DeletionPolicy {
     Orphan,
 }
 
-/// A Consumer that must be current first.
+/// A Consumer, a Kustomization or a HelmRelease that must be current first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Dependency {
-    /// The Consumer's name.
+    /// Defaults to `Consumer`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<DependencyKind>,
+    /// The dependency's name.
     pub name: String,
-    /// Defaults to this Consumer's namespace. Any other must list that one in `shareWith`.
+    /// Defaults to this Consumer's namespace. A dependency in any other must list that one in `shareWith`, or
+    /// in the annotation `sheaf.dev/share-with` if it is Flux's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// How often to look again while waiting, should a wake-up be lost.
@@ -206,6 +222,16 @@ pub struct Dependency {
     /// Satisfied for good once the dependency has ever been Ready.
     #[serde(default, skip_serializing_if = "is_default")]
     pub once: bool,
+}
+
+/// The kinds that a Consumer can depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum DependencyKind {
+    Consumer,
+    Kustomization,
+    HelmRelease,
 }
 
 /// An object in the Consumer's namespace whose keys become values.

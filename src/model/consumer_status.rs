@@ -2,7 +2,11 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, ConditionType, Conditions, Duration, InventoryEntry, Reason, is_default};
+use super::{
+    Condition, ConditionType, Conditions, Duration, InventoryEntry, Reason,
+    flux::{FluxAccess, FluxProgress},
+    is_default,
+};
 
 /// What a Consumer has applied, and all that its agent needs to go on after a restart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -85,6 +89,12 @@ pub struct ConsumerStatus {
     /// The pauses between attempts to prune them grow from this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) kept_since: Option<Timestamp>,
+    /// What the agent wants of Flux for a `flux` target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) flux: Option<Box<FluxProgress>>,
+    /// Set by the server: whether it may drive that Flux object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) flux_access: Option<Box<FluxAccess>>,
     /// Set by the server: the agents that keep a `directory` target, one for each target root.
     #[serde(skip_serializing_if = "is_default")]
     pub agents: Vec<AgentStatus>,
@@ -128,6 +138,7 @@ impl ConsumerStatus {
             waiting_for: stored.waiting_for.clone(),
             satisfied_once: stored.satisfied_once.clone(),
             agents: stored.agents.clone(),
+            flux_access: stored.flux_access.clone(),
             activity: None,
             ..self
         }

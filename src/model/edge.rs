@@ -1,8 +1,8 @@
 //! A `dependsOn` entry as the gate reads it: one requirement in place of the entry's flags.
 
-use super::{Consumer, Dependency, Duration, Freshness, Key, catalog::Catalog};
+use super::{Consumer, Dependency, Duration, Freshness, Id, Kind, Object, catalog::Catalog};
 
-/// What an edge asks of the Consumer that it points to.
+/// What an edge asks of the object that it points to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Requirement {
     /// It must be current.
@@ -14,14 +14,14 @@ pub enum Requirement {
 }
 
 pub struct Edge {
-    pub to: Key,
+    pub to: Id,
     pub requirement: Requirement,
     /// How often to look again while waiting, should a wake-up be lost.
     pub requeue_after: Option<Duration>,
 }
 
 impl Edge {
-    fn new(to: Key, entry: &Dependency) -> Self {
+    fn new(to: Id, entry: &Dependency) -> Self {
         let requirement = match (entry.once, entry.skip_unchanged) {
             (true, _) => Requirement::ReadyOnce,
             (false, true) => Requirement::Unchanged,
@@ -43,11 +43,20 @@ impl Edge {
         match self.requirement {
             Requirement::Current | Requirement::Unchanged => false,
             Requirement::ReadyOnce => {
-                let dependency = catalog.consumer(&self.to).filter(|it| it.is_shared_with(&from.metadata.namespace));
-                dependency.is_some_and(|it| it.status.first_ready_at.is_some())
-                    || from.status.satisfied_once.contains(&self.to.to_string())
+                let has_been_ready = match catalog.dependency(&self.to, &from.metadata.namespace) {
+                    Some(Object::Consumer(consumer)) => consumer.status.first_ready_at.is_some(),
+                    other => other.and_then(Object::as_flux).is_some_and(|flux| flux.status.has_been_ready),
+                };
+                has_been_ready || from.status.satisfied_once.contains(&self.to.as_dependency())
             }
         }
+    }
+}
+
+impl Id {
+    /// `namespace/name` for a Consumer, and with the kind in front for any other.
+    pub fn as_dependency(&self) -> String {
+        if self.kind == Kind::Consumer { self.key.to_string() } else { self.reference() }
     }
 }
 
@@ -77,7 +86,7 @@ mod tests {
             (true, true, Requirement::ReadyOnce, [false, false, true]),
         ] {
             let entry = serde_json::from_value(json!({"name": "db", "once": once, "skipUnchanged": skip})).unwrap();
-            let edge = Edge::new(Key::new("a", "db"), &entry);
+            let edge = Edge::new(Id::new(Kind::Consumer, crate::model::Key::new("a", "db")), &entry);
             let found = [Freshness::Behind, Freshness::Unchanged, Freshness::Current].map(|it| edge.is_met_by(it));
             assert_eq!((edge.requirement, found), (requirement, met));
         }

@@ -104,6 +104,11 @@ pub fn format_path(path: &[impl Display]) -> String {
     steps.join(" -> ")
 }
 
+/// The message for a member of a `dependsOn` cycle.
+pub fn cycle_message(path: &str) -> String {
+    format!("dependsOn forms a cycle: {path}; remove one of these edges")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

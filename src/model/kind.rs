@@ -6,9 +6,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Something that only some kinds have. Every kind can be applied, read, listed and deleted, and has events.
+/// Something that only some kinds have. Every kind can be read and listed, and has events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ability {
+    /// Users apply and delete it. The other kinds are summaries of Flux's objects.
+    Manifest,
     /// Sheaf defines it in Kubernetes, and reads all of its objects there. Of Kubernetes' own kinds,
     /// it reads only the objects that a spec names.
     CustomResource,
@@ -77,28 +79,42 @@ kinds! {
         plural: "bundles",
         short_names: &[],
         api_version: "sheaf.dev/v1",
-        abilities: &[CustomResource, Status, Reconcile, Suspend, Revisions, Graph],
+        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Revisions, Graph],
     }
     Consumer {
         singular: "consumer",
         plural: "consumers",
         short_names: &[],
         api_version: "sheaf.dev/v1",
-        abilities: &[CustomResource, Status, Reconcile, Suspend, Claim, Graph],
+        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Claim, Graph],
     }
     ConfigMap {
         singular: "configmap",
         plural: "configmaps",
         short_names: &["cm"],
         api_version: "v1",
-        abilities: &[],
+        abilities: &[Manifest],
     }
     Secret {
         singular: "secret",
         plural: "secrets",
         short_names: &[],
         api_version: "v1",
-        abilities: &[Confidential],
+        abilities: &[Manifest, Confidential],
+    }
+    Kustomization {
+        singular: "kustomization",
+        plural: "kustomizations",
+        short_names: &["ks"],
+        api_version: "kustomize.toolkit.fluxcd.io/v1",
+        abilities: &[],
+    }
+    HelmRelease {
+        singular: "helmrelease",
+        plural: "helmreleases",
+        short_names: &["hr"],
+        api_version: "helm.toolkit.fluxcd.io/v2",
+        abilities: &[],
     }
 }
 
@@ -110,6 +126,11 @@ impl Kind {
     /// The kinds that have `ability`, in the order of the table.
     pub(crate) fn with(ability: Ability) -> Vec<Self> {
         Self::ALL.into_iter().filter(|kind| kind.has(ability)).collect()
+    }
+
+    /// Whether it is Kustomization or HelmRelease.
+    pub(crate) fn is_of_flux(self) -> bool {
+        super::FluxTargetKind::of(self).is_some()
     }
 
     /// The name in commands and event types.
@@ -183,7 +204,9 @@ mod tests {
                 (Ability::Revisions, "/properties/spec/properties/pin"),
                 (Ability::Claim, "/properties/spec/properties/agent"),
             ] {
-                assert_eq!(kind.has(ability), schema.pointer(field).is_some(), "{kind}: {ability:?}");
+                let has_field = schema.pointer(field).is_some();
+                // A summary shows that Flux's object is suspended, and Sheaf cannot suspend that.
+                assert!(kind.has(ability) == has_field || (has_field && kind.is_of_flux()), "{kind}: {ability:?}");
             }
             assert_eq!(kind.has(Ability::CustomResource), kind.group() == "sheaf.dev", "{kind}");
         }

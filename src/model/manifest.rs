@@ -2,7 +2,7 @@
 
 use crate::{
     model::{
-        Include, Key, Kind, Object,
+        Ability, Include, Key, Kind, Object,
         git_url::GitUrl,
         limits::{Limits, format_size},
         validate,
@@ -43,6 +43,21 @@ impl Document {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The same, for a server that takes manifests itself, and so has no cluster.
+    pub fn admit_without_cluster(&self, allow_local: bool, limits: &Limits) -> Result<(), Error> {
+        if let Object::Consumer(consumer) = &self.object {
+            let edge = consumer.dependencies().position(|(id, _)| id.kind.is_of_flux());
+            let field = consumer.flux_target().map(|_| "spec.target.flux".to_owned());
+            if let Some(field) = field.or(edge.map(|index| format!("spec.dependsOn[{index}].kind"))) {
+                let fix = "run sheaf serve --kubernetes, and apply the Consumer with kubectl";
+                return Err(
+                    self.error(&field, format!("names an object of Flux, and this server has no cluster; {fix}"))
+                );
+            }
+        }
+        self.admit(allow_local, limits)
     }
 
     pub fn error(&self, field: &str, message: impl Into<String>) -> Error {
@@ -97,7 +112,7 @@ pub fn is_foreign(node: &Node) -> bool {
     let field = |name| node.get(name).and_then(Node::text);
     let (Some(api_version), Some(kind)) = (field("apiVersion"), field("kind")) else { return false };
     let is_near = |known: Kind| strsim::osa_distance(&kind.to_lowercase(), known.singular()) <= 1;
-    !api_version.starts_with("sheaf") && !Kind::ALL.into_iter().any(is_near)
+    !api_version.starts_with("sheaf") && !Kind::with(Ability::Manifest).into_iter().any(is_near)
 }
 
 /// The error for a key such as `apiversion`, in an object that lacks the one that it stands for.
@@ -119,11 +134,12 @@ fn kind(node: &Node) -> Result<Kind, Error> {
     if let Some(error) = misspelled_header(node) {
         return Err(error);
     }
-    let names = Kind::ALL.map(|kind| kind.to_string());
+    let kinds = Kind::with(Ability::Manifest);
+    let names: Vec<String> = kinds.iter().map(Kind::to_string).collect();
     let Some(text) = node.get("kind").and_then(Node::text) else {
         return Err(error("kind", format!("is required; add one of {}", names.join(", "))));
     };
-    let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.to_string() == text) else {
+    let Some(kind) = kinds.into_iter().find(|kind| kind.to_string() == text) else {
         let hint = suggest::hint(text, names.iter().map(String::as_str));
         return Err(error("kind", format!("{text:?} is not one of {}{hint}", names.join(", "))));
     };

@@ -89,6 +89,10 @@ impl Metadata {
         Key::new(&self.namespace, &self.name)
     }
 
+    pub(crate) fn named(key: &Key) -> Self {
+        Self { namespace: key.namespace.clone(), name: key.name.clone(), ..Self::default() }
+    }
+
     pub(crate) fn requested_at(&self) -> Option<&String> {
         self.annotations.get(REQUESTED_AT)
     }
@@ -114,7 +118,7 @@ pub struct LocalRef {
 }
 
 /// Names an object, perhaps in another namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ObjectRef {
     /// The object's name.

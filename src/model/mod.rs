@@ -15,7 +15,7 @@ mod data;
 mod duration;
 mod edge;
 mod event;
-mod flux;
+pub(crate) mod flux;
 pub(crate) mod footprint;
 pub(crate) mod gate;
 mod git;
@@ -48,7 +48,7 @@ pub(crate) use bundle::{IncludeSource, LocalId};
 pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, StatusWrite, TargetRoot};
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};
-pub use consumer::{Consumer, ConsumerSpec, DeletionPolicy, Dependency, ValuesFrom, ValuesKind};
+pub use consumer::{Consumer, ConsumerSpec, DeletionPolicy, Dependency, DependencyKind, ValuesFrom, ValuesKind};
 pub use consumer_status::{
     AgentActivity, AgentStatus, AttemptReason, ConsumerStatus, Failure, KeptObject, NextAttempt, Repair, Wait,
 };
@@ -57,7 +57,10 @@ pub use duration::Duration;
 pub(crate) use edge::Edge;
 pub use event::{Change, Event, EventData, Revised, Summary};
 pub(crate) use flux::FluxId;
-pub use flux::{FluxKind, FluxRef};
+pub use flux::{
+    FluxChild, FluxDependency, FluxKind, FluxObject, FluxRef, FluxSourceRef, FluxSpec, FluxState, FluxStatus,
+    FluxTarget, FluxTargetKind, HelmRelease, Kustomization,
+};
 pub use git::{GitRef, GitSource, Verify, VerifyMode};
 pub(crate) use history::LogEntry;
 pub use history::{HistoryEntry, Served};

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ConsumerSpec, ConsumerStatus, KubernetesTarget, Observation, is_default, kubernetes,
+    ConsumerSpec, ConsumerStatus, FluxTarget, KubernetesTarget, Observation, flux, is_default, kubernetes,
     validate::{Checked, check, directory_path, require, within},
 };
 
@@ -23,6 +23,9 @@ pub struct TargetSpec {
     /// Apply the manifests to the agent's cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<KubernetesTarget>,
+    /// Have Flux apply, through a Kustomization or a HelmRelease in the server's cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flux: Option<FluxTarget>,
 }
 
 /// The one field of a [`TargetSpec`] that is set. Code in this crate matches on this, and never reads those fields.
@@ -31,16 +34,18 @@ pub(crate) enum TargetKind<'a> {
     Directory(&'a DirectoryTarget),
     Command(&'a CommandTarget),
     Kubernetes(&'a KubernetesTarget),
+    Flux(&'a FluxTarget),
 }
 
 impl TargetSpec {
     /// `None` unless exactly one target is set, as validation requires.
     pub(crate) fn kind(&self) -> Option<TargetKind<'_>> {
-        let Self { directory, command, kubernetes } = self;
+        let Self { directory, command, kubernetes, flux } = self;
         let fields = [
             directory.as_ref().map(TargetKind::Directory),
             command.as_ref().map(TargetKind::Command),
             kubernetes.as_ref().map(TargetKind::Kubernetes),
+            flux.as_ref().map(TargetKind::Flux),
         ];
         let mut set = fields.into_iter().flatten();
         set.next().filter(|_| set.next().is_none())
@@ -51,7 +56,7 @@ impl TargetSpec {
     pub(crate) fn has_copy_per_root(&self) -> bool {
         match self.kind() {
             Some(TargetKind::Directory(_)) => true,
-            Some(TargetKind::Command(_) | TargetKind::Kubernetes(_)) | None => false,
+            Some(TargetKind::Command(_) | TargetKind::Kubernetes(_) | TargetKind::Flux(_)) | None => false,
         }
     }
 
@@ -60,7 +65,7 @@ impl TargetSpec {
     pub(crate) fn renders_objects(&self) -> bool {
         match self.kind() {
             Some(TargetKind::Kubernetes(_)) => true,
-            Some(TargetKind::Directory(_) | TargetKind::Command(_)) | None => false,
+            Some(TargetKind::Directory(_) | TargetKind::Command(_) | TargetKind::Flux(_)) | None => false,
         }
     }
 }
@@ -85,6 +90,7 @@ impl fmt::Display for TargetSpec {
             Some(TargetKind::Directory(directory)) => write!(f, "directory {}", directory.path),
             Some(TargetKind::Command(command)) => write!(f, "command {}", command.name),
             Some(TargetKind::Kubernetes(_)) => f.write_str("kubernetes"),
+            Some(TargetKind::Flux(flux)) => write!(f, "flux {} {}", flux.kind, flux.name),
             None => f.write_str("invalid"),
         }
     }
@@ -123,6 +129,7 @@ pub(super) fn validate(spec: &ConsumerSpec) -> Checked {
             require("spec.target.command.args", passable, "cannot hold a NUL character")
         }
         Some(TargetKind::Kubernetes(target)) => within("spec.target.kubernetes", kubernetes::validate(target)),
-        None => require("spec.target", false, "needs exactly one of directory, command and kubernetes"),
+        Some(TargetKind::Flux(target)) => flux::validate(spec, target),
+        None => require("spec.target", false, "needs exactly one of directory, command, kubernetes and flux"),
     }
 }

@@ -165,7 +165,12 @@ fn include(include: &Include) -> Checked {
 }
 
 pub fn consumer_spec(spec: &ConsumerSpec) -> Checked {
-    within("spec.bundleRef", reference(&spec.bundle_ref.name, spec.bundle_ref.namespace.as_ref()))?;
+    if spec.has_bundle() {
+        within("spec.bundleRef", reference(&spec.bundle_ref.name, spec.bundle_ref.namespace.as_ref()))?;
+    } else {
+        let can_do_without = matches!(spec.target.kind(), Some(TargetKind::Flux(_)));
+        require("spec.bundleRef", can_do_without, "is required; name the Bundle to apply, as in {name: shop}")?;
+    }
     check("spec.path", path::clean(&spec.path))?;
     check("spec.agent", name(&spec.agent))?;
     positive("spec.interval", Some(spec.interval))?;

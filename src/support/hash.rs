@@ -43,6 +43,11 @@ impl Digest {
         hex::encode(self.0)
     }
 
+    /// 64 bits, for telling things apart in memory.
+    pub fn number(&self) -> u64 {
+        u64::from_le_bytes(self.0.as_chunks().0[0])
+    }
+
     /// 128 bits in hex: enough for an identifier that people have to scroll past.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..16])

@@ -30,6 +30,8 @@ const REFUSAL_REASONS: &[&str] = &[
     "memory",
 ];
 
+const FLUX_WAITS: &[&str] = &["dependency", "source", "values"];
+
 /// Each series starts at 0. Prometheus would miss the first count of one that appeared only then.
 fn counters(label: &'static str, values: &[&'static str]) -> ByOneLabel<Counter> {
     let family = ByOneLabel::<Counter>::default();
@@ -55,6 +57,8 @@ pub struct Metrics {
     pub downloads: ByOneLabel<Counter>,
     pub refusals: ByOneLabel<Counter>,
     pub reload_failed: ByOneLabel<Gauge>,
+    pub flux_pokes: ByOneLabel<Counter>,
+    pub flux_waits: ByOneLabel<Histogram>,
     budget_used: ByOneLabel<Gauge>,
 }
 
@@ -68,6 +72,9 @@ impl Metrics {
                 metric
             }};
         }
+        let flux_waits: ByOneLabel<Histogram> =
+            Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.0625, 4.0, 9)));
+        FLUX_WAITS.iter().for_each(|cause| drop(flux_waits.get_or_create(&[("cause", *cause)])));
         Self {
             polls: add!("git_polls", "Polls of remotes, by result", counters("result", &["ok", "failed"])),
             listings: add!("git_listings", "Listings of a remote's refs", Counter::default()),
@@ -113,6 +120,12 @@ impl Metrics {
                 "1 while a changed file cannot be used, by its flag",
                 ByOneLabel::<Gauge>::default()
             ),
+            flux_pokes: add!(
+                "flux_pokes",
+                "Runs that Flux was asked for, by cause",
+                counters("cause", &[FLUX_WAITS, &["cycle", "attempt", "retry"]].concat())
+            ),
+            flux_waits: add!("flux_wait_seconds", "How long Flux objects have waited, by what they lacked", flux_waits),
             budget_used: add!(
                 "memory_budget_used_bytes",
                 "The part of --memory-budget that is taken, by pool",

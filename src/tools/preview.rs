@@ -169,6 +169,8 @@ fn shown(object: &Object) -> anyhow::Result<String> {
     let gist = match object {
         Object::Bundle(bundle) => json!({"spec": bundle.spec}),
         Object::Consumer(consumer) => json!({"spec": consumer.spec}),
+        Object::Kustomization(object) => json!({"spec": object.spec}),
+        Object::HelmRelease(object) => json!({"spec": object.spec}),
         Object::ConfigMap(map) if map.binary_data.is_empty() => json!({"data": map.data}),
         Object::ConfigMap(map) => json!({"data": map.data, "binaryData": map.binary_data}),
         Object::Secret(secret) => {

@@ -67,6 +67,13 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("GET",    "/v1/namespaces/{namespace}/secrets/{name}",             READERS,               200),
     ("PUT",    "/v1/namespaces/{namespace}/secrets/{name}",             ADMINS,                200),
     ("DELETE", "/v1/namespaces/{namespace}/secrets/{name}",             ADMINS,                200),
+    // The server has no cluster, and so none of these.
+    ("GET",    "/v1/kustomizations",                                    READERS_ANYWHERE,      200),
+    ("GET",    "/v1/namespaces/{namespace}/kustomizations",             READERS,               200),
+    ("GET",    "/v1/namespaces/{namespace}/kustomizations/{name}",      READERS,               404),
+    ("GET",    "/v1/helmreleases",                                      READERS_ANYWHERE,      200),
+    ("GET",    "/v1/namespaces/{namespace}/helmreleases",               READERS,               200),
+    ("GET",    "/v1/namespaces/{namespace}/helmreleases/{name}",        READERS,               404),
     ("POST",   "/v1/apply",                                             ADMINS,                200),
     ("GET",    "/v1/events",                                            ANY_TOKEN,             200),
     ("GET",    "/v1/events?namespace={namespace}",                      READERS_AND_AGENTS,    200),

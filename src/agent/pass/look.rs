@@ -30,7 +30,10 @@ impl Pass<'_> {
         }
         targets.driver(consumer).inspect(lease).await;
 
-        let end = self.run_if_due(lease, forgotten).await?;
+        let end = match consumer.flux_target() {
+            Some(_) => self.follow_flux(lease, forgotten).await?,
+            None => self.run_if_due(lease, forgotten).await?,
+        };
         let has_applied = matches!(end, End::Report(RunOutcome::Applied { .. }))
             || (matches!(end, End::Report(RunOutcome::NotDue { .. })) && lease.status().failures == 0);
         if has_applied && let Err(error) = targets.release_former(lease).await {

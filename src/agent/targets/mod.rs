@@ -96,8 +96,9 @@ impl Targets {
         match consumer.spec.target.kind() {
             Some(TargetKind::Directory(_)) => &self.directory,
             Some(TargetKind::Kubernetes(_)) => &self.kubernetes,
-            // An invalid spec is never run, and is deleted like one whose command is not registered.
-            Some(TargetKind::Command(_)) | None => &self.registered,
+            // The agent runs neither a `flux` target nor an invalid spec. It has nothing of them to remove, as
+            // of a command that is not registered.
+            Some(TargetKind::Command(_) | TargetKind::Flux(_)) | None => &self.registered,
         }
     }
 

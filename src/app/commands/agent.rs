@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 /// The options below, for `serve` to tie to `--agent`.
-pub const OPTION_IDS: [&str; 10] = [
+pub const OPTION_IDS: [&str; 9] = [
     "name",
     "namespaces",
     "all_namespaces",
@@ -34,7 +34,6 @@ pub const OPTION_IDS: [&str; 10] = [
     "requeue_dependency",
     "lease_duration",
     "kustomize",
-    "default_service_account",
 ];
 
 #[derive(clap::Args)]
@@ -68,9 +67,9 @@ pub struct Options {
     /// The kustomize that renders kubernetes targets
     #[arg(long, default_value = "kustomize", value_name = "PROGRAM")]
     kustomize: PathBuf,
-    /// The ServiceAccount, in the Consumer's namespace, for a kubernetes target that names none
+    /// The ServiceAccount, in the Consumer's namespace, for a kubernetes or flux target that names none
     #[arg(long, default_value = "default", value_name = "NAME", value_parser = parse_name)]
-    default_service_account: String,
+    pub default_service_account: String,
 }
 
 fn parse_name(text: &str) -> Result<String, String> {

@@ -34,7 +34,7 @@ pub struct Args {
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let ids = match (args.files.paths.is_empty(), args.objects.words.is_empty()) {
-        (true, _) => args.objects.ids(&Kind::ALL)?,
+        (true, _) => args.objects.ids(&Kind::with(Ability::Manifest))?,
         (false, true) => {
             args.files.load(&args.objects.namespace)?.iter().map(|manifest| manifest.document.object.id()).collect()
         }

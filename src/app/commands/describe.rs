@@ -5,7 +5,10 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{AgentStatus, AttemptReason, Bundle, Conditions, Consumer, ConsumerState, Object, limits::format_size},
+    model::{
+        AgentStatus, AttemptReason, Bundle, Conditions, Consumer, ConsumerState, FluxObject, Object,
+        limits::format_size,
+    },
     support::clock,
 };
 
@@ -25,6 +28,8 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         let sections = match &object {
             Object::Bundle(bundle) => describe_bundle(bundle),
             Object::Consumer(consumer) => describe_consumer(consumer),
+            Object::Kustomization(object) => describe_flux(object),
+            Object::HelmRelease(object) => describe_flux(object),
             Object::ConfigMap(map) => vec![fields(map.data.iter().map(|(key, value)| (&**key, Some(value.clone()))))],
             Object::Secret(secret) => vec![fields(secret.keys.iter().map(|key| (&**key, Some("(hidden)".into()))))],
         };
@@ -95,11 +100,11 @@ fn describe_consumer(consumer: &Consumer) -> Vec<String> {
     let (spec, status) = (&consumer.spec, &consumer.status);
     let listed = |names: Vec<String>| Some(names.join(", ")).filter(|names| !names.is_empty());
     let facts = fields([
-        ("Bundle", Some(consumer.bundle().to_string())),
+        ("Bundle", consumer.bundle().map(|key| key.to_string())),
         ("Path", Some(spec.path.clone()).filter(|path| !path.is_empty())),
         ("Target", Some(spec.target.to_string())),
         ("Agent", Some(spec.agent.clone())),
-        ("Depends on", listed(consumer.dependencies().map(|(key, _)| key.to_string()).collect())),
+        ("Depends on", listed(consumer.dependencies().map(|(id, _)| id.as_dependency()).collect())),
         ("Values from", listed(consumer.value_sources().map(|(id, _)| id.to_string()).collect())),
         ("Applied", status.last_applied_revision.clone()),
         (
@@ -126,6 +131,16 @@ fn describe_consumer(consumer: &Consumer) -> Vec<String> {
         format!("Output:\n  {}", status.output.replace('\n', "\n  "))
     };
     vec![terminal::one_line(&sentence(consumer)), facts, copies, kept, output]
+}
+
+fn describe_flux(object: &FluxObject) -> Vec<String> {
+    let dependencies: Vec<String> = object.dependencies().map(|id| id.key.to_string()).collect();
+    vec![fields([
+        ("Source", object.spec.source.as_ref().map(|source| source.id().to_string())),
+        ("Depends on", Some(dependencies.join(", ")).filter(|names| !names.is_empty())),
+        ("Offered", object.status.source_revision.clone()),
+        ("Applied", object.status.last_applied_revision.clone()),
+    ])]
 }
 
 /// What the Consumer waits for, and when it will next run.

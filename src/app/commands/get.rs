@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{ConditionStatus, Id, Key, Kind, Object},
+    model::{ConditionStatus, FluxObject, Id, Key, Kind, Object},
 };
 
 #[derive(clap::Args)]
@@ -76,7 +76,9 @@ pub fn table(objects: &[Object], with_namespace: bool, with_kind: bool) -> Strin
 
 pub fn columns(kind: Kind, with_namespace: bool) -> &'static [&'static str] {
     let all: &[&str] = match kind {
-        Kind::Bundle | Kind::Consumer => &["NAMESPACE", "NAME", "READY", "REVISION", "AGE", "STATUS"],
+        Kind::Bundle | Kind::Consumer | Kind::Kustomization | Kind::HelmRelease => {
+            &["NAMESPACE", "NAME", "READY", "REVISION", "AGE", "STATUS"]
+        }
         _ => &["NAMESPACE", "NAME", "KEYS", "AGE"],
     };
     &all[usize::from(!with_namespace)..]
@@ -99,7 +101,14 @@ pub fn row(object: &Object, with_namespace: bool, with_kind: bool) -> Vec<String
                 mark.map_or(status.clone(), |mark| format!("{status} ({mark})")),
             ]
         };
+    let of_flux = |object: &FluxObject| {
+        let ready = object.ready().map(|it| (it.status, it.reason.as_str(), &*it.message));
+        let ready = ready.unwrap_or((ConditionStatus::Unknown, "Progressing", ""));
+        state(ready, object.status.last_applied_revision.as_ref(), None)
+    };
     let rest = match object {
+        Object::Kustomization(object) => of_flux(object),
+        Object::HelmRelease(object) => of_flux(object),
         Object::Bundle(bundle) => {
             let mark = bundle.spec.suspend.then_some("suspended").or((!bundle.spec.pin.is_empty()).then_some("pinned"));
             let ready = bundle.status.conditions.ready().map(|it| (it.status, it.reason.as_str(), &*it.message));

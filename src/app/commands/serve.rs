@@ -3,7 +3,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use super::{
     agent, bad_input, daemon,
     files::Files,
-    options::{Namespace, parse_positive},
+    options::{Namespace, parse_namespace, parse_positive},
 };
 use crate::{
     api::security::Security,
@@ -11,6 +11,7 @@ use crate::{
         server::{Config, Server},
         storage::Storage,
     },
+    bridge::WakeScope,
     bundler::Retention,
     model::limits::{Limits, RequestLimits},
 };
@@ -41,9 +42,12 @@ pub struct Args {
     /// The address of Flux's notification-controller, to post events to
     #[arg(long, value_name = "URL", value_parser = parse_base_url, requires = "kubernetes")]
     events_addr: Option<String>,
-    /// Serve only the Bundles and Consumers that have these labels, as one shard of several
+    /// Serve and wake only the objects that have these labels, as one shard of several
     #[arg(long, value_name = "SELECTOR", requires = "kubernetes")]
     watch_label_selector: Option<String>,
+    /// End the needless waits of Flux's Kustomizations and HelmReleases in these namespaces, or '*' for all
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = parse_wake_scope, requires = "kubernetes")]
+    wake_flux: Vec<String>,
     /// An address for only /healthz, /readyz and /metrics, which asks for no token
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
@@ -94,12 +98,22 @@ fn parse_base_url(text: &str) -> Result<String, String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
+fn parse_wake_scope(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "*" => Ok("*".to_owned()),
+        namespace => parse_namespace(namespace),
+    }
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.security.check(args.listen, args.webhook_listen, args.kubernetes).map_err(bad_input)?;
     let manifests =
         if args.files.paths.is_empty() { Vec::new() } else { args.files.load(&Namespace { given: None })? };
     for manifest in &manifests {
-        manifest.document.admit(args.allow_local, &args.limits).map_err(|error| manifest.refuse(&error))?;
+        manifest
+            .document
+            .admit_without_cluster(args.allow_local, &args.limits)
+            .map_err(|error| manifest.refuse(&error))?;
     }
     let stop = daemon::start(&args.logs)?;
     if args.artifact_url.is_none() && args.artifact_listen.ip().is_unspecified() {
@@ -119,6 +133,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         kubernetes: args.kubernetes,
         events_addr: args.events_addr,
         selector: args.watch_label_selector,
+        wake: WakeScope(args.wake_flux.into_iter().collect()),
+        default_service_account: args.agent_options.default_service_account.clone(),
         storage: args.storage,
         metrics_listen: args.metrics_listen,
         webhook_listen: args.webhook_listen,

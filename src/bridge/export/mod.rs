@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::announce::Announcer;
 use crate::{
     cluster::{Address, Cluster, Error, Missing},
-    model::FluxKind,
+    model::{FluxKind, Reason},
     support::clock,
 };
 use attempts::Attempt;
@@ -82,7 +82,12 @@ impl Export {
                 tracing::warn!(object = %id, %error, "cannot write {part}; trying again");
                 // The Bundle's status tells of its ExternalArtifact.
                 if !part.is_of_artifact() && !error.is_unanswered() {
-                    announcer.warn_of_refusal(id, &in_cluster.uid, format!("cannot write {part}: {error}"));
+                    announcer.warn(
+                        id,
+                        &in_cluster.uid,
+                        &Reason::WRITE_REFUSED,
+                        &format!("cannot write {part}: {error}"),
+                    );
                 }
             }
         }

@@ -247,5 +247,5 @@ impl View {
 }
 
 fn fingerprint(parts: [&str; 3]) -> u64 {
-    u64::from_le_bytes(Digest::of_parts(parts).0.as_chunks().0[0])
+    Digest::of_parts(parts).number()
 }

@@ -16,7 +16,7 @@ pub use log::{Log, log_served, with_assumed_log};
 pub use runtime::*;
 pub use site_status::SiteStatus;
 
-use crate::model::{Ability, Bundle, Consumer, Id, Key, Kind, Object, Revision, Secret, object::Variant};
+use crate::model::{Ability, Bundle, Consumer, FluxObject, Id, Key, Kind, Object, Revision, Secret, object::Variant};
 
 /// A Bundle's retained revisions, newest first.
 pub type History = Vec<Arc<Revision>>;
@@ -65,6 +65,27 @@ impl Catalog {
 
     pub fn consumer(&self, key: &Key) -> Option<&Arc<Consumer>> {
         self.typed(key)
+    }
+
+    /// The summary of a Kustomization or a HelmRelease.
+    pub fn flux(&self, id: &Id) -> Option<&FluxObject> {
+        self.get(id)?.as_flux()
+    }
+
+    /// The oldest of the Consumers whose target is this Flux object.
+    pub fn driver_of(&self, id: &Id) -> Option<&Arc<Consumer>> {
+        let naming = self.referrers(id, Kind::Consumer).into_iter().filter_map(|key| self.consumer(&key));
+        let driving =
+            naming.filter(|it| !it.is_deleting() && it.flux_target().is_some_and(|(target, _)| target == *id));
+        driving.min_by_key(|consumer| consumer.metadata.creation_timestamp)
+    }
+
+    /// The Consumer or Flux object, if the Consumers of `namespace` may depend on it.
+    pub fn dependency(&self, id: &Id, namespace: &str) -> Option<&Object> {
+        self.get(id).filter(|object| match object {
+            Object::Consumer(consumer) => consumer.is_shared_with(namespace),
+            other => other.as_flux().is_some_and(|flux| flux.is_shared_with(namespace)),
+        })
     }
 
     /// `None` also for one that cannot be read.
@@ -123,10 +144,15 @@ impl Catalog {
     /// The Consumers that `key` depends on and may depend on.
     pub fn dependencies_of(&self, key: &Key) -> Vec<Key> {
         let named = self.consumer(key).into_iter().flat_map(|consumer| consumer.dependencies());
-        named
-            .map(|(target, _)| target)
-            .filter(|target| self.consumer(target).is_some_and(|target| target.is_shared_with(&key.namespace)))
-            .collect()
+        let allowed =
+            named.filter(|(id, _)| id.kind == Kind::Consumer && self.dependency(id, &key.namespace).is_some());
+        allowed.map(|(id, _)| id.key).collect()
+    }
+
+    /// Whether any object names this one.
+    pub fn is_referenced(&self, id: &Id) -> bool {
+        let start = Bound::Included((id.clone(), first_id(Kind::ALL[0], "")));
+        self.references.range((start, Bound::Unbounded)).next().is_some_and(|(to, _)| to == id)
     }
 
     pub fn changes_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = Difference<'a, Id, Object>> {

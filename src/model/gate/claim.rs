@@ -111,7 +111,8 @@ pub fn claim(
         lease: token,
         at: now,
         consumer: Consumer { status, ..Consumer::clone(&consumer) },
-        artifact: inputs.as_ref().map(|inputs| inputs.artifact.clone()),
+        artifact: inputs.as_ref().and_then(|inputs| inputs.artifact.cloned()),
+        flux: inputs.as_ref().and_then(|inputs| inputs.flux.cloned().map(Box::new)),
         served_at: inputs.as_ref().and_then(|inputs| inputs.served_at),
         may_be_stale: inputs.as_ref().is_some_and(|inputs| inputs.is_outdated || inputs.has_failed_fetch),
         lacks_footprint: consumer.spec.target.renders_objects()

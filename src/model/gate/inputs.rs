@@ -1,18 +1,21 @@
-//! What a Consumer runs on: its artifact and its values.
+//! What a Consumer runs on: its artifact, its values and its Flux object.
 
 use std::collections::BTreeMap;
 
+use super::flux;
 use crate::{
     model::{
-        Artifact, Backlog, ConditionType, Consumer, ConsumerSpec, Id, Kind, Object, Reason, Timestamp, Wait,
-        catalog::Catalog,
+        Artifact, Backlog, Bundle, ConditionType, Consumer, ConsumerSpec, FluxObject, Id, Key, Kind, Object, Reason,
+        Timestamp, Wait, catalog::Catalog,
     },
     support::hash::Digest,
 };
 
 pub struct Inputs<'a> {
-    pub artifact: &'a Artifact,
-    /// A hash of the spec and the values.
+    /// Only a `flux` target can be without.
+    pub artifact: Option<&'a Artifact>,
+    pub flux: Option<&'a FluxObject>,
+    /// A hash of the spec and the values, and those of the Flux object.
     pub settings: String,
     /// A hash of those and the artifact.
     pub stamp: String,
@@ -22,8 +25,8 @@ pub struct Inputs<'a> {
     pub served_at: Option<Timestamp>,
     /// A remote of the Bundle does not answer.
     pub has_failed_fetch: bool,
-    /// The wait for a change, while it is being built.
-    pub building: Option<Wait>,
+    /// The wait for a change that is being built, or for a Flux object that cannot run.
+    pub held: Option<Wait>,
 }
 
 pub fn wait(reason: Reason, object: &Id, message: String) -> Wait {
@@ -37,39 +40,59 @@ pub fn missing(reason: Reason, object: &Id, from_namespace: &str) -> Wait {
     let message = if object.key.namespace == from_namespace {
         format!("{object} does not exist")
     } else {
-        format!("{object} does not exist, or its shareWith does not list {from_namespace}")
+        let list = if object.kind.is_of_flux() { "annotation sheaf.dev/share-with" } else { "shareWith" };
+        format!("{object} does not exist, or its {list} does not list {from_namespace}")
     };
     wait(reason, object, message)
 }
 
 pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a>, Wait> {
-    let namespace = &consumer.metadata.namespace;
-    let id = Id::new(Kind::Bundle, consumer.bundle());
-    let Some(bundle) = catalog.bundle(&id.key).filter(|bundle| bundle.is_shared_with(namespace)) else {
-        return Err(missing(Reason::BUNDLE_NOT_FOUND, &id, namespace));
+    let served = consumer.bundle().map(|key| served(catalog, key, &consumer.metadata.namespace)).transpose()?;
+    let flux = match consumer.flux_target() {
+        Some((id, target)) => {
+            flux::require_review(consumer, &id, target)?;
+            Some(flux::bind(catalog, consumer, &id)?.object)
+        }
+        None => None,
     };
-    let Some(artifact) = &bundle.status.artifact else {
-        return Err(wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} has no artifact yet")));
-    };
-    let settings = settings(catalog, consumer)?;
+    let (bundle, artifact, settings) =
+        (served.map(|it| it.0), served.map(|it| it.1), settings(catalog, consumer, flux)?);
+    let content = artifact.into_iter().flat_map(|artifact| [&artifact.revision, &artifact.digest]);
+    // News of a Flux object is a new stamp, so that the agent looks. It is no new input.
+    let news = flux.map(|object| serde_json::json!([object.status, object.spec.own_retries]).to_string());
+    let history = bundle.map_or(&[][..], |bundle| catalog.history(&bundle.metadata.key()));
+    let building = bundle.filter(|bundle| bundle.backlog() == Backlog::Building).map(|bundle| {
+        let id = Id::new(Kind::Bundle, bundle.metadata.key());
+        Wait { ordering: true, ..wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} is building a change")) }
+    });
     Ok(Inputs {
         artifact,
-        stamp: Digest::of_parts([&settings, &artifact.revision, &artifact.digest]).short(),
+        flux,
+        stamp: Digest::of_parts([&settings].into_iter().chain(content).chain(&news)).short(),
         settings,
-        is_outdated: bundle.is_outdated(),
-        served_at: catalog.history(&id.key).iter().filter_map(|record| Some(record.log.last()?.served.at)).max(),
-        has_failed_fetch: bundle.status.conditions.is_true(&ConditionType::FETCH_FAILED),
-        building: (bundle.backlog() == Backlog::Building).then(|| Wait {
-            ordering: true,
-            ..wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} is building a change"))
-        }),
+        is_outdated: bundle.is_some_and(Bundle::is_outdated) || flux.is_some_and(|it| flux::lags_bundle(catalog, it)),
+        served_at: history.iter().filter_map(|record| Some(record.log.last()?.served.at)).max(),
+        has_failed_fetch: bundle.is_some_and(|bundle| bundle.status.conditions.is_true(&ConditionType::FETCH_FAILED)),
+        held: flux.and_then(|object| flux::obstacle(consumer, object)).or(building),
     })
 }
 
-fn settings(catalog: &Catalog, consumer: &Consumer) -> Result<String, Wait> {
+fn served<'a>(catalog: &'a Catalog, key: Key, namespace: &str) -> Result<(&'a Bundle, &'a Artifact), Wait> {
+    let id = Id::new(Kind::Bundle, key);
+    let Some(bundle) = catalog.bundle(&id.key).filter(|bundle| bundle.is_shared_with(namespace)) else {
+        return Err(missing(Reason::BUNDLE_NOT_FOUND, &id, namespace));
+    };
+    match &bundle.status.artifact {
+        Some(artifact) => Ok((bundle, artifact)),
+        None => Err(wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} has no artifact yet"))),
+    }
+}
+
+fn settings(catalog: &Catalog, consumer: &Consumer, flux: Option<&FluxObject>) -> Result<String, Wait> {
     // Suspending and resuming changes nothing that was applied.
     let spec = ConsumerSpec { suspend: false, ..consumer.spec.clone() };
     let mut parts = vec![serde_json::json!(spec)];
+    parts.extend(flux.map(|it| serde_json::json!([it.metadata.uid, it.metadata.generation, it.status.values])));
     for (id, source) in consumer.value_sources() {
         if let Some(why) = catalog.unreadable(&id) {
             return Err(wait(Reason::VALUES_UNREADABLE, &id, format!("{id} cannot be read: {why}")));

@@ -43,13 +43,14 @@ pub fn judge_pruning(
             (is_reached, is_reached.then(|| wave.delay(catalog, asker, consumer, lagging)).flatten())
         };
         let namespace = &consumer.metadata.namespace;
-        let (is_in_wave, delay) = match catalog.bundle(&consumer.bundle()).filter(|it| it.is_shared_with(namespace)) {
-            Some(bundle) => {
-                let (is_reached, delay) = *bundles.entry(consumer.bundle()).or_insert_with(judge_bundle);
-                (is_reached && (*namespace == asker.metadata.namespace || may_have_access(bundle)), delay)
-            }
-            None => (runtime.is_some_and(|it| overlap(&it.sources, &wave.sources)), Some(BundleDelay::Missing)),
-        };
+        let (is_in_wave, delay) =
+            match consumer.bundle().and_then(|key| catalog.bundle(&key)).filter(|it| it.is_shared_with(namespace)) {
+                Some(bundle) => {
+                    let (is_reached, delay) = *bundles.entry(consumer.bundle()).or_insert_with(judge_bundle);
+                    (is_reached && (*namespace == asker.metadata.namespace || may_have_access(bundle)), delay)
+                }
+                None => (runtime.is_some_and(|it| overlap(&it.sources, &wave.sources)), Some(BundleDelay::Missing)),
+            };
         Some(Peer { consumer, asker, footprint, is_in_cluster, is_in_wave, delay, is_leaving: false })
     });
     let mut peers: Vec<Peer> = peers.collect();

@@ -88,10 +88,10 @@ fn obstacle(after: &Catalog, consumer: &Consumer, effects: &BTreeMap<Key, Effect
             None => Some((Effect::MayRun, format!("{id} does not exist, or you may not see it"))),
         }
     };
-    let bundle = consumer.bundle();
-    let of_bundle = lacking(Kind::Bundle, bundle.clone(), after.bundle(&bundle).map(|it| it.is_shared_with(namespace)));
+    let of_bundle = (consumer.bundle())
+        .and_then(|key| lacking(Kind::Bundle, key.clone(), after.bundle(&key).map(|it| it.is_shared_with(namespace))));
     let of_edge = |edge: Edge| {
-        let (key, dependency) = (&edge.to, after.consumer(&edge.to));
+        let (key, dependency) = (&edge.to.key, after.consumer(&edge.to.key));
         let is_stuck = match effects.get(key) {
             Some(Effect::Blocked) => true,
             Some(Effect::Runs | Effect::MayRun) => false,
@@ -101,7 +101,7 @@ fn obstacle(after: &Catalog, consumer: &Consumer, effects: &BTreeMap<Key, Effect
         let stuck = || (Effect::MayRun, format!("it depends on Consumer {key}, which does not run"));
         lacking(Kind::Consumer, key.clone(), dependency.map(|it| it.is_shared_with(namespace))).or(is_stuck.then(stuck))
     };
-    let of_edges = consumer.open_edges(after).filter_map(of_edge);
+    let of_edges = consumer.open_edges(after).filter(|edge| edge.to.kind == Kind::Consumer).filter_map(of_edge);
     own_obstacle(after, consumer).into_iter().chain(of_bundle).chain(of_edges).max_by_key(|(effect, _)| *effect)
 }
 
@@ -133,8 +133,7 @@ fn cause(before: &Catalog, after: &Catalog, consumer: &Consumer, changes: &Chang
     if (ConsumerSpec { suspend: old.spec.suspend, ..consumer.spec.clone() }) != old.spec {
         causes.push((Effect::Runs, "its spec changes".to_owned()));
     }
-    let bundle = consumer.bundle();
-    causes.extend(changes.files.get(&bundle).map(|paths| by_files(consumer, &bundle, paths)));
+    causes.extend(consumer.bundle().and_then(|bundle| Some(by_files(consumer, &bundle, changes.files.get(&bundle)?))));
     let values = |catalog: &Catalog, id: &Id| match catalog.get(id) {
         Some(Object::ConfigMap(map)) => Some(Some(map.data.clone())),
         other => other.map(|_| None),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    Bundle, ConditionStatus, Consumer, ConsumerState, ConsumerVerdict, Freshness, Id, Include, Key, Kind, Reason,
+    Bundle, ConditionStatus, Consumer, ConsumerState, ConsumerVerdict, Freshness, Id, Include, Kind, Reason,
     catalog::Catalog,
     overview::{NodeState, Standing, node_id},
 };
@@ -30,7 +30,7 @@ pub fn source_id(bundle: &Bundle, include: &Include) -> String {
 pub struct Standings<'a> {
     catalog: &'a Catalog,
     judged: BTreeMap<Id, Standing>,
-    freshness: BTreeMap<Key, Freshness>,
+    freshness: BTreeMap<Id, Freshness>,
 }
 
 impl<'a> Standings<'a> {
@@ -49,18 +49,20 @@ impl<'a> Standings<'a> {
     }
 
     pub fn consumer(&mut self, consumer: &Consumer) -> Standing {
-        let (verdict, bundle) = (consumer.verdict(), Id::new(Kind::Bundle, consumer.bundle()));
-        let is_outdated = self.catalog.bundle(&bundle.key).is_some_and(|bundle| bundle.is_outdated());
+        let (verdict, bundle) = (consumer.verdict(), consumer.bundle().map(|key| Id::new(Kind::Bundle, key)));
+        let is_outdated =
+            bundle.as_ref().and_then(|id| self.catalog.bundle(&id.key)).is_some_and(|bundle| bundle.is_outdated());
         // The status of an idle Consumer does not name a dependency that would hold back its next run.
         let unmet = (consumer.open_edges(self.catalog))
             .find(|edge| self.freshness.get(&edge.to).is_some_and(|freshness| !edge.is_met_by(*freshness)));
         let at_best = if unmet.is_some() { Freshness::Unchanged } else { Freshness::Current };
-        self.freshness.insert(consumer.metadata.key(), verdict.freshness(is_outdated).min(at_best));
+        self.freshness
+            .insert(Id::new(Kind::Consumer, consumer.metadata.key()), verdict.freshness(is_outdated).min(at_best));
 
         let cause = match verdict.state {
-            ConsumerState::Ready(_) if is_outdated => Some(node_id(&bundle)),
+            ConsumerState::Ready(_) if is_outdated => bundle.as_ref().map(node_id),
             ConsumerState::Ready(_) => {
-                unmet.map(|edge| node_id(&Id::new(Kind::Consumer, edge.to))).or_else(|| self.if_blocked(&bundle))
+                unmet.map(|edge| node_id(&edge.to)).or_else(|| self.if_blocked(bundle.as_ref()?))
             }
             _ => verdict.blamed().map(str::to_owned),
         };

@@ -30,10 +30,9 @@ pub struct Wave {
 pub type Lagging = Option<BTreeMap<Key, Outlook>>;
 
 /// A Bundle and those under it, leaving out one and what is reached only through that.
-fn under<'a>(catalog: &'a Catalog, top: &Key, except: Option<&Key>) -> Vec<&'a Bundle> {
+fn under<'a>(catalog: &'a Catalog, top: Option<Key>, except: Option<&Key>) -> Vec<&'a Bundle> {
     let is_kept = |key: &Key| Some(key) != except;
-    let keys =
-        graph::reachable(Some(top.clone()).filter(is_kept), |key| catalog.included_by(key).into_iter().filter(is_kept));
+    let keys = graph::reachable(top.filter(is_kept), |key| catalog.included_by(key).into_iter().filter(is_kept));
     keys.iter().filter_map(|key| catalog.bundle(key).map(|bundle| &**bundle)).collect()
 }
 
@@ -43,7 +42,7 @@ fn leaves(bundles: Vec<&Bundle>) -> BTreeSet<Source> {
 
 /// The sources under a Consumer's Bundle.
 pub fn sources(catalog: &Catalog, consumer: &Consumer) -> BTreeSet<Source> {
-    leaves(under(catalog, &consumer.bundle(), None))
+    leaves(under(catalog, consumer.bundle(), None))
 }
 
 pub(super) fn overlap(some: &BTreeSet<Source>, others: &BTreeSet<Source>) -> bool {
@@ -62,7 +61,7 @@ impl Wave {
         let named = |bundle: &Bundle| (bundle.metadata.namespace.clone(), bundle.metadata.name.clone());
         Self {
             sources,
-            bundles: under(catalog, &consumer.bundle(), None).into_iter().map(named).collect(),
+            bundles: under(catalog, consumer.bundle(), None).into_iter().map(named).collect(),
             since: consumer.metadata.deletion_timestamp.or(consumer.status.stamped_at).unwrap_or_default(),
             has_fetched: !consumer.is_deleting(),
         }
@@ -90,8 +89,8 @@ impl Wave {
         lagging: &Lagging,
     ) -> Option<BundleDelay> {
         // A deletion does not wait for a repository that its own Bundle cannot reach either.
-        let is_asker_failing =
-            !self.has_fetched && catalog.bundle(&asker.bundle()).is_some_and(|it| fetch_failure(it).is_some());
+        let is_asker_failing = !self.has_fetched
+            && asker.bundle().and_then(|key| catalog.bundle(&key)).is_some_and(|it| fetch_failure(it).is_some());
         let delay = |bundle: &Bundle| {
             let (key, status) = (bundle.metadata.key(), &bundle.status);
             let is_own = self.bundles.contains(&(key.namespace.clone(), key.name.clone()));
@@ -99,8 +98,11 @@ impl Wave {
             let has_ref = status.conditions.ready().is_none_or(|ready| ready.reason != Reason::REF_NOT_FOUND);
             // What the asker gets only through this Bundle is held for both.
             let holds_back = || {
-                let bypassing = || leaves(under(catalog, &asker.bundle(), Some(&key)));
-                overlap(&leaves(under(catalog, &key, None)), &if is_own { bypassing() } else { self.sources.clone() })
+                let bypassing = || leaves(under(catalog, asker.bundle(), Some(&key)));
+                overlap(
+                    &leaves(under(catalog, Some(key.clone()), None)),
+                    &if is_own { bypassing() } else { self.sources.clone() },
+                )
             };
             let may_lag = !(is_own && self.has_fetched);
             match lagging.as_ref().map_or(Some(&Outlook::Soon), |lagging| lagging.get(&key)) {
@@ -115,6 +117,6 @@ impl Wave {
                 _ => None,
             }
         };
-        under(catalog, &peer.bundle(), None).into_iter().filter_map(delay).max_by_key(|delay| (delay.outlook(), *delay))
+        under(catalog, peer.bundle(), None).into_iter().filter_map(delay).max_by_key(|delay| (delay.outlook(), *delay))
     }
 }

@@ -1,0 +1,142 @@
+//! The requests that waking and driving make.
+
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{Address, Cluster, Error, built_in},
+    model::{
+        FluxKind, Id, Key, REQUESTED_AT,
+        flux::{Applier, Poke, RESET_AT, SourceFacts},
+    },
+    support::hash::Digest,
+};
+
+/// An object as it was last seen. A write to it fails if it has changed since.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub uid: String,
+    pub version: u128,
+}
+
+impl From<&SourceFacts> for Sighting {
+    fn from(source: &SourceFacts) -> Self {
+        Self { uid: source.uid.clone(), version: source.version }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Only find out whether the account may patch the applier.
+    Review,
+    Poke(Id, Sighting, Poke),
+    Artifact(Key, ArtifactWrite),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ArtifactWrite {
+    Create(Value),
+    /// Makes it the Consumer's, in place of an earlier one of that name.
+    Adopt(Sighting, Value),
+    SetStatus(Sighting, Value),
+    Delete(Sighting),
+}
+
+/// On whose behalf Sheaf drives an applier.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mandate {
+    pub account: Key,
+    pub applier: Id,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the ServiceAccount {} may not patch {}; grant it that, or name another in serviceAccountName", .0.account, .0.applier)]
+    NotAllowed(Mandate),
+    #[error(transparent)]
+    Cluster(#[from] Error),
+}
+
+impl Effect {
+    pub fn poke(applier: &Applier, poke: Poke) -> Self {
+        Self::Poke(applier.id.clone(), Sighting { uid: applier.uid.clone(), version: applier.version }, poke)
+    }
+
+    /// Equal for two effects that are to bring about the same thing.
+    pub fn fingerprint(&self) -> u64 {
+        let gist = match self {
+            Self::Review => Value::Null,
+            Self::Poke(_, _, poke) => json!(poke.token),
+            Self::Artifact(key, ArtifactWrite::Delete(seen)) => json!([key.name, seen.uid]),
+            Self::Artifact(key, ArtifactWrite::Create(body)) => json!([key.name, body]),
+            Self::Artifact(_, ArtifactWrite::Adopt(seen, body) | ArtifactWrite::SetStatus(seen, body)) => {
+                json!([seen.uid, body])
+            }
+        };
+        Digest::of(gist.to_string()).number()
+    }
+
+    /// The version of the object that it was planned on.
+    pub fn version(&self) -> Option<u128> {
+        match self {
+            Self::Review | Self::Artifact(_, ArtifactWrite::Create(_)) => None,
+            Self::Poke(_, seen, _)
+            | Self::Artifact(
+                _,
+                ArtifactWrite::Adopt(seen, _) | ArtifactWrite::SetStatus(seen, _) | ArtifactWrite::Delete(seen),
+            ) => Some(seen.version),
+        }
+    }
+
+    /// Returns the object that was written. Under a mandate, a poke is sent as its account, and anything else only
+    /// if that account could send one.
+    pub async fn run(&self, cluster: Cluster, mandate: Option<Mandate>) -> Result<Option<Value>, Failure> {
+        let acting = mandate.as_ref().map_or_else(|| cluster.clone(), |it| cluster.as_service_account(&it.account));
+        if let Some(mandate) = mandate
+            && !may_patch(&acting, &mandate.applier).await?
+        {
+            return Err(Failure::NotAllowed(mandate));
+        }
+        Ok(match self {
+            Self::Review => None,
+            Self::Poke(id, seen, poke) => {
+                let mut annotations = json!({REQUESTED_AT: poke.token});
+                if poke.resets {
+                    annotations[RESET_AT] = poke.token.clone().into();
+                }
+                let address = Address::new(id.kind, id.key.clone());
+                Some(acting.merge(&address, &seen.patch("annotations", annotations)).await?)
+            }
+            Self::Artifact(key, write) => write.send(&cluster, key).await?,
+        })
+    }
+}
+
+impl Sighting {
+    fn patch(&self, field: &str, value: Value) -> Value {
+        json!({"metadata": {"uid": self.uid, "resourceVersion": self.version.to_string(), field: value}})
+    }
+}
+
+impl ArtifactWrite {
+    async fn send(&self, cluster: &Cluster, key: &Key) -> Result<Option<Value>, Error> {
+        let address = Address::new(FluxKind::ExternalArtifact, key.clone());
+        match self {
+            Self::Create(manifest) => cluster.create(&address.resource, manifest).await.map(Some),
+            Self::Adopt(seen, owner) => {
+                cluster.merge(&address, &seen.patch("ownerReferences", json!([owner]))).await.map(Some)
+            }
+            Self::SetStatus(seen, status) => {
+                cluster.set_status(&address, &seen.uid, seen.version, status).await.map(Some)
+            }
+            Self::Delete(seen) => cluster.delete(&address, &seen.uid, &seen.version.to_string()).await.map(|()| None),
+        }
+    }
+}
+
+async fn may_patch(acting: &Cluster, Id { kind, key }: &Id) -> Result<bool, Error> {
+    let resource = built_in::<SelfSubjectAccessReview>();
+    let attributes = json!({"verb": "patch", "group": kind.group(), "resource": kind.plural(), "namespace": key.namespace, "name": key.name});
+    let review = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": {}, "spec": {"resourceAttributes": attributes}});
+    Ok(acting.create(&resource, &review).await?["status"]["allowed"] == true)
+}

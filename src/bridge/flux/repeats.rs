@@ -1,0 +1,79 @@
+//! What has been tried for one object, so that no write can cause a loop. Pure.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use super::effect::Effect;
+use crate::model::flux::Cause;
+
+/// How long Flux gets to notice a change by itself.
+const GRACE: Duration = Duration::from_millis(300);
+
+pub enum Timing {
+    Now,
+    At(Instant),
+    /// When the object's pause has ended.
+    AfterPause,
+    /// Not unless something changes.
+    Never,
+}
+
+/// How the last write ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// It left the object at this version.
+    Stored(Option<u128>),
+    /// The object was no longer at this version.
+    Outdated(Option<u128>),
+    Failed,
+}
+
+#[derive(Default)]
+pub struct Repeats {
+    last: Option<(u64, Ending)>,
+    /// A poke that may be needless, and when it is due all the same.
+    deferred: Option<(u64, Instant)>,
+    /// The last wake-up for each cause. Its annotation may have been replaced since.
+    woken: BTreeMap<Cause, u64>,
+}
+
+impl Repeats {
+    pub fn timing(&mut self, effect: &Effect, has_paused: bool, now: Instant) -> Timing {
+        let fingerprint = effect.fingerprint();
+        if let Effect::Poke(.., poke) = effect {
+            if self.woken.get(&poke.cause) == Some(&fingerprint) {
+                return Timing::Never;
+            }
+            if poke.may_be_needless {
+                let known = self.deferred.filter(|(deferred, _)| *deferred == fingerprint);
+                let (_, due) = *self.deferred.insert(known.unwrap_or((fingerprint, now + GRACE)));
+                if due > now {
+                    return Timing::At(due);
+                }
+            }
+        }
+        match self.last.filter(|(last, _)| *last == fingerprint).map(|(_, ending)| ending) {
+            None => Timing::Now,
+            // Admission stored something else, and would do so again.
+            Some(Ending::Stored(version)) if version.is_some() && version == effect.version() => Timing::Never,
+            Some(Ending::Outdated(version)) if version != effect.version() => Timing::Now,
+            Some(_) if has_paused => Timing::Now,
+            Some(_) => Timing::AfterPause,
+        }
+    }
+
+    pub fn record(&mut self, effect: &Effect, ending: Ending) {
+        self.last = Some((effect.fingerprint(), ending));
+        // A Consumer needs to see its own token handled, so that one is sent again if someone replaces it.
+        if let (Effect::Poke(.., poke), Ending::Stored(_)) = (effect, ending)
+            && !matches!(poke.cause, Cause::Attempt | Cause::Retry)
+        {
+            self.woken.insert(poke.cause, effect.fingerprint());
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.last.is_some_and(|(_, ending)| ending == Ending::Failed)
+    }
+}

@@ -1,0 +1,336 @@
+//! The loop between the fleet, the store and Flux. A store that is away holds up no wake-up.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    drive,
+    effect::{Effect, Failure, Mandate},
+    repeats::{Ending, Repeats, Timing},
+    stored::Changes,
+    waits::Waits,
+    watches::Watches,
+};
+use crate::{
+    bridge::{
+        Options,
+        announce::Announcer,
+        requests::{Requests, Step},
+    },
+    cluster::{Error, Missing, json::version_of, watch::Seen},
+    model::{
+        Consumer, FluxKind, FluxObject, Id, Key, Kind, Object, Reason,
+        catalog::Catalog,
+        flux::{Collection, FluxAccess, wake_up},
+        graph,
+    },
+    store::{self, Store},
+    support::{backoff::Backoff, clock, metrics::METRICS},
+};
+
+const COMMIT_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
+
+struct Answer {
+    effect: Effect,
+    /// The mark of the target, if the effect was made under a Consumer's mandate.
+    target: Option<String>,
+    result: Result<Option<Value>, Failure>,
+}
+
+struct Loop {
+    options: Options,
+    store: Store,
+    base_url: String,
+    announcer: Announcer,
+    watches: Watches,
+    /// The catalog whose changes have been taken in.
+    known: Catalog,
+    /// The appliers and Consumers whose stored state may be out of date.
+    unstored: BTreeSet<Id>,
+    /// Gives the appliers that it has found on a new cycle.
+    commit: Option<BoxFuture<'static, Vec<FluxObject>>>,
+    /// By the applier that is woken, or the Consumer that drives.
+    requests: Requests<Id, Answer>,
+    repeats: BTreeMap<Id, Repeats>,
+    /// What the cluster last said of each Consumer's mandate.
+    access: BTreeMap<Key, FluxAccess>,
+    waits: Waits,
+}
+
+/// Brings the stored summaries up to date, and returns the loop that keeps them so.
+pub async fn start(options: Options, store: Store, base_url: String, announcer: Announcer) -> impl Future<Output = ()> {
+    let mut watches = Watches::new(options.clone());
+    if !options.wake.0.is_empty() {
+        watches.start();
+    }
+    let (known, unstored, commit, requests, repeats, access, waits) = Default::default();
+    let mut state = Loop {
+        options,
+        store,
+        base_url,
+        announcer,
+        watches,
+        known,
+        unstored,
+        commit,
+        requests,
+        repeats,
+        access,
+        waits,
+    };
+    state.take_in();
+    while state.watches.is_listing() {
+        state.watches.receive().await;
+    }
+    state.take_in();
+    if let Some(commit) = state.commit.take() {
+        let cycles = commit.await;
+        state.announce_cycles(cycles);
+    }
+    state.run()
+}
+
+impl Loop {
+    async fn run(mut self) {
+        let mut snapshots = self.store.watch();
+        loop {
+            snapshots.mark_unchanged();
+            self.take_in();
+            tokio::select! {
+                Ok(()) = snapshots.changed() => {}
+                () = self.watches.receive() => {}
+                Some(cycles) = OptionFuture::from(self.commit.as_mut()) => {
+                    self.commit = None;
+                    self.announce_cycles(cycles);
+                }
+                step = self.requests.next(), if !self.watches.is_listing() => match step {
+                    Step::Due { key, is_retry } => self.act(key, is_retry),
+                    Step::Answered(id, answer) => self.answered(id, answer),
+                },
+            }
+        }
+    }
+
+    /// Queues the work that the changes of the catalog and the fleet call for.
+    fn take_in(&mut self) {
+        let catalog = self.store.snapshot().catalog.clone();
+        let before = std::mem::replace(&mut self.known, catalog.clone());
+        for (id, old, new) in catalog.changes_since(&before) {
+            let [was, is] = [old, new].map(named_appliers);
+            if id.kind == Kind::Consumer && !(was.is_empty() && is.is_empty() && !has_flux_notes(new)) {
+                self.watches.start();
+                self.requests.wake(id.clone());
+            }
+            self.unstored.extend(was.symmetric_difference(&is).cloned());
+            self.unstored.extend((id.kind.is_of_flux() && old.is_none()).then(|| id.clone()));
+        }
+        if self.watches.is_listing() {
+            return;
+        }
+        for id in self.watches.take_affected() {
+            if id.kind.is_of_flux() {
+                let applier = self.watches.fleet.applier(&id).filter(|_| self.watches.is_in_scope(&id));
+                self.waits.observe(&id, applier.and_then(|applier| applier.delay));
+                if let Some(driver) = catalog.driver_of(&id) {
+                    self.requests.wake(Id::new(Kind::Consumer, driver.metadata.key()));
+                }
+                self.unstored.insert(id.clone());
+            }
+            self.requests.wake(id);
+        }
+        if self.commit.is_none() {
+            self.begin_commit(&catalog);
+        }
+    }
+
+    fn begin_commit(&mut self, catalog: &Catalog) {
+        let (mut changes, now) = (Changes::default(), clock::now());
+        for id in std::mem::take(&mut self.unstored) {
+            if id.kind.is_of_flux() {
+                let is_in_scope = self.watches.is_in_scope(&id);
+                changes.add_summary(&self.watches.fleet, catalog, id, is_in_scope, now);
+            } else if let Some(consumer) = catalog.consumer(&id.key) {
+                changes.add_access(consumer, self.access.get(&id.key).cloned());
+            }
+        }
+        if changes.is_empty() {
+            return;
+        }
+        let (store, cycles) = (self.store.clone(), changes.new_on_cycles(catalog));
+        let commit = async move {
+            for failures in 1.. {
+                let changes = changes.clone();
+                let written = store.write(move |catalog| {
+                    changes.apply(catalog);
+                    Ok::<_, store::Error>(())
+                });
+                match written.await {
+                    Ok(()) => break,
+                    Err(_) => sleep(COMMIT_BACKOFF.after(failures)).await,
+                }
+            }
+            cycles
+        };
+        self.commit = Some(commit.boxed());
+    }
+
+    fn announce_cycles(&self, members: Vec<FluxObject>) {
+        for member in members.iter().filter(|member| self.watches.is_in_scope(&member.id())) {
+            let message = graph::cycle_message(member.status.cycle.as_deref().unwrap_or_default());
+            self.announcer.warn(&member.id(), &member.metadata.uid, &Reason::DEPENDENCY_CYCLE, &message);
+        }
+    }
+
+    fn act(&mut self, id: Id, has_paused: bool) {
+        let consumer = self.known.consumer(&id.key).filter(|_| id.kind == Kind::Consumer).cloned();
+        let planned = match &consumer {
+            Some(consumer) => self.plan_drive(consumer),
+            None => self.plan_wake(&id).map(|effect| (effect, None)),
+        };
+        let Some((effect, mandate)) = planned else {
+            self.requests.skip(&id);
+            if consumer.is_none() && self.watches.fleet.applier(&id).is_none() {
+                self.forget(&id);
+            }
+            return;
+        };
+        match self.repeats.entry(id.clone()).or_default().timing(&effect, has_paused, Instant::now()) {
+            Timing::Now => {
+                let target = consumer.as_ref().and_then(|it| it.flux_target()).filter(|_| mandate.is_some());
+                let (cluster, target) = (self.options.cluster.clone(), target.map(|(_, target)| target.mark()));
+                return self.requests.start(id, async move {
+                    let result = effect.run(cluster, mandate).await;
+                    Answer { effect, target, result }
+                });
+            }
+            Timing::At(at) => self.requests.wake_at(id.clone(), at),
+            Timing::AfterPause => self.requests.back_off(id.clone()),
+            Timing::Never => {}
+        }
+        self.requests.skip(&id);
+    }
+
+    fn forget(&mut self, id: &Id) {
+        self.requests.forget(id);
+        self.repeats.remove(id);
+        if id.kind == Kind::Consumer {
+            self.access.remove(&id.key);
+        }
+    }
+
+    /// While a Consumer has an attempt under way, the pokes are that Consumer's to make.
+    fn plan_wake(&self, id: &Id) -> Option<Effect> {
+        let applier = self.watches.fleet.applier(id).filter(|_| self.watches.is_in_scope(id))?;
+        let poke = wake_up(&self.watches.fleet, applier)?;
+        let is_driven = self.known.driver_of(id).is_some_and(|driver| {
+            let has_attempt = driver.status.flux.as_ref().is_some_and(|progress| progress.attempt.is_some());
+            let is_stopped = driver.spec.suspend || driver.status.waiting_for.as_ref().is_some_and(|it| !it.ordering);
+            has_attempt && !is_stopped && driver.status.observed_stamp == driver.status.stamp
+        });
+        (!is_driven).then(|| Effect::poke(applier, poke))
+    }
+
+    fn plan_drive(&mut self, consumer: &Consumer) -> Option<(Effect, Option<Mandate>)> {
+        // The garbage collector is about to delete its ExternalArtifact, and must not be undone.
+        if consumer.is_deleting() {
+            return None;
+        }
+        let (fleet, key) = (&self.watches.fleet, consumer.metadata.key());
+        let clean_up = drive::clean_up(fleet, consumer).map(|effect| (effect, None));
+        let Some((applier, target)) = consumer.flux_target() else {
+            self.set_access(key, None);
+            return clean_up;
+        };
+        let account =
+            key.sibling(target.service_account_name.as_ref().unwrap_or(&self.options.default_service_account));
+        let access = self.access.get(&key).filter(|access| access.target == target.mark());
+        let write = drive::next_write(fleet, &self.known, consumer, &applier, &self.base_url);
+        // Each write is a review too. A refusal stands until one or the other succeeds.
+        let effect = write.or(access.is_none_or(|access| access.reason.is_some()).then_some(Effect::Review));
+        // A Consumer that was deleted and made anew has lost what the store was told.
+        self.unstored.extend(access.map(|_| Id::new(Kind::Consumer, key)));
+        effect.map(|effect| (effect, Some(Mandate { account, applier }))).or(clean_up)
+    }
+
+    fn set_access(&mut self, key: Key, access: Option<FluxAccess>) {
+        self.unstored.insert(Id::new(Kind::Consumer, key.clone()));
+        match access {
+            Some(access) => self.access.insert(key, access),
+            None => self.access.remove(&key),
+        };
+    }
+
+    fn answered(&mut self, id: Id, Answer { effect, target, result }: Answer) {
+        let ending = match &result {
+            Ok(written) => Ending::Stored(written.as_ref().map(version_of)),
+            // The cluster has moved on, which the watch is about to say.
+            Err(Failure::Cluster(Error::Conflict(_) | Error::NotFound { missing: Missing::Object, .. })) => {
+                Ending::Outdated(effect.version())
+            }
+            Err(_) => Ending::Failed,
+        };
+        let repeats = self.repeats.entry(id.clone()).or_default();
+        if let Some(error) = result.as_ref().err().filter(|_| ending == Ending::Failed && !repeats.has_failed()) {
+            let advice = if id.kind.is_of_flux() { "; waking needs the component deploy/wake" } else { "" };
+            tracing::warn!(object = %id, %error, "cannot write to Flux's objects, and will try again{advice}");
+        }
+        if effect == Effect::Review && result.is_ok() {
+            self.repeats.remove(&id);
+        } else {
+            repeats.record(&effect, ending);
+        }
+        if let Some(access) = target.and_then(|target| access_after(target, &effect, &result, ending)) {
+            self.set_access(id.key.clone(), Some(access));
+        }
+        match (effect, result) {
+            (Effect::Poke(applier, _, poke), Ok(Some(written))) => {
+                tracing::info!(object = %applier, cause = poke.cause.word(), "asked Flux for a run");
+                METRICS.flux_pokes.get_or_create(&[("cause", poke.cause.word())]).inc();
+                self.watches.observe_fleet(Collection::Objects(applier.kind), Seen::Applied(written));
+            }
+            (Effect::Artifact(..), Ok(Some(written))) => {
+                self.watches.observe_fleet(Collection::Sources(FluxKind::ExternalArtifact), Seen::Applied(written));
+            }
+            _ => {}
+        }
+        self.requests.wake(id);
+    }
+}
+
+/// What an answer says of a Consumer's mandate, if anything.
+fn access_after(
+    target: String,
+    effect: &Effect,
+    result: &Result<Option<Value>, Failure>,
+    ending: Ending,
+) -> Option<FluxAccess> {
+    let (reason, message) = match result {
+        Ok(_) => (None, String::new()),
+        Err(Failure::Cluster(error)) if ending != Ending::Failed || error.is_unanswered() => return None,
+        Err(refusal @ Failure::NotAllowed(_)) => (Some(Reason::TARGET_FORBIDDEN), refusal.to_string()),
+        Err(Failure::Cluster(error)) => {
+            let what = match effect {
+                Effect::Review => "check its ServiceAccount".to_owned(),
+                Effect::Poke(id, ..) => format!("ask for a run of {id}"),
+                Effect::Artifact(key, _) => format!("write the ExternalArtifact {key}"),
+            };
+            (Some(Reason::WRITE_REFUSED), format!("cannot {what}, and will try again: {error}"))
+        }
+    };
+    Some(FluxAccess { target, reason, message })
+}
+
+fn named_appliers(object: Option<&Object>) -> BTreeSet<Id> {
+    object.into_iter().flat_map(Object::references).filter(|id| id.kind.is_of_flux()).collect()
+}
+
+/// A Consumer that had a `flux` target may have an ExternalArtifact left.
+fn has_flux_notes(object: Option<&Object>) -> bool {
+    matches!(object, Some(Object::Consumer(consumer)) if consumer.status.flux_access.is_some())
+}
