@@ -1,6 +1,9 @@
 package sheaf
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Key names an object. It converts to and from Kubernetes' types.NamespacedName.
 type Key struct {
@@ -111,7 +114,7 @@ type IncludeStatus struct {
 	Commit string `json:"commit"`
 }
 
-// Consumer applies a Bundle's artifact to a target.
+// Consumer applies a Bundle's artifact to a target, or has Flux apply.
 type Consumer struct {
 	Metadata Metadata       `json:"metadata"`
 	Spec     ConsumerSpec   `json:"spec"`
@@ -125,11 +128,53 @@ func (c Consumer) Ready() bool { return isReady(c.Status.Conditions, c.Metadata.
 // ConsumerSpec is the part of a Consumer's spec that places it in the graph. An empty namespace in
 // BundleRef or DependsOn means the Consumer's own.
 type ConsumerSpec struct {
-	BundleRef Key    `json:"bundleRef"`
-	DependsOn []Key  `json:"dependsOn"`
-	Path      string `json:"path"`
-	Agent     string `json:"agent"`
-	Suspend   bool   `json:"suspend"`
+	// BundleRef is zero if the Consumer has no Bundle, which only a flux target allows.
+	BundleRef Key `json:"bundleRef"`
+	// DependsOn names Consumers only.
+	DependsOn []Key `json:"dependsOn"`
+	// DependsOnFlux has the other entries of spec.dependsOn.
+	DependsOnFlux []FluxRef `json:"dependsOnFlux,omitempty"`
+	// FluxTarget is nil unless the target is one of Flux's objects.
+	FluxTarget *FluxRef `json:"fluxTarget,omitempty"`
+	Path       string   `json:"path"`
+	Agent      string   `json:"agent"`
+	Suspend    bool     `json:"suspend"`
+}
+
+// FluxRef names one of Flux's objects. An empty namespace means the Consumer's own.
+type FluxRef struct {
+	// Kind is "Kustomization" or "HelmRelease".
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+// UnmarshalJSON sorts the entries of spec.dependsOn by kind, so that none is taken for a Consumer
+// of the same name.
+func (s *ConsumerSpec) UnmarshalJSON(data []byte) error {
+	type plain ConsumerSpec
+	var read struct {
+		plain
+		DependsOn []FluxRef `json:"dependsOn"`
+		Target    struct {
+			Flux *FluxRef `json:"flux"`
+		} `json:"target"`
+	}
+	if err := json.Unmarshal(data, &read); err != nil {
+		return err
+	}
+	*s = ConsumerSpec(read.plain)
+	if read.Target.Flux != nil {
+		s.FluxTarget = read.Target.Flux
+	}
+	for _, entry := range read.DependsOn {
+		if entry.Kind == "" || entry.Kind == "Consumer" {
+			s.DependsOn = append(s.DependsOn, Key{entry.Namespace, entry.Name})
+		} else {
+			s.DependsOnFlux = append(s.DependsOnFlux, entry)
+		}
+	}
+	return nil
 }
 
 // ConsumerStatus is what a Consumer has applied, and how it fares.
