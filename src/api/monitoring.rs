@@ -70,13 +70,15 @@ impl Flags {
                     is_suspended: consumer.spec.suspend,
                 })
             }
-            Object::ConfigMap(_) | Object::Secret(_) | Object::Kustomization(_) | Object::HelmRelease(_) => None,
+            // Alerts on these gauges would fire for Flux's objects too, and a scrape takes no right to see those.
+            Object::Kustomization(_) | Object::HelmRelease(_) => None,
+            Object::ConfigMap(_) | Object::Secret(_) => None,
         }
     }
 }
 
 impl Objects {
-    /// One sample for each object that has a status.
+    /// One sample for each Bundle and Consumer.
     fn flags(&self, is_set: fn(Flags) -> bool) -> impl Iterator<Item = (impl EncodeLabelSet, i64)> {
         let objects = Kind::with(Ability::Status).into_iter().flat_map(|kind| self.catalog.list(kind, None));
         objects.filter_map(move |object| {

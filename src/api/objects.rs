@@ -1,6 +1,6 @@
 //! Reading and writing objects.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use axum::{
     Extension, Json,
@@ -56,6 +56,7 @@ fn shown_from_store(catalog: &Catalog, object: Object) -> Object {
     match object {
         Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer).into(),
         Object::Secret(secret) => secret.redacted().into(),
+        other if let Some(Cow::Owned(read)) = other.as_flux().map(|object| object.as_read(catalog)) => read.into(),
         other => other,
     }
 }

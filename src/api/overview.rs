@@ -17,7 +17,7 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Options {
-    /// Only this namespace's objects, and all that they name.
+    /// Only this namespace's objects, the Flux objects that read its Bundles, and all that those name.
     namespace: Option<String>,
     /// Also say where to draw it.
     #[serde(default)]

@@ -57,7 +57,7 @@ impl Problem {
     }
 
     pub fn not_found(id: &Id) -> Self {
-        Self::new(ProblemCode::NotFound, format!("{id} does not exist"))
+        Self::new(ProblemCode::NotFound, format!("{id} {}", id.kind.absence()))
     }
 
     pub fn no_route() -> Self {

@@ -169,7 +169,7 @@ fn across_kinds(routes: &mut Routes) {
             .event_stream::<Event>("Server-Sent Events. The data of each is one Event.")
     });
     routes.add(Get, "/v1/graph", AnyKind(Verb::List), overview::get, |it| {
-        it.named("getGraph", "Read the graph of sources, Bundles and Consumers")
+        it.named("getGraph", "Read the graph of sources, Bundles, Consumers and Flux objects")
             .json::<Graph>(200, "What the caller may list, and the names in those specs.")
     });
 }

@@ -107,14 +107,14 @@ kinds! {
         plural: "kustomizations",
         short_names: &["ks"],
         api_version: "kustomize.toolkit.fluxcd.io/v1",
-        abilities: &[],
+        abilities: &[Status, Graph],
     }
     HelmRelease {
         singular: "helmrelease",
         plural: "helmreleases",
         short_names: &["hr"],
         api_version: "helm.toolkit.fluxcd.io/v2",
-        abilities: &[],
+        abilities: &[Status, Graph],
     }
 }
 

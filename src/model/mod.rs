@@ -80,7 +80,7 @@ pub use revision::{Provenance, Revision, RevisionInclude};
 pub(crate) use revision::{artifact_path, changes};
 pub(crate) use target::TargetKind;
 pub use target::{CommandTarget, DirectoryTarget, TargetSpec};
-pub(crate) use verdict::{ConsumerState, ConsumerVerdict, Freshness};
+pub(crate) use verdict::{ConsumerState, ConsumerVerdict, Freshness, HOW_TO_FOLLOW};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -1,20 +1,20 @@
-//! The graph of sources, Bundles and Consumers, as `/v1/graph` gives it.
+//! The graph of sources, Bundles, Consumers and Flux objects, as `/v1/graph` gives it.
 
 use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Id, is_default};
+use super::{Id, Kind, is_default};
 
-/// Sources, Bundles and Consumers, from one snapshot.
+/// Sources, Bundles, Consumers, Kustomizations and HelmReleases, from one snapshot.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Graph {
     /// Sorted by id.
     pub nodes: Vec<Node>,
     /// Each points the way that a change travels.
     pub edges: Vec<Edge>,
-    /// Every namespace in which the caller sees a Bundle or a Consumer.
+    /// Every namespace in which the caller sees one of these objects.
     pub namespaces: Vec<String>,
     /// Follow events after this to learn of every later change.
     pub cursor: String,
@@ -29,11 +29,11 @@ impl Graph {
     }
 }
 
-/// A source, a Bundle or a Consumer.
+/// A source or an object.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "GraphNode")]
 pub struct Node {
-    /// `bundle/NAMESPACE/NAME`, `consumer/NAMESPACE/NAME`, or something opaque for a source.
+    /// `KIND/NAMESPACE/NAME` with the kind in lower case, or something opaque for a source.
     pub id: String,
     /// What it is.
     pub kind: NodeKind,
@@ -47,6 +47,10 @@ pub struct Node {
     /// The id of the next node on the way to its root cause, as `sheaf why` goes. Absent for a root cause.
     #[serde(rename = "explainedBy", skip_serializing_if = "Option::is_none")]
     pub explained_by: Option<String>,
+    /// For a Ready node, the id of the next one on the way down to a Flux object that it feeds or applies, and that
+    /// has failed, waits or is under way. `sheaf why` goes this way first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<String>,
     /// The revision that it serves, or has last applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
@@ -62,6 +66,35 @@ pub enum NodeKind {
     FluxSource,
     Bundle,
     Consumer,
+    Kustomization,
+    HelmRelease,
+}
+
+impl NodeKind {
+    /// `kind` is one that has nodes.
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Bundle => Self::Bundle,
+            Kind::Kustomization => Self::Kustomization,
+            Kind::HelmRelease => Self::HelmRelease,
+            _ => Self::Consumer,
+        }
+    }
+
+    pub fn is_source(self) -> bool {
+        matches!(self, Self::Repository | Self::FluxSource)
+    }
+
+    /// Whether it is Kustomization or HelmRelease.
+    pub fn is_of_flux(self) -> bool {
+        matches!(self, Self::Kustomization | Self::HelmRelease)
+    }
+}
+
+impl fmt::Display for NodeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -78,8 +111,8 @@ pub struct Standing {
     pub cause: Option<String>,
 }
 
-/// `Held` is suspended or pinned. `Unknown` is a source without news, or an object that the
-/// caller may not see, whether or not it exists.
+/// `Held` is suspended or pinned. `Unknown` is a source without news, a Flux object that the server cannot read, or
+/// an object that the caller may not see, whether or not it exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum NodeState {
     Ready,
@@ -97,15 +130,16 @@ impl fmt::Display for NodeState {
     }
 }
 
-/// A reference in the spec of `to`.
+/// A reference in the spec of `to`; or, for `target` and `applies`, from `from` to the Flux object that it acts on.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "GraphEdge")]
 pub struct Edge {
-    /// The id of what is named.
+    /// The id of the node that a change comes from.
     pub from: String,
-    /// The id of what names it.
+    /// The id of the node that it goes to.
     pub to: String,
-    /// The field that does.
+    /// The field that links them. `sourceRef` also stands for the chart of a HelmRelease, and `applies` for a
+    /// Kustomization's inventory and health checks.
     pub kind: EdgeKind,
     /// It is part of a cycle.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -118,6 +152,9 @@ pub enum EdgeKind {
     DependsOn,
     BundleRef,
     Include,
+    Target,
+    Applies,
+    SourceRef,
 }
 
 /// x and y in pixels, from the top left.

@@ -4,6 +4,10 @@
 //! as soon as they change. The agent writes the conditions, and may not have seen that change yet. So a condition
 //! alone can be out of date, and whatever needs to know how a Consumer fares asks here.
 
+mod flux;
+
+pub use flux::HOW_TO_FOLLOW;
+
 use super::{
     AgentActivity, Condition, ConditionStatus, ConditionType, Consumer, ConsumerStatus, Failure, Reason, Wait,
 };
@@ -170,6 +174,12 @@ impl<'a> ConsumerVerdict<'a> {
         let absent =
             |what| format!("the agent {agent:?} {what}; it must be running, and serve the namespace {namespace}");
         match self.state {
+            Suspended if let Some((id, _)) = self.consumer.flux_target() => {
+                format!("it will ask nothing of Flux until it is resumed; Flux still runs {id}")
+            }
+            Running if let Some((id, target)) = self.consumer.flux_target() => {
+                format!("waiting for {} to apply {id}", target.kind.controller())
+            }
             Suspended => "it will not run until it is resumed".to_owned(),
             AgentPending => absent("has not picked it up"),
             Deleting => absent("has not cleaned up after it"),

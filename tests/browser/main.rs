@@ -7,7 +7,7 @@ mod driver;
 
 use driver::*;
 use serde_json::{Value, json};
-use support::{git::GitServer, server::*, *};
+use support::{cluster::Cluster, git::GitServer, server::*, *};
 
 const HOSTILE: &str = "<script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'>";
 
@@ -170,4 +170,33 @@ fn it_goes_on_after_an_outage_and_after_a_cursor_that_is_gone() {
     server.put(directory("after", "b", &[]));
     browser.sees(".node", "after");
     assert_eq!(browser.count(".node[data-id='consumer/default/before']"), 0);
+}
+
+#[test]
+fn flux_objects_lead_to_their_root_cause_and_follow_the_cluster() {
+    let cluster = Cluster::start();
+    stuck::install(&cluster);
+    let target = json!({"flux": {"kind": "Kustomization", "name": "root", "serviceAccountName": "driver"}});
+    cluster.grant("default/driver", false);
+    cluster.apply(&[object("Consumer", "follower", json!({"spec": {"target": target}}))]);
+    let server = cluster.sheaf(&["--wake-flux", "*"]);
+    let browser = Browser::open(&server.url);
+    browser.sees("dialog", "needs a token");
+    browser.press(&["admin-token", ENTER].concat());
+
+    browser.click(&node("kustomization/default/apps", "Waiting"));
+    browser.sees("#panel .root", stuck::HELM_ERROR);
+    browser.sees("#panel .body", "GitRepository default/fleet");
+    assert_eq!(browser.count("#wires .wait"), 2);
+    browser.click(&node("kustomization/default/root", "Ready"));
+    browser.sees("#panel .chain", "data/db");
+    browser.click(&node("consumer/default/follower", "Ready"));
+    browser.sees("#panel .body", "flux Kustomization root");
+    browser.press(&[ESCAPE, "/helmrelease/", ENTER].concat());
+    browser.sees("#panel .state", stuck::HELM_ERROR);
+
+    cluster.patch("helmrelease", "data/db", json!({"spec": {"suspend": true}}));
+    browser.sees(&node("helmrelease/data/db", "Held"), "Suspended");
+    assert_eq!((browser.count("main img"), browser.count("#panel .error")), (json!(0), json!(0)));
+    assert_eq!(browser.errors(), [] as [Value; 0]);
 }

@@ -1,2 +1,3 @@
-# shellcheck shell=bash
+# shellcheck shell=bash source=tests/cluster/needs.sh
 debian chromium chromium-driver git
+. tests/cluster/needs.sh

@@ -14,6 +14,7 @@ mod cases;
 mod content;
 mod deploy;
 mod fairness;
+mod flux_graph;
 mod flux_libraries;
 mod handover;
 mod health;

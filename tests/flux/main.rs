@@ -11,6 +11,7 @@ mod controllers;
 mod example;
 mod files;
 mod holds;
+mod why;
 
 fn directory_from(variable: &str) -> std::path::PathBuf {
     let directory = std::env::var_os(variable).unwrap_or_else(|| panic!("set {variable}; see docs/kubernetes.md"));

@@ -118,6 +118,24 @@ fn validate_reports_each_cycle_once_with_its_path() {
 }
 
 #[test]
+fn validate_notes_only_the_flux_objects_that_the_files_lack() {
+    let edges = json!([{"kind": "HelmRelease", "name": "db"}, {"kind": "Kustomization", "name": "db"}]);
+    let target = json!({"flux": {"kind": "Kustomization", "name": "shop"}});
+    let items = [
+        bundle("b", json!([{"name": "i", "flux": {"kind": "GitRepository", "name": "r"}}])),
+        consumer("shop", "b", json!({"dependsOn": edges, "target": target})),
+        crate::support::cluster::flux_object("Kustomization", "shop", json!({})),
+        crate::support::cluster::flux_object("HelmRelease", "db", json!({})),
+    ];
+    let ran = run_with_input(sheaf().args(["validate", "-f", "-"]), list(&items));
+    assert_eq!(
+        ran.err,
+        "note: Consumer default/shop refers to Kustomization default/db, which is not in these files\n"
+    );
+    assert_eq!(ran.ok(), "2 objects are valid\n");
+}
+
+#[test]
 fn every_manifest_in_the_docs_and_examples_is_valid() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages =

@@ -14,6 +14,7 @@ pub mod process;
 pub mod random;
 pub mod server;
 pub mod spellings;
+pub mod stuck;
 
 use std::{
     collections::BTreeMap,

@@ -6,8 +6,8 @@ use super::{
 use crate::{
     client::Client,
     model::{
-        AgentStatus, AttemptReason, Bundle, Conditions, Consumer, ConsumerState, FluxObject, Object,
-        limits::format_size,
+        AgentStatus, AttemptReason, Bundle, Conditions, Consumer, ConsumerState, FluxChild, FluxObject, Object,
+        flux::OwnRetries, limits::format_size,
     },
     support::clock,
 };
@@ -135,12 +135,19 @@ fn describe_consumer(consumer: &Consumer) -> Vec<String> {
 
 fn describe_flux(object: &FluxObject) -> Vec<String> {
     let dependencies: Vec<String> = object.dependencies().map(|id| id.key.to_string()).collect();
-    vec![fields([
+    let facts = fields([
+        ("State", Some(format!("{:?}", object.status.state))),
+        ("Waits for", object.status.waiting_for.clone()),
         ("Source", object.spec.source.as_ref().map(|source| source.id().to_string())),
         ("Depends on", Some(dependencies.join(", ")).filter(|names| !names.is_empty())),
         ("Offered", object.status.source_revision.clone()),
         ("Applied", object.status.last_applied_revision.clone()),
-    ])]
+        ("Release", Some(object.status.release).filter(|number| *number > 0).map(|number| number.to_string())),
+        ("Shared with", Some(object.spec.share_with.join(", ")).filter(|names| !names.is_empty())),
+    ]);
+    let child =
+        |child: &FluxChild| vec![child.id().to_string(), if child.is_awaited { "yes" } else { "no" }.to_owned()];
+    vec![facts, rows(&["APPLIES OR CHECKS", "AWAITED"], object.spec.applies.iter().map(child).collect())]
 }
 
 /// What the Consumer waits for, and when it will next run.
@@ -157,7 +164,20 @@ pub fn sentence(consumer: &Consumer) -> String {
         let next = status.next_attempt.filter(|next| next.reason == reason)?;
         Some(if next.at > clock::now() { format!("in {}", distance(next.at)) } else { "now".into() })
     };
+    let target = consumer.flux_target().map(|(id, _)| id);
+    let own_retries = status.flux.as_ref().and_then(|progress| progress.own_retries);
     let sentence = match verdict.state {
+        Ready(_) if let Some(target) = target => {
+            format!("It is up to date and waits for nothing: Flux has applied {target}.")
+        }
+        Suspended if target.is_some() => format!("It is suspended: {message}."),
+        Running if target.is_some() => format!("It is {message}."),
+        Failing(_) if target.is_some() && status.attempting => {
+            format!("Attempt {} failed ({message}); Flux has been asked to try again.", status.failures)
+        }
+        Failing(_) if own_retries == Some(OwnRetries::Continuing) => {
+            format!("Attempt {} failed ({message}); Flux tries again by the object's own settings.", status.failures)
+        }
         Ready(_) => match when(AttemptReason::Interval) {
             Some(when) => {
                 format!("It is up to date and waits for nothing; it will run again {when}, or at once on a change.")

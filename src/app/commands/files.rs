@@ -104,13 +104,17 @@ impl Files {
     }
 
     /// The wanted objects in the files, or an error for each bad document.
-    fn load_where(&self, namespace: &str, is_wanted: fn(&yaml::Node) -> bool) -> anyhow::Result<Vec<Manifest>> {
+    pub fn load_where(
+        &self,
+        namespace: &str,
+        mut is_wanted: impl FnMut(&yaml::Node) -> bool,
+    ) -> anyhow::Result<Vec<Manifest>> {
         let (mut manifests, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (path, bytes) in self.read()? {
             let file = path.display().to_string();
             let documents = match manifest::nodes(&bytes) {
                 Ok(nodes) => {
-                    nodes.into_iter().filter(is_wanted).map(|node| manifest::document(node, namespace)).collect()
+                    nodes.into_iter().filter(&mut is_wanted).map(|node| manifest::document(node, namespace)).collect()
                 }
                 Err(error) => vec![Err(error)],
             };

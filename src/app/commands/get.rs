@@ -7,12 +7,12 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{ConditionStatus, FluxObject, Id, Key, Kind, Object},
+    model::{ConditionStatus, FluxObject, HOW_TO_FOLLOW, Id, Key, Kind, Object},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as bundles, bundle/shop, or all
+    /// Such as bundles, bundle/shop, helmreleases, or all for Bundles and Consumers
     #[arg(value_name = "KIND[/NAME]", default_value = "all")]
     words: Vec<String>,
     #[command(flatten)]
@@ -37,11 +37,10 @@ pub async fn fetch(client: &Client, selectors: &[Selector], scope: &Scope) -> an
         objects.extend(found.into_iter().map(|object| (*kind, object)));
     }
     if objects.is_empty() {
-        terminal::note(
-            scope
-                .get()
-                .map_or("nothing found".into(), |namespace| format!("nothing found in the namespace {namespace}")),
-        );
+        let place = scope.get().map(|namespace| format!(" in the namespace {namespace}")).unwrap_or_default();
+        let asks_for_flux = selectors.iter().any(|(kind, _)| kind.is_of_flux());
+        let advice = if asks_for_flux { format!("; to follow Flux's objects, {HOW_TO_FOLLOW}") } else { String::new() };
+        terminal::note(format!("nothing found{place}{advice}"));
     }
     Ok(objects)
 }

@@ -66,7 +66,7 @@ enum Command {
     Get(Remote<get::Args>),
     /// Explain the state of objects
     Describe(Remote<describe::Args>),
-    /// Show repositories, their Bundles and their Consumers, with the state of each
+    /// Show repositories, their Bundles, their Consumers and Flux's objects, with the state of each
     Tree(Remote<tree::Args>),
     /// Follow an object's waits down to the root cause
     Why(Remote<why::Args>),

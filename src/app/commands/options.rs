@@ -8,7 +8,7 @@ use super::{bad_input, terminal};
 pub use crate::model::limits::parse_positive;
 use crate::{
     client::{Client, DEFAULT_SERVER, parse_switch},
-    model::{Ability, Id, Key, Kind, validate},
+    model::{Ability, HOW_TO_FOLLOW, Id, Key, Kind, validate},
     support::suggest,
 };
 
@@ -95,8 +95,9 @@ pub fn selectors(words: &[String]) -> anyhow::Result<Vec<Selector>> {
         [kinds, names @ ..] if !kinds.contains('/') => {
             let names: Vec<Option<String>> =
                 if names.is_empty() { vec![None] } else { names.iter().cloned().map(Some).collect() };
-            let kinds = match kinds.as_str() {
-                "all" => Kind::with(Ability::Status),
+            let kinds: Vec<Kind> = match kinds.as_str() {
+                // Flux's kinds take rights of their own, and what `get` prints of them cannot be applied.
+                "all" => Kind::with(Ability::Status).into_iter().filter(|kind| !kind.is_of_flux()).collect(),
                 listed => listed.split(',').map(kind).collect::<Result<_, _>>()?,
             };
             Ok(kinds.into_iter().flat_map(|kind| names.iter().map(move |name| (kind, name.clone()))).collect())
@@ -134,6 +135,9 @@ impl Objects {
     pub fn ids(&self, kinds: &[Kind]) -> anyhow::Result<Vec<Id>> {
         let unnamed = |kind: Kind| bad_input(format!("name an object, as in {}/NAME", kind.singular()));
         let ids = selectors(&self.words)?.into_iter().map(|(kind, name)| match name {
+            _ if !kinds.contains(&kind) && kind.is_of_flux() => Err(bad_input(format!(
+                "this command does not apply to a {kind}, which is Flux's; use flux or kubectl, or name a Consumer that drives it"
+            ))),
             _ if !kinds.contains(&kind) => Err(bad_input(format!("this command does not apply to a {kind}"))),
             Some(name) => Ok(Id::new(kind, Key::new(self.namespace.get(), name))),
             None => Err(unnamed(kind)),
@@ -145,6 +149,16 @@ impl Objects {
     pub fn one(&self, kinds: &[Kind]) -> anyhow::Result<Id> {
         let [id] = self.ids(kinds)?.try_into().map_err(|_| bad_input("name one object"))?;
         Ok(id)
+    }
+}
+
+/// The error for an object that the graph lacks.
+pub fn not_shown(id: &Id) -> anyhow::Error {
+    match id.kind.is_of_flux() {
+        true => anyhow::anyhow!(
+            "{id} does not exist, you may not list its kind, or the server does not follow it; for the last, {HOW_TO_FOLLOW}"
+        ),
+        false => anyhow::anyhow!("{id} does not exist, or you may not see it"),
     }
 }
 

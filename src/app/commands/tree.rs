@@ -1,6 +1,6 @@
 use super::{
     bad_input,
-    options::{Format, Objects},
+    options::{Format, Objects, not_shown},
     terminal::{self, abbreviate},
 };
 use crate::{
@@ -41,7 +41,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let rows = tree::rows(&graph, focus_id.as_deref());
     if rows.is_empty() {
         if let Some(id) = focus {
-            anyhow::bail!("{id} does not exist, or you may not see it");
+            return Err(not_shown(&id));
         }
         terminal::note(
             namespace.map_or("nothing found".into(), |name| format!("nothing found in the namespace {name}")),
@@ -53,12 +53,16 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         let cause = standing.cause.as_deref().and_then(|id| nodes.get(id));
         let state = match (standing.state, cause) {
             (NodeState::Waiting, Some(cause)) => format!("Waiting for {}", label(cause, namespace)),
+            (NodeState::Progressing, Some(cause)) => format!("Progressing: {}", label(cause, namespace)),
             (NodeState::Ready | NodeState::Progressing | NodeState::Missing, _) => standing.state.to_string(),
             (NodeState::Held | NodeState::Unknown, _) => standing.reason.clone(),
             (state, _) => format!("{state}: {}", standing.reason),
         };
-        let after =
-            after.iter().map(|dependency| label(dependency, Some(&node.namespace)).replacen("consumer/", "", 1));
+        let own_kind = format!("{}/", node.kind).to_lowercase();
+        let after = after.iter().map(|dependency| {
+            let label = label(dependency, Some(&node.namespace));
+            label.strip_prefix(&own_kind).unwrap_or(&label).to_owned()
+        });
         vec![
             format!("{branch}{}{}", label(node, namespace), if is_repeat { " (see above)" } else { "" }),
             state,

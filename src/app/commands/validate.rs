@@ -6,7 +6,10 @@ use super::{
     options::Namespace,
     terminal,
 };
-use crate::model::{Kind, graph, limits::Limits};
+use crate::{
+    model::{FluxTargetKind, Id, Key, Kind, graph, group_of, limits::Limits, manifest},
+    support::yaml::Node,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +22,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let manifests = args.files.load_own(args.namespace.get())?;
+    let mut of_flux = BTreeSet::new();
+    let manifests = args.files.load_where(args.namespace.get(), |node| {
+        of_flux.extend(flux_id(node, args.namespace.get()));
+        !manifest::is_foreign(node)
+    })?;
     let catalog = files::catalog(&manifests);
     let keys = |kind: Kind| catalog.list(kind, None).map(|object| object.metadata().key());
     let includes = graph::analyze(keys(Kind::Bundle), |key| catalog.included_by(key));
@@ -40,7 +47,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             let message = format!("forms a cycle: {}; remove one of these edges", graph::format_path(cycle));
             errors.push(manifest.refuse(&document.error(field, message)).to_string());
         }
-        for missing in document.object.references().iter().filter(|target| catalog.get(target).is_none()) {
+        let is_missing = |target: &&Id| catalog.get(target).is_none() && !of_flux.contains(target);
+        for missing in document.object.references().iter().filter(is_missing) {
             terminal::note(format!("note: {id} refers to {missing}, which is not in these files"));
         }
     }
@@ -52,4 +60,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     } else {
         format!("{} objects are valid", manifests.len())
     })
+}
+
+/// What a document is called, if it is a Kustomization or a HelmRelease.
+fn flux_id(node: &Node, namespace: &str) -> Option<Id> {
+    let kind = FluxTargetKind::named(group_of(node.get("apiVersion")?.text()?), node.get("kind")?.text()?)?;
+    let field = |name| node.get("metadata")?.get(name)?.text();
+    Some(Id::new(kind.into(), Key::new(field("namespace").unwrap_or(namespace), field("name")?)))
 }

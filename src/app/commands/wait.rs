@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     describe::sentence,
@@ -11,8 +11,13 @@ use super::{
 };
 use crate::{
     client::{Client, EventFilter, Feed},
-    model::{Ability, Bundle, Condition, ConditionType, Consumer, Id, Kind, Object, ProblemCode},
+    model::{
+        Ability, Bundle, Condition, ConditionType, Consumer, FluxObject, FluxState, Id, Kind, Object, ProblemCode,
+    },
 };
+
+/// A Flux object reads differently when its Bundle has changed, and has no event for that.
+const FLUX_RECHECK: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,7 +62,16 @@ pub fn settled(object: Option<&Object>) -> Progress {
     match object {
         Some(Object::Bundle(bundle)) => bundle_progress(bundle),
         Some(Object::Consumer(consumer)) => consumer_progress(consumer),
+        Some(other) if let Some(object) = other.as_flux() => flux_progress(object),
         _ => Progress::Failed("it does not exist".into()),
+    }
+}
+
+fn flux_progress(object: &FluxObject) -> Progress {
+    match (object.stall(), object.status.state) {
+        (Some(reason), _) => Progress::Failed(format!("Stalled: {reason}: {}", object.message())),
+        (None, FluxState::Applied) => Progress::Done(object.message().to_owned()),
+        (None, _) => Progress::Pending(object.ready().map(explained).unwrap_or_default()),
     }
 }
 
@@ -104,7 +118,8 @@ pub async fn until(
         loop {
             let object = match client.get_as::<serde_json::Value>(id).await {
                 Ok(json) => Some(Object::deserialize(id.kind, json)?),
-                Err(error) if error.is(ProblemCode::NotFound) => None,
+                // The server's refusal says what else that may mean for a Flux object.
+                Err(error) if error.is(ProblemCode::NotFound) && !id.kind.is_of_flux() => None,
                 Err(error) if error.is_transient() => {
                     state = error.to_string();
                     tokio::time::sleep(Duration::from_millis(250)).await;
@@ -118,7 +133,11 @@ pub async fn until(
                 Progress::Pending(message) => state = message,
             }
             spinner.set_message(terminal::one_line(&format!("{}: {state}", label(id))));
-            if feed.next().await.is_err_and(|error| error.is(ProblemCode::CursorExpired)) {
+            let next = match id.kind.is_of_flux() {
+                true => timeout(FLUX_RECHECK, feed.next()).await.ok(),
+                false => Some(feed.next().await),
+            };
+            if next.is_some_and(|next| next.is_err_and(|error| error.is(ProblemCode::CursorExpired))) {
                 feed = Feed::new(client.clone(), filter.clone(), None);
                 feed.connect().await?;
             }

@@ -1,5 +1,5 @@
 use super::{
-    options::{Format, Objects},
+    options::{Format, Objects, not_shown},
     terminal::{self, abbreviate, one_line},
 };
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
         Kind,
         overview::{NodeState, node_id},
     },
-    tools::explain::why::{chain, label, next_step},
+    tools::explain::why::{chain, deadlock, label, next_step},
 };
 
 /// Deeper steps stay in this column.
@@ -24,12 +24,12 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let id = args.objects.one(&[Kind::Consumer, Kind::Bundle])?;
+    let id = args.objects.one(&[Kind::Consumer, Kind::Bundle, Kind::Kustomization, Kind::HelmRelease])?;
     let namespace = Some(&*id.key.namespace);
     let graph = client.graph(namespace).await?;
     let chain = chain(&graph, &node_id(&id));
     let Some(root) = chain.last().filter(|_| chain[0].standing.state != NodeState::Missing) else {
-        anyhow::bail!("{id} does not exist, or you may not see it")
+        return Err(not_shown(&id));
     };
     if let Some(format) = args.output {
         return format.print(&chain);
@@ -41,12 +41,21 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     for (depth, node) in chain.iter().enumerate() {
         let branch = depth.checked_sub(1).map(|above| "   ".repeat(above.min(MAX_INDENT)) + "└─ ").unwrap_or_default();
         let state = match node.standing.state {
+            NodeState::Ready if chain.get(depth + 1).is_some_and(|next| node.unfinished.as_ref() == Some(&next.id)) => {
+                "Ready, but what it delivers is not".to_owned()
+            }
             NodeState::Ready => "Ready, but held back".to_owned(),
             NodeState::Held | NodeState::Unknown | NodeState::Progressing => node.standing.reason.clone(),
             state => format!("{state} ({})", node.standing.reason),
         };
         terminal::print(one_line(&format!("{branch}{}: {state}", label(node, namespace))))?;
     }
+    if let Some(first) = deadlock(&chain) {
+        let (first, last) = (label(first, namespace), label(root, namespace));
+        return terminal::print(format!(
+            "\nRoot cause: {first} and {last} wait for each other; remove a dependsOn, or the wait or health check"
+        ));
+    }
     terminal::print(format!("\nRoot cause: {}: {message}", label(root, namespace)))?;
-    next_step(root).map_or(Ok(()), |command| terminal::print(format!("Next: {command}")))
+    next_step(&graph, root).map_or(Ok(()), |command| terminal::print(format!("Next: {command}")))
 }

@@ -10,6 +10,7 @@ mod sites;
 
 pub use claim::{Refusal, activity, claim, leave, with_runtime, write_status};
 use order::Gates;
+pub use order::prerequisites;
 pub use pruning::{Lagging, Wave, judge_pruning};
 pub use silence::Silences;
 

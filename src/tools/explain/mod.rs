@@ -2,10 +2,12 @@
 //! and why that one is stuck.
 
 pub mod files;
+mod flux;
 pub mod impact;
 pub mod overview;
 mod standing;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+mod unfinished;
 pub mod why;

@@ -1,117 +1,156 @@
-//! Makes the graph of a catalog's sources, Bundles and Consumers.
+//! Makes the graph of a catalog's sources, Bundles, Consumers and Flux objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
+    flux,
     standing::{Standings, source_id, standing},
+    unfinished,
     why::explains,
 };
 use crate::model::{
-    Ability, Bundle, Id, Include, Kind, Object,
+    Ability, Bundle, Consumer, FluxObject, Id, Include, Kind, Object,
     catalog::Catalog,
-    graph,
+    flux::FluxId,
+    gate, graph,
     overview::{Edge, EdgeKind, Graph, Node, NodeKind, NodeState, Standing, node_id},
 };
 
-/// The objects of one namespace or of all, and all that they name.
+type Nodes = BTreeMap<String, Node>;
+
+/// The objects of one namespace or of all, the Flux objects that read its Bundles, and all that those name.
 ///
 /// `catalog` holds only what the caller may see. `would_see` says whether it would hold an object
 /// if that existed.
 pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&Id) -> bool) -> Graph {
-    let named = |id: &Id| {
-        let references = catalog.get(id).map(Object::references).unwrap_or_default();
-        references.into_iter().filter(|id| id.kind.has(Ability::Graph))
-    };
-    let shown = graph::reachable(
-        Kind::with(Ability::Graph).into_iter().flat_map(|kind| catalog.list(kind, namespace)).map(Object::id),
-        named,
-    );
     // A reference that is not allowed closes no cycle.
-    let allowed = |id: &Id| {
-        let keys =
-            if id.kind == Kind::Bundle { catalog.included_by(&id.key) } else { catalog.dependencies_of(&id.key) };
-        keys.into_iter().map(|key| Id::new(id.kind, key)).collect::<Vec<_>>()
+    let allowed = |id: &Id| match id.kind {
+        Kind::Bundle => catalog.included_by(&id.key).into_iter().map(|key| Id::new(Kind::Bundle, key)).collect(),
+        _ => gate::prerequisites(catalog, id),
     };
-    let graph::Analysis { mut order, groups, .. } = graph::analyze(shown, allowed);
-    order.sort_by_key(|id| id.kind);
+    let graph::Analysis { mut order, groups, .. } = graph::analyze(shown(catalog, namespace), allowed);
+    order.sort_by_key(|id| id.kind != Kind::Bundle);
 
-    let (mut nodes, mut edges) = (BTreeMap::<String, Node>::new(), BTreeSet::new());
-    let mut standings = Standings::new(catalog);
+    let (mut nodes, mut edges) = (Nodes::new(), BTreeSet::new());
+    let mut standings = Standings::new(catalog, &would_see);
     for id in &order {
         let (standing, revision) = match catalog.get(id) {
             Some(Object::Bundle(bundle)) => {
                 let found = standings.bundle(bundle);
                 for include in &bundle.spec.includes {
                     edges.insert((source_id(bundle, include), node_id(id), EdgeKind::Include));
-                    add_source(&mut nodes, bundle, include, &found);
+                    add_included_source(&mut nodes, bundle, include, &found);
                 }
                 (found, bundle.status.artifact.as_ref().map(|artifact| artifact.revision.clone()))
             }
             Some(Object::Consumer(consumer)) => {
-                edges.extend(named(id).map(|from| {
-                    let kind = if from.kind == Kind::Bundle { EdgeKind::BundleRef } else { EdgeKind::DependsOn };
-                    (node_id(&from), node_id(id), kind)
-                }));
+                edges.extend(edges_of(consumer, &node_id(id)));
                 (standings.consumer(consumer), consumer.status.last_applied_revision.clone())
+            }
+            Some(other) if let Some(object) = other.as_flux() => {
+                let found = standings.flux(object);
+                edges.extend(flux::edges(catalog, object));
+                add_read_source(&mut nodes, catalog, object, &found);
+                (found, object.status.last_applied_revision.clone())
             }
             _ if would_see(id) => {
                 (standing(NodeState::Missing, "NotFound", "it does not exist; create it, or correct the name"), None)
             }
             _ => (standing(NodeState::Unknown, "Hidden", "you may not see it; ask someone who may"), None),
         };
-        let kind = if id.kind == Kind::Bundle { NodeKind::Bundle } else { NodeKind::Consumer };
-        let (namespace, name) = (id.key.namespace.clone(), id.key.name.clone());
-        nodes.insert(
-            node_id(id),
-            Node { id: node_id(id), kind, namespace, name, standing, revision, explained_by: None },
-        );
+        let node = quiet_node(node_id(id), NodeKind::of(id.kind), &id.key.namespace, id.key.name.clone());
+        nodes.insert(node.id.clone(), Node { standing, revision, ..node });
     }
     let explanation = |node: &Node| {
         let cause = nodes.get(node.standing.cause.as_ref()?)?;
-        explains(cause, node).then(|| cause.id.clone())
+        let is_target =
+            cause.kind.is_of_flux() && edges.contains(&(node.id.clone(), cause.id.clone(), EdgeKind::Target));
+        explains(cause, node, is_target).then(|| cause.id.clone())
     };
     let explanations: Vec<_> = nodes.values().map(explanation).collect();
     let nodes = nodes.into_values().zip(explanations).map(|(node, explained_by)| Node { explained_by, ..node });
 
-    let groups: BTreeMap<String, usize> = groups.iter().map(|(id, group)| (node_id(id), *group)).collect();
+    let groups = cycle_members(catalog, &groups);
     let edge = |(from, to, kind): (String, String, EdgeKind)| Edge {
-        cycle: groups.get(&from).is_some_and(|group| groups.get(&to) == Some(group)),
+        cycle: !matches!(kind, EdgeKind::SourceRef | EdgeKind::Applies)
+            && groups.get(&from).is_some_and(|group| groups.get(&to) == Some(group)),
         from,
         to,
         kind,
     };
     let all = Kind::with(Ability::Graph).into_iter().flat_map(|kind| catalog.list(kind, None));
     let namespaces: BTreeSet<&String> = all.map(|object| &object.metadata().namespace).collect();
-    Graph {
+    let mut graph = Graph {
         nodes: nodes.collect(),
         edges: edges.into_iter().map(edge).collect(),
         namespaces: namespaces.into_iter().cloned().collect(),
         ..Graph::default()
-    }
+    };
+    unfinished::mark(&mut graph);
+    graph
+}
+
+fn shown(catalog: &Catalog, namespace: Option<&str>) -> BTreeSet<Id> {
+    let own = Kind::with(Ability::Graph).into_iter().flat_map(|kind| catalog.list(kind, namespace));
+    let of_flux = [Kind::Kustomization, Kind::HelmRelease].into_iter().flat_map(|kind| catalog.list(kind, None));
+    let readers = of_flux.filter(|object| {
+        let bundle = object.as_flux().and_then(FluxObject::bundle);
+        bundle.is_some_and(|key| Some(&*key.namespace) == namespace && catalog.bundle(&key).is_some())
+    });
+    graph::reachable(own.chain(readers).map(Object::id), |id| match catalog.get(id) {
+        Some(other) if let Some(object) = other.as_flux() => flux::named(catalog, object),
+        other => other.into_iter().flat_map(Object::references).filter(|id| id.kind.has(Ability::Graph)).collect(),
+    })
+}
+
+fn edges_of(consumer: &Consumer, id: &str) -> Vec<(String, String, EdgeKind)> {
+    let bundle = consumer.bundle().map(|key| (Id::new(Kind::Bundle, key), EdgeKind::BundleRef));
+    let before = bundle.into_iter().chain(consumer.dependencies().map(|(from, _)| (from, EdgeKind::DependsOn)));
+    let target = consumer.flux_target().map(|(target, _)| (id.to_owned(), node_id(&target), EdgeKind::Target));
+    before.map(|(from, kind)| (node_id(&from), id.to_owned(), kind)).chain(target).collect()
+}
+
+/// The group of each node on a cycle. A Consumer waits for what its target depends on, and if that closes the cycle,
+/// the drawn way passes through the target.
+fn cycle_members(catalog: &Catalog, groups: &BTreeMap<Id, usize>) -> BTreeMap<String, usize> {
+    let targets = groups.iter().filter(|(id, _)| id.kind == Kind::Consumer).filter_map(|(id, group)| {
+        let (target, _) = catalog.consumer(&id.key)?.flux_target()?;
+        let is_passed = catalog.flux(&target)?.dependencies().any(|dependency| groups.get(&dependency) == Some(group));
+        is_passed.then(|| (node_id(&target), *group))
+    });
+    targets.chain(groups.iter().map(|(id, group)| (node_id(id), *group))).collect()
+}
+
+fn quiet_node(id: String, kind: NodeKind, namespace: &str, name: String) -> Node {
+    let (namespace, standing) = (namespace.to_owned(), standing(NodeState::Unknown, "", ""));
+    Node { id, kind, namespace, name, standing, revision: None, explained_by: None, unfinished: None }
+}
+
+fn flux_source_node(id: String, source: &FluxId) -> Node {
+    let name = format!("{}/{}", source.kind.names().0, source.key.name);
+    quiet_node(id, NodeKind::FluxSource, &source.key.namespace, name)
 }
 
 /// A source has no status. It has failed if a Bundle blames it.
-fn add_source(nodes: &mut BTreeMap<String, Node>, bundle: &Bundle, include: &Include, found: &Standing) {
-    let (kind, namespace, name) = match (&include.git, &include.flux) {
-        (Some(_), _) => (NodeKind::Repository, String::new(), include.describe_source(&bundle.metadata)),
-        (_, Some(flux)) => {
-            (NodeKind::FluxSource, bundle.metadata.namespace.clone(), format!("{}/{}", flux.kind.names().0, flux.name))
-        }
+fn add_included_source(nodes: &mut Nodes, bundle: &Bundle, include: &Include, found: &Standing) {
+    let id = source_id(bundle, include);
+    let quiet = match (&include.git, &include.flux) {
+        (Some(_), _) => quiet_node(id, NodeKind::Repository, "", include.describe_source(&bundle.metadata)),
+        (_, Some(flux)) => flux_source_node(id, &flux.resolve(&bundle.metadata)),
         _ => return,
     };
-    let id = source_id(bundle, include);
-    let blame = bundle.status.blame.as_ref().filter(|_| found.cause.as_ref() == Some(&id));
-    let quiet = standing(NodeState::Unknown, "", "");
-    let node = nodes.entry(id.clone()).or_insert(Node {
-        id,
-        kind,
-        namespace,
-        name,
-        standing: quiet,
-        revision: None,
-        explained_by: None,
-    });
-    if let Some(blame) = blame {
+    let node = nodes.entry(quiet.id.clone()).or_insert(quiet);
+    if let Some(blame) = bundle.status.blame.as_ref().filter(|_| found.cause.as_ref() == Some(&node.id)) {
         node.standing = standing(NodeState::Failed, &found.reason, &blame.message);
+    }
+}
+
+/// A source that a Flux object waits for may be on its first fetch, so it does not count as failed.
+fn add_read_source(nodes: &mut Nodes, catalog: &Catalog, object: &FluxObject, found: &Standing) {
+    let Some(source) = object.spec.source.as_ref().filter(|_| object.publisher(catalog).is_none()) else { return };
+    let quiet = flux_source_node(flux::source_id(source), &source.id());
+    let node = nodes.entry(quiet.id.clone()).or_insert(quiet);
+    if found.cause.as_ref() == Some(&node.id) && node.standing.state == NodeState::Unknown {
+        node.standing = standing(NodeState::Waiting, &found.reason, &found.message);
     }
 }

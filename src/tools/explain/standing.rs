@@ -1,10 +1,13 @@
-//! The state that the graph shows for each Bundle and Consumer, and the object that causes it.
+//! The state that the graph shows for each object, and the object that causes it.
 
 use std::collections::BTreeMap;
 
+use super::flux;
 use crate::model::{
-    Bundle, ConditionStatus, Consumer, ConsumerState, ConsumerVerdict, Freshness, Id, Include, Kind, Reason,
+    Bundle, ConditionStatus, Consumer, ConsumerState, ConsumerVerdict, FluxObject, Freshness, Id, Include, Kind,
+    Reason,
     catalog::Catalog,
+    gate,
     overview::{NodeState, Standing, node_id},
 };
 
@@ -29,13 +32,15 @@ pub fn source_id(bundle: &Bundle, include: &Include) -> String {
 /// Judges objects, each after those that it names.
 pub struct Standings<'a> {
     catalog: &'a Catalog,
+    /// Whether the catalog would hold an object if that existed.
+    would_see: &'a dyn Fn(&Id) -> bool,
     judged: BTreeMap<Id, Standing>,
     freshness: BTreeMap<Id, Freshness>,
 }
 
 impl<'a> Standings<'a> {
-    pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, judged: BTreeMap::new(), freshness: BTreeMap::new() }
+    pub fn new(catalog: &'a Catalog, would_see: &'a dyn Fn(&Id) -> bool) -> Self {
+        Self { catalog, would_see, judged: BTreeMap::new(), freshness: BTreeMap::new() }
     }
 
     pub fn bundle(&mut self, bundle: &Bundle) -> Standing {
@@ -49,30 +54,65 @@ impl<'a> Standings<'a> {
     }
 
     pub fn consumer(&mut self, consumer: &Consumer) -> Standing {
-        let (verdict, bundle) = (consumer.verdict(), consumer.bundle().map(|key| Id::new(Kind::Bundle, key)));
+        let (id, verdict) = (Id::new(Kind::Consumer, consumer.metadata.key()), consumer.verdict());
+        let target = consumer.flux_target().and_then(|(target, _)| self.catalog.flux(&target));
+        let bundle = consumer.bundle().or_else(|| target?.bundle()).map(|key| Id::new(Kind::Bundle, key));
         let is_outdated =
             bundle.as_ref().and_then(|id| self.catalog.bundle(&id.key)).is_some_and(|bundle| bundle.is_outdated());
         // The status of an idle Consumer does not name a dependency that would hold back its next run.
         let unmet = (consumer.open_edges(self.catalog))
             .find(|edge| self.freshness.get(&edge.to).is_some_and(|freshness| !edge.is_met_by(*freshness)));
         let at_best = if unmet.is_some() { Freshness::Unchanged } else { Freshness::Current };
-        self.freshness
-            .insert(Id::new(Kind::Consumer, consumer.metadata.key()), verdict.freshness(is_outdated).min(at_best));
+        self.freshness.insert(id.clone(), verdict.freshness(is_outdated).min(at_best));
 
         let cause = match verdict.state {
             ConsumerState::Ready(_) if is_outdated => bundle.as_ref().map(node_id),
             ConsumerState::Ready(_) => {
                 unmet.map(|edge| node_id(&edge.to)).or_else(|| self.if_blocked(bundle.as_ref()?))
             }
-            _ => verdict.blamed().map(str::to_owned),
+            state => verdict.blamed().map(str::to_owned).or_else(|| self.if_at_fault(target?, &id, state)),
         };
-        Standing { cause, ..standing(node_state(&verdict), verdict.reason(), verdict.message()) }
+        let found = Standing { cause, ..standing(node_state(&verdict), verdict.reason(), verdict.message()) };
+        self.judged.extend(target.map(|_| (id, found.clone())));
+        found
     }
 
-    /// The Bundle's id, if a push would not get through it.
-    fn if_blocked(&self, bundle: &Id) -> Option<String> {
-        let found = self.judged.get(bundle)?;
-        (found.state != NodeState::Ready || found.cause.is_some()).then(|| node_id(bundle))
+    pub fn flux(&mut self, object: &FluxObject) -> Standing {
+        let (id, mut found) = (object.id(), flux::judge(self.catalog, object, self.would_see));
+        let gatekeeper = gate::flux::gatekeeper(self.catalog, &id).map(|key| Id::new(Kind::Consumer, key));
+        let at_best = gatekeeper.and_then(|id| self.freshness.get(&id).copied()).unwrap_or(Freshness::Current);
+        self.freshness.insert(id.clone(), gate::flux::freshness(self.catalog, object).min(at_best));
+
+        if found.state == NodeState::Ready {
+            let holds_back = |dependency: &Id| {
+                flux::urgency(flux::state_of(self.catalog, dependency, self.would_see)).is_some()
+                    || self.judged.get(dependency).is_some_and(|found| found.cause.is_some())
+            };
+            let publisher = object.publisher(self.catalog).and_then(|id| self.if_blocked(&id));
+            found.cause = publisher.or_else(|| object.dependencies().find(holds_back).as_ref().map(node_id));
+        }
+        self.judged.insert(id, found.clone());
+        found
+    }
+
+    /// The id of a Bundle, or of a Consumer with a `flux` target, if a push would not get through it.
+    fn if_blocked(&self, id: &Id) -> Option<String> {
+        let found = self.judged.get(id)?;
+        (found.state != NodeState::Ready || found.cause.is_some()).then(|| node_id(id))
+    }
+
+    /// The id of a Consumer's target, if the Consumer's state is that object's doing.
+    fn if_at_fault(&self, target: &FluxObject, consumer: &Id, state: ConsumerState<'_>) -> Option<String> {
+        let found = flux::judge(self.catalog, target, self.would_see);
+        let is_at_fault = match state {
+            ConsumerState::Running | ConsumerState::AgentWaiting(_) => found.state != NodeState::Ready,
+            // While Flux tries again, only the Consumer still has the error.
+            ConsumerState::Failing(_) | ConsumerState::GaveUp(_) => {
+                found.state == NodeState::Failed || found.cause.is_some()
+            }
+            _ => false,
+        };
+        (is_at_fault && found.cause != Some(node_id(consumer))).then(|| node_id(&target.id()))
     }
 }
 

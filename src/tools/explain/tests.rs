@@ -1,3 +1,5 @@
+mod flux;
+
 use serde_json::{Value, json};
 
 use super::{files, impact::*, overview::overview, tree, why};

@@ -1,10 +1,10 @@
-//! The graph as a tree: sources, the Bundles that include them, and the Consumers of those.
+//! The graph as a tree: sources, the Bundles that include them, the Consumers of those, and what Flux applies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
     graph,
-    overview::{Edge, EdgeKind, Graph, Node, NodeKind},
+    overview::{Edge, EdgeKind, Graph, Node, NodeKind, NodeState},
 };
 
 pub struct Row<'a> {
@@ -13,7 +13,7 @@ pub struct Row<'a> {
     pub node: &'a Node,
     /// What is below it has been shown in an earlier row.
     pub is_repeat: bool,
-    /// The Consumers in its `dependsOn`.
+    /// The objects in its `dependsOn`.
     pub after: Vec<&'a Node>,
 }
 
@@ -21,21 +21,33 @@ pub struct Row<'a> {
 pub fn rows<'a>(graph: &'a Graph, focus: Option<&'a str>) -> Vec<Row<'a>> {
     let nodes = graph.by_id();
     let is_order = |edge: &Edge| edge.kind == EdgeKind::DependsOn;
-    let below = links(graph, |edge| (!is_order(edge)).then_some((&edge.from, &edge.to)));
-    let above = links(graph, |edge| (!is_order(edge)).then_some((&edge.to, &edge.from)));
+    let implied = implied_sources(graph, &nodes);
+    let is_branch =
+        |edge: &Edge| !(is_order(edge) || (edge.kind == EdgeKind::SourceRef && implied.contains(&*edge.to)));
+    let below = links(graph, |edge| is_branch(edge).then_some((&edge.from, &edge.to)));
+    let above = links(graph, |edge| is_branch(edge).then_some((&edge.to, &edge.from)));
     let after = links(graph, |edge| is_order(edge).then_some((&edge.to, &edge.from)));
-    let of = |links: &Links<'a>, id: &str| links.get(id).cloned().unwrap_or_default();
     let kept: BTreeSet<&str> = match focus {
         Some(id) => [&above, &below].into_iter().flat_map(|links| graph::reachable([id], |id| of(links, id))).collect(),
         None => nodes.keys().copied().collect(),
     };
     let ordered = graph::analyze(kept.iter().copied(), |id| of(&after, id)).order;
+    // Flux objects are many, so those that are equally far down their chains stay in the order of their names.
+    let mut depths = BTreeMap::<&str, usize>::new();
+    for &id in &ordered {
+        let depth = of(&after, id).into_iter().filter_map(|id| depths.get(id)).max().map_or(0, |depth| depth + 1);
+        depths.insert(id, depth);
+    }
     let rank: BTreeMap<&str, usize> = ordered.into_iter().zip(0..).collect();
 
     // Sources first; whatever they do not lead to is missing, hidden or on a cycle.
     let mut roots: Vec<&Node> = kept.iter().filter_map(|id| nodes.get(id).copied()).collect();
-    roots.retain(|node| node.kind != NodeKind::Consumer);
-    roots.sort_by_key(|node| (above.contains_key(&*node.id), node.kind == NodeKind::Bundle));
+    roots.retain(|node| match node.kind {
+        NodeKind::Bundle => true,
+        kind if kind.is_source() => below.contains_key(&*node.id),
+        _ => !matches!(node.standing.state, NodeState::Missing | NodeState::Unknown),
+    });
+    roots.sort_by_key(|node| (above.contains_key(&*node.id), !node.kind.is_source(), node.kind != NodeKind::Bundle));
     let (mut rows, mut seen) = (Vec::new(), BTreeSet::new());
     for root in roots {
         let mut pending = Vec::from_iter((!seen.contains(&root.id)).then(|| (root, String::new(), String::new())));
@@ -47,7 +59,11 @@ pub fn rows<'a>(graph: &'a Graph, focus: Option<&'a str>) -> Vec<Row<'a>> {
             rows.push(Row { branch, node, is_repeat, after });
             let mut children: Vec<&Node> =
                 children.into_iter().filter(|_| !is_repeat).filter_map(|id| nodes.get(id).copied()).collect();
-            children.sort_by_key(|child| (child.kind == NodeKind::Consumer).then(|| rank.get(&*child.id)));
+            children.sort_by_key(|child| match child.kind {
+                NodeKind::Consumer => (1, rank.get(&*child.id)),
+                NodeKind::Kustomization | NodeKind::HelmRelease => (2, depths.get(&*child.id)),
+                _ => (0, None),
+            });
             for (from_end, child) in children.into_iter().rev().enumerate() {
                 let (fork, stem) = if from_end == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
                 pending.push((child, format!("{indent}{fork}"), format!("{indent}{stem}")));
@@ -57,7 +73,25 @@ pub fn rows<'a>(graph: &'a Graph, focus: Option<&'a str>) -> Vec<Row<'a>> {
     rows
 }
 
+/// The Flux objects that are shown only below the Kustomization that applies them, and not below their source too:
+/// those on one of Flux's own sources, and those on a source that is above that Kustomization already.
+fn implied_sources<'a>(graph: &'a Graph, nodes: &BTreeMap<&str, &Node>) -> BTreeSet<&'a str> {
+    let upwards = |kind| links(graph, move |edge| (edge.kind == kind).then_some((&edge.to, &edge.from)));
+    let (parents, sources) = (upwards(EdgeKind::Applies), upwards(EdgeKind::SourceRef));
+    let is_implied = |id: &&str| {
+        let own = of(&sources, id);
+        let ancestors = || graph::reachable(of(&parents, id), |id| of(&parents, id)).into_iter();
+        own.iter().all(|id| nodes.get(id).is_some_and(|source| source.kind.is_source()))
+            || ancestors().any(|ancestor| ancestor != *id && of(&sources, ancestor) == own)
+    };
+    parents.keys().copied().filter(is_implied).collect()
+}
+
 type Links<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+
+fn of<'a>(links: &Links<'a>, id: &str) -> Vec<&'a str> {
+    links.get(id).cloned().unwrap_or_default()
+}
 
 fn links<'a>(graph: &'a Graph, ends: impl Fn(&'a Edge) -> Option<(&'a String, &'a String)>) -> Links<'a> {
     let mut links = Links::new();

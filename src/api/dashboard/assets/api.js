@@ -60,7 +60,7 @@ export async function get(route, query = {}) {
   return (await request(route, query)).json();
 }
 
-/** @param {GraphNode} node A Bundle or a Consumer. */
+/** @param {GraphNode} node Any but a source. */
 export function routeOf({ kind, namespace, name }) {
   return `v1/namespaces/${encodeURIComponent(namespace)}/${kind.toLowerCase()}s/${encodeURIComponent(name)}`;
 }

@@ -2,7 +2,7 @@
 
 import { byId, el, fill } from "./dom.js";
 import { drawEdges } from "./edges.js";
-import { causes, gist, icon, title } from "./nodes.js";
+import { causes, gist, icon, title, waiterOn } from "./nodes.js";
 import { Viewport } from "./viewport.js";
 
 /** @import { Edge, Graph, GraphNode, Point } from "./types.js" */
@@ -84,8 +84,10 @@ export class Canvas {
       element?.classList.toggle("faded", node !== selected && !matches(node));
       element?.setAttribute("aria-current", String(node === selected));
     }
-    for (const [{ from, to }, element] of this.#edges) {
-      const isOnChain = chain.has(to) && graph.byId.get(to)?.cause === from;
+    for (const [edge, element] of this.#edges) {
+      const { from, to } = edge;
+      const isWayDown = chain.has(from) && chain.has(to) && graph.byId.get(from)?.unfinished === to;
+      const isOnChain = isWayDown || chain.has(waiterOn(edge, graph)?.id ?? "");
       element.classList.toggle("near", isOnChain || from === selected?.id || to === selected?.id);
     }
   }

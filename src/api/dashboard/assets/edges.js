@@ -1,6 +1,7 @@
 // Draws the edges.
 
 import { svg } from "./dom.js";
+import { waiterOn } from "./nodes.js";
 
 /** @import { Edge, Graph, Point } from "./types.js" */
 
@@ -14,12 +15,13 @@ const ARROW = 7;
 export function drawEdges(graph, corners) {
   const { nodeSize, edges: routes, frames } = graph.layout;
   return graph.edges.map((edge, index) => {
-    const [between, target] = [routes[index] ?? [], graph.byId.get(edge.to)];
+    const [between, waiter] = [routes[index] ?? [], waiterOn(edge, graph)];
     const [from, to] = [corners.get(edge.from) ?? point(0, 0), corners.get(edge.to) ?? point(0, 0)];
     const { line, tip, heading } = edge.from === edge.to ? loop(to, nodeSize) : curve(from, between, to, nodeSize);
-    const isWait = target?.cause === edge.from && target.state !== "Ready";
+    const isWait = waiter && waiter.state !== "Ready";
     const classes = [
       edge.kind === "dependsOn" && "order",
+      (edge.kind === "applies" || edge.kind === "target") && "acts",
       edge.cycle ? "cycle" : isWait && "wait",
       frames.length > 0 && between.length === 0 && "far",
     ];

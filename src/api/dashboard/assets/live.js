@@ -14,6 +14,7 @@ import { get, Refusal, request } from "./api.js";
 /** Three of the server's keep-alives. */
 const SILENCE_MS = 45_000;
 const MAX_BACKOFF_MS = 5_000;
+const TYPES = ["bundle", "consumer", "kustomization", "helmrelease"].map((kind) => `dev.sheaf.${kind}.*`).join();
 
 /** @param {number} ms */
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -37,7 +38,7 @@ export async function follow(namespace, listener, stopped) {
       return graph.cursor;
     };
     try {
-      const query = { after: await read(), type: "dev.sheaf.bundle.*,dev.sheaf.consumer.*" };
+      const query = { after: await read(), type: TYPES };
       const response = await request("v1/events", query, signal);
       listener.onLive();
       failures = 0;

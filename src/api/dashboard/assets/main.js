@@ -81,8 +81,10 @@ function onError(error) {
 function draw() {
   if (!graph) return;
   const [node, text] = [graph.byId.get(selected), search.value.trim().toLowerCase()];
-  const matches = (/** @type {GraphNode} */ node) =>
-    (!state || node.state === state) && `${node.namespace}/${node.name}`.toLowerCase().includes(text);
+  const isNamed = (/** @type {GraphNode} */ { kind, namespace, name }) =>
+    `${namespace}/${name}`.toLowerCase().includes(text) ||
+    (text.includes("/") && `${kind}/${name}`.toLowerCase().startsWith(text));
+  const matches = (/** @type {GraphNode} */ node) => (!state || node.state === state) && isNamed(node);
   drawCounts(graph, state, (chosen) => {
     state = chosen;
     showList();

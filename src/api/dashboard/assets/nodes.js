@@ -2,7 +2,7 @@
 
 import { button, el, short, svg } from "./dom.js";
 
-/** @import { Graph, GraphNode, Kind } from "./types.js" */
+/** @import { Edge, Graph, GraphNode, Kind } from "./types.js" */
 
 /** @type {Record<Kind, string>} */
 const ICONS = {
@@ -11,11 +11,13 @@ const ICONS = {
   FluxSource: "M8 2v8M4.5 6.5 8 10l3.5-3.5M3 13.5h10",
   Bundle: "M8 1.75 13.5 4.75v6.5L8 14.25l-5.5-3v-6.5zM2.5 4.75 8 7.75l5.5-3M8 7.75v6.5",
   Consumer: "M2 3h12v10H2zM5 6.25 7 8 5 9.75M8.75 10h2.5",
+  Kustomization: "M8 2 14 5 8 8 2 5zM2 8l6 3 6-3M2 11l6 3 6-3",
+  HelmRelease: "M8 3.5a4.5 4.5 0 1 0 .01 0M8 1v14M1.9 4.5l12.2 7M1.9 11.5l12.2-7",
 };
 
 /** @param {GraphNode} node */
 export function isObject(node) {
-  return node.kind === "Bundle" || node.kind === "Consumer";
+  return node.kind !== "Repository" && node.kind !== "FluxSource";
 }
 
 /** @param {GraphNode} node */
@@ -54,7 +56,11 @@ export function title(node, withNamespace) {
  */
 export function gist(node, graph) {
   const cause = graph.byId.get(node.cause ?? "");
-  if (node.state === "Waiting" && cause) return `Waits for ${cause.name === node.name ? "its Bundle" : nameOf(cause)}`;
+  if (cause && (node.state === "Waiting" || node.state === "Progressing")) {
+    const name = cause.kind === "FluxSource" ? "its source" : cause.name === node.name && `its ${cause.kind}`;
+    return `Waits for ${name || nameOf(cause)}`;
+  }
+  if (node.unfinished) return "Ready · not below";
   if (node.reason === "AgentPending") return "Waits for its agent";
   if (node.state === "Ready")
     return `Ready · ${short(node.revision ?? "")
@@ -72,11 +78,25 @@ export function gist(node, graph) {
  */
 export function causes(start, graph) {
   const chain = new Set([start]);
+  let isGoingDown = true;
   for (const node of chain) {
-    const cause = graph.byId.get(node.explainedBy ?? "");
+    isGoingDown &&= Boolean(node.unfinished);
+    const cause = graph.byId.get((isGoingDown ? node.unfinished : node.explainedBy) ?? "");
     if (cause) chain.add(cause);
   }
   return [...chain];
+}
+
+/**
+ * The end of an edge that has the other end as its cause. A Consumer waits for its target, and a Kustomization for
+ * what it applies, against the edge's direction.
+ * @param {Edge} edge
+ * @param {Graph} graph
+ */
+export function waiterOn({ from, to, kind }, graph) {
+  const [before, after] = [graph.byId.get(from), graph.byId.get(to)];
+  if (kind !== "applies" && after?.cause === from) return after;
+  return (kind === "applies" || kind === "target") && before?.cause === to ? before : undefined;
 }
 
 /**

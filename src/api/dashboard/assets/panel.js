@@ -5,9 +5,18 @@ import { bundleTabs } from "./bundle.js";
 import { button, byId, el, facts, failure, fill, refill, short, time } from "./dom.js";
 import { causes, icon, isObject, link, title } from "./nodes.js";
 
-/** @import { Consumer, Graph, GraphNode } from "./types.js" */
+/** @import { Consumer, Edge, FluxObject, Graph, GraphNode, Target } from "./types.js" */
 
 const MAX_LINKS = 50;
+/** Over the nodes that the selected one has edges to. @type {Record<Edge["kind"], string>} */
+const HEADINGS = {
+  target: "Drives",
+  applies: "Applies or checks",
+  include: "Used by",
+  bundleRef: "Used by",
+  sourceRef: "Used by",
+  dependsOn: "Needed by",
+};
 
 export class Panel {
   #element = byId("panel", HTMLElement);
@@ -38,17 +47,20 @@ export class Panel {
       [this.#id, this.#drawn, this.#element.scrollTop] = [id, "", 0];
       const body = el("div", "");
       fill(this.#body, body);
-      this.#reload = !exists ? () => {} : node.kind === "Bundle" ? bundleTabs(body) : consumerFacts(body);
+      this.#reload = exists ? loader(node, body) : () => {};
     }
     if (!node) return;
     this.#drawHead(graph, node);
-    const users = graph.edges.flatMap((edge) => (edge.from === node.id && graph.byId.get(edge.to)) || []);
-    refill(
-      this.#users,
-      users.length > 0 && el("h3", "", node.kind === "Consumer" ? "Needed by" : "Used by"),
-      ...users.slice(0, MAX_LINKS).map((user) => link(user, graph, this.#onSelect)),
-      users.length > MAX_LINKS && el("p", "muted", `and ${users.length - MAX_LINKS} more`),
-    );
+    const edges = graph.edges.filter((edge) => edge.from === node.id);
+    const sections = [...new Set(Object.values(HEADINGS))].flatMap((heading) => {
+      const users = edges.flatMap((edge) => (HEADINGS[edge.kind] === heading && graph.byId.get(edge.to)) || []);
+      return [
+        users.length > 0 && el("h3", "", heading),
+        ...users.slice(0, MAX_LINKS).map((user) => link(user, graph, this.#onSelect)),
+        users.length > MAX_LINKS && el("p", "muted", `and ${users.length - MAX_LINKS} more`),
+      ];
+    });
+    refill(this.#users, ...sections);
     const drawn = JSON.stringify(node);
     if (drawn !== this.#drawn) this.#reload(node);
     this.#drawn = drawn;
@@ -75,34 +87,66 @@ export class Panel {
       this.#head,
       el("div", "title", icon(node), el("h2", "text", title(node, true), kind), close),
       node.reason && el("p", "state", el("b", "", state), short(node.message)),
-      root && el("h3", "", node.state === "Ready" ? "Held back by" : "Waits for"),
+      root &&
+        el("h3", "", node.unfinished ? "Not Ready below it" : node.state === "Ready" ? "Held back by" : "Waits for"),
       root && el("div", "chain", ...chain.slice(-MAX_LINKS).map((cause) => link(cause, graph, this.#onSelect))),
       root && el("p", "root", el("b", "", "Root cause"), short(root.message)),
     );
   }
 }
 
-/** @param {HTMLElement} body */
-function consumerFacts(body) {
+/**
+ * @param {GraphNode} node
+ * @param {HTMLElement} body
+ * @returns {(node: GraphNode) => void} Loads the body.
+ */
+function loader({ kind }, body) {
+  if (kind === "Bundle") return bundleTabs(body);
+  const describe = kind === "Consumer" ? consumerFacts : fluxFacts;
   let turn = 0;
-  return async (/** @type {GraphNode} */ node) => {
+  return async (node) => {
     const mine = ++turn;
-    try {
-      /** @type {Consumer} */
-      const { spec, status = {} } = await get(routeOf(node));
-      const { directory, command } = spec.target;
-      const list = facts({
-        Target: directory ? `directory ${directory.path}` : command ? `command ${command.name}` : "kubernetes",
-        Path: spec.path && el("code", "", spec.path),
-        Agent: spec.agent,
-        Applied: node.revision && el("code", "", short(node.revision)),
-        "Last run": status.lastRunAt && time(status.lastRunAt),
-        Failures: Boolean(status.failures) && String(status.failures),
-      });
-      const output = status.output ? [el("h3", "", "Output"), el("pre", "output", status.output)] : [];
-      if (mine === turn) fill(body, list, ...output);
-    } catch (error) {
-      if (mine === turn) fill(body, failure(error));
-    }
+    const parts = await describe(node).catch((error) => [failure(error)]);
+    if (mine === turn) fill(body, ...parts);
   };
+}
+
+/** @param {string | undefined} revision */
+function code(revision) {
+  return revision && el("code", "", short(revision));
+}
+
+/** @param {Target} target */
+function targetOf({ directory, command, flux }) {
+  if (directory) return `directory ${directory.path}`;
+  if (command) return `command ${command.name}`;
+  return flux ? `flux ${flux.kind} ${flux.name}` : "kubernetes";
+}
+
+/** @param {GraphNode} node */
+async function consumerFacts(node) {
+  /** @type {Consumer} */
+  const { spec, status = {} } = await get(routeOf(node));
+  const list = facts({
+    Target: targetOf(spec.target),
+    Path: spec.path && el("code", "", spec.path),
+    Agent: spec.agent,
+    Applied: code(node.revision),
+    "Last run": status.lastRunAt && time(status.lastRunAt),
+    Failures: Boolean(status.failures) && String(status.failures),
+  });
+  return status.output ? [list, el("h3", "", "Output"), el("pre", "output", status.output)] : [list];
+}
+
+/** @param {GraphNode} node */
+async function fluxFacts(node) {
+  /** @type {FluxObject} */
+  const { spec, status } = await get(routeOf(node));
+  const list = facts({
+    Source: spec.source && `${spec.source.kind} ${spec.source.namespace}/${spec.source.name}`,
+    Offered: code(status.sourceRevision),
+    Applied: code(status.lastAppliedRevision),
+    Release: Boolean(status.release) && String(status.release),
+  });
+  return [list];
 }

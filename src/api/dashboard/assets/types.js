@@ -3,7 +3,7 @@
 /**
  * @typedef {[number, number]} Point
  * @typedef {"Ready" | "Progressing" | "Waiting" | "Held" | "Failed" | "Missing" | "Unknown"} State
- * @typedef {"Repository" | "FluxSource" | "Bundle" | "Consumer"} Kind
+ * @typedef {"Repository" | "FluxSource" | "Bundle" | "Consumer" | "Kustomization" | "HelmRelease"} Kind
  *
  * @typedef {object} GraphNode
  * @property {string} id
@@ -15,9 +15,11 @@
  * @property {string} message
  * @property {string} [cause]
  * @property {string} [explainedBy]
+ * @property {string} [unfinished]
  * @property {string} [revision]
  *
- * @typedef {{from: string, to: string, kind: "include" | "bundleRef" | "dependsOn", cycle?: boolean}} Edge
+ * @typedef {"include" | "bundleRef" | "dependsOn" | "sourceRef" | "target" | "applies"} EdgeKind
+ * @typedef {{from: string, to: string, kind: EdgeKind, cycle?: boolean}} Edge
  * @typedef {{namespace: string, at: Point, size: Point}} Frame
  * @typedef {{size: Point, nodeSize: Point, nodes: Point[], edges: Point[][], frames: Frame[]}} Layout
  * @typedef {{nodes: GraphNode[], edges: Edge[], namespaces: string[], cursor: string, layout: Layout}} GraphAnswer
@@ -37,9 +39,15 @@
  *
  * @typedef {{revision: string, size: number, lastUpdateTime: string}} Artifact
  *
+ * @typedef {{directory?: {path: string}, command?: {name: string}, flux?: {kind: string, name: string}}} Target
+ *
  * @typedef {object} Consumer
- * @property {{path?: string, agent: string, target: {directory?: {path: string}, command?: {name: string}}}} spec
+ * @property {{path?: string, agent: string, target: Target}} spec
  * @property {{lastRunAt?: string, failures?: number, output?: string, nextAttempt?: {at: string}}} [status]
+ *
+ * @typedef {object} FluxObject
+ * @property {{source?: {kind: string, namespace: string, name: string}}} spec
+ * @property {{sourceRevision?: string, lastAppliedRevision?: string, release?: number}} status
  *
  * @typedef {{name: string, checksum: ?string, commit: ?string, message: ?string}} Change
  * @typedef {{revision: string, createdAt: string, changed?: Change[], served: ?{number: number, at: string}}} HistoryEntry
