@@ -1,6 +1,6 @@
 //! Requests to the API server through kube's `Api`, each with a time limit. Objects are plain JSON.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use futures_util::TryStreamExt;
 use http::{HeaderValue, header};
@@ -8,6 +8,7 @@ use kube::{
     Api,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchEvent, WatchParams},
     client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
     core::{ApiResource, DynamicObject, ObjectList, PartialObjectMeta, Request},
 };
 use serde::Deserialize;
@@ -37,16 +38,45 @@ impl Cluster {
     /// The cluster of the kubeconfig, or else the one that this process runs in.
     pub async fn connect() -> Result<Self, Error> {
         net::lend_crypto();
-        let mut config = kube::Config::infer().await.map_err(|error| {
+        let config = kube::Config::infer().await.map_err(|error| {
             Error::NoCluster(format!("found no cluster ({}); set KUBECONFIG, or run in a pod", root_cause(&error)))
         })?;
         if config.auth_info.impersonate.is_some() {
             let why = "the kubeconfig impersonates a user, which would override serviceAccountName; remove \"as\"";
             return Err(Error::NoCluster(why.into()));
         }
+        Self::with(config)
+    }
+
+    /// As kubectl would, whomever the kubeconfig impersonates, for a command that acts as its user. Also gives the
+    /// context's name.
+    pub async fn connect_as_user(file: Option<&Path>, context: Option<&str>) -> Result<(Self, String), Error> {
+        net::lend_crypto();
+        let unusable = |error: &(dyn std::error::Error + 'static)| {
+            Error::NoCluster(format!("found no cluster ({})", root_cause(error)))
+        };
+        let kubeconfig = match file.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Ok(kubeconfig) => kubeconfig,
+            Err(error) => {
+                let in_pod = kube::Config::incluster().ok().filter(|_| file.is_none() && context.is_none());
+                return Ok((Self::with(in_pod.ok_or_else(|| unusable(&error))?)?, "this cluster".into()));
+            }
+        };
+        let name = context.map(str::to_owned).or(kubeconfig.current_context.clone());
+        let options = KubeConfigOptions { context: name.clone(), ..KubeConfigOptions::default() };
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        Ok((Self::with(config.map_err(|error| unusable(&error))?)?, name.unwrap_or_default()))
+    }
+
+    fn with(mut config: kube::Config) -> Result<Self, Error> {
         // kube's retries outlast `TIMEOUT`, which would hide the cause of a failure.
         config.default_retry = false;
         Ok(Self { client: kube::Client::try_from(config)? })
+    }
+
+    /// That of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
     }
 
     /// Impersonates the account, over the same connections.
@@ -107,6 +137,27 @@ impl Cluster {
                 return Ok(items);
             }
         }
+    }
+
+    /// Hands over each object of a kind that has these labels, so that only one page is in memory.
+    pub async fn list_each(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        selector: &str,
+        mut take: impl FnMut(Value),
+    ) -> Result<(), Error> {
+        let (api, mut params) = (self.collection(resource, namespace)?, ListParams::default().limit(PAGE_SIZE));
+        params.label_selector = (!selector.is_empty()).then(|| selector.to_owned());
+        for _ in 0..MAX_LISTED / PAGE_SIZE as usize {
+            let page = send(|| api.list(&params)).await?;
+            page.items.into_iter().for_each(|item| take(json::of(item, resource)));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+        Err(Error::TooMany { collection: api.resource_url().to_owned(), limit: MAX_LISTED })
     }
 
     /// Lets the API server parse a label selector.

@@ -15,7 +15,7 @@ use super::{
     address::group_version,
     client::{send, unless_missing},
 };
-use crate::model::InventoryEntry;
+use crate::model::{InventoryEntry, group_of};
 
 #[derive(Clone)]
 pub struct ServedKind {
@@ -64,11 +64,16 @@ impl Discovery {
 
     /// The entry's kind, in its own version or else in any that is still served.
     pub async fn find_in_any_version(&self, entry: &InventoryEntry) -> Result<Option<ApiResource>, Error> {
-        let mut found = self.find(&entry.api_version, &entry.kind).await?;
-        if found.is_none() && !entry.group().is_empty() {
-            for api_version in self.api_versions(Some(entry.group())).await? {
+        self.find_kind(&entry.api_version, &entry.kind).await
+    }
+
+    /// The kind, in this version of its group or else in any.
+    pub async fn find_kind(&self, api_version: &str, kind: &str) -> Result<Option<ApiResource>, Error> {
+        let (mut found, group) = (self.find(api_version, kind).await?, group_of(api_version));
+        if found.is_none() && !group.is_empty() {
+            for api_version in self.api_versions(Some(group)).await? {
                 if found.is_none() {
-                    found = self.find(&api_version, &entry.kind).await?;
+                    found = self.find(&api_version, kind).await?;
                 }
             }
         }

@@ -89,7 +89,7 @@ pub fn nodes(bytes: &[u8]) -> Result<Vec<Node>, Error> {
 }
 
 /// The items of a `kind: List`, or else the document itself.
-fn objects_in(document: &Node) -> &[Node] {
+pub fn objects_in(document: &Node) -> &[Node] {
     let is_list = document.get("kind").and_then(Node::text).is_none_or(|kind| kind.ends_with("List"));
     match document.get("items").map(|items| &items.value) {
         Some(Value::List(items)) if is_list => items,

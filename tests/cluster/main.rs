@@ -13,6 +13,7 @@ mod bridge;
 mod cases;
 mod content;
 mod deploy;
+mod doctor;
 mod fairness;
 mod flux_graph;
 mod flux_libraries;

@@ -11,6 +11,7 @@ mod controllers;
 mod example;
 mod files;
 mod holds;
+mod ordered;
 mod why;
 
 fn directory_from(variable: &str) -> std::path::PathBuf {

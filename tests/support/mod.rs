@@ -15,6 +15,7 @@ pub mod random;
 pub mod server;
 pub mod spellings;
 pub mod stuck;
+pub mod yaml;
 
 use std::{
     collections::BTreeMap,

@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use anyhow::ensure;
 use serde_json::Value;
 
@@ -10,7 +12,10 @@ use super::{
 use crate::{
     model::manifest,
     support::yaml::Node,
-    tools::import::{Imported, Input, import, verify::Verifier},
+    tools::{
+        checkout,
+        import::{Imported, Input, Options, import, verify::Verifier},
+    },
 };
 
 #[derive(clap::Args)]
@@ -22,24 +27,36 @@ pub struct Args {
     /// Build each Bundle, and compare its files with the artifact that Flux serves in the cluster
     #[arg(long)]
     verify: bool,
+    /// Also write a Consumer for each Kustomization, with its dependsOn, and the rights that those need
+    #[arg(long)]
+    ordered: bool,
+    /// A Kustomization that must run without Sheaf, such as the one that installs it; may be repeated
+    #[arg(long, value_name = "[NS/]NAME", requires = "ordered")]
+    keep: Vec<String>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut objects = Vec::new();
     for (path, bytes) in args.files.read()? {
         let nodes = manifest::nodes(&bytes).map_err(|error| bad_input(format!("{}:{error}", path.display())))?;
+        let file = std::fs::canonicalize(&path).ok().map(|path| within_checkout(&path));
         objects.extend(nodes.iter().map(|node| Input {
             object: with_refs_as_text(node),
             place: format!("{}:{}:{}", path.display(), node.at.line, node.at.column),
+            file: file.clone(),
         }));
     }
-    let mut imported = import(&objects, args.namespace.get());
-    if imported.bundles.is_empty() && imported.failures.is_empty() {
-        return Err(bad_input(
-            "the files hold no GitRepository and no ArtifactGenerator; -R also reads the directories below",
-        ));
+    let options = Options { default_namespace: args.namespace.get(), is_ordered: args.ordered, keep: &args.keep };
+    let mut imported = import(&objects, &options).map_err(bad_input)?;
+    let has_nothing_to_say = !args.ordered || (imported.ordering.is_empty() && imported.warnings.is_empty());
+    if imported.bundles.is_empty() && imported.failures.is_empty() && has_nothing_to_say {
+        let also = if args.ordered { "no Kustomization, " } else { "" };
+        return Err(bad_input(format!(
+            "the files hold {also}no GitRepository and no ArtifactGenerator; -R also reads the directories below"
+        )));
     }
-    for object in imported.bundles.iter().map(|(bundle, _)| bundle).chain(&imported.flux_objects) {
+    let bundles = imported.bundles.iter().map(|(bundle, _)| bundle);
+    for object in bundles.chain(&imported.ordering).chain(&imported.flux_objects) {
         terminal::print("---")?;
         Format::Yaml.print(object)?;
     }
@@ -49,6 +66,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     ensure!(imported.failures.is_empty(), imported.failures.join("\nerror: "));
     Ok(())
+}
+
+fn within_checkout(file: &Path) -> String {
+    let root = checkout::disk::root_of(file);
+    root.and_then(|root| file.strip_prefix(root).ok()).unwrap_or(file).display().to_string()
 }
 
 /// `tag: 1.10` must not become 1.1 on the way.

@@ -7,6 +7,7 @@ mod completions;
 mod delete;
 mod describe;
 mod diff;
+mod doctor;
 mod events;
 mod get;
 mod history;
@@ -54,6 +55,8 @@ enum Command {
     Build(build::Args),
     /// Check manifests, and the cycles among them, without a server
     Validate(validate::Args),
+    /// Find cycles, missing dependencies and waits among Flux's objects, in a cluster or a checkout
+    Doctor(doctor::Args),
     /// Turn Flux's GitRepositories and ArtifactGenerators into Bundles
     Import(import::Args),
     /// Run the server
@@ -116,7 +119,7 @@ pub fn main() -> ExitCode {
     if error.is::<terminal::Closed>() {
         return ExitCode::SUCCESS;
     }
-    if error.is::<diff::Differs>() {
+    if error.is::<diff::Differs>() || error.is::<doctor::Faults>() {
         return ExitCode::FAILURE;
     }
     let from_client = error.downcast_ref::<client::Error>();
@@ -141,6 +144,7 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Build(args) => build::run(args).await,
         Command::Validate(args) => validate::run(&args),
+        Command::Doctor(args) => doctor::run(args).await,
         Command::Import(args) => import::run(args).await,
         Command::Serve(args) => serve::run(*args).await,
         Command::Agent(args) => args.run(&connection, agent::run).await,

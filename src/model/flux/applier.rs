@@ -152,6 +152,11 @@ impl Applier {
         self.report.ready().filter(|ready| ready.status == ConditionStatus::False && is_current(ready))
     }
 
+    /// Whether its last run failed at a step that reads ConfigMaps and Secrets.
+    pub fn may_lack_values(&self) -> bool {
+        self.failure().is_some_and(FluxCondition::may_lack_values)
+    }
+
     /// What Flux asks of every dependency. A suspended object keeps its Ready condition, and so passes.
     pub fn is_ready(&self) -> bool {
         self.report.readiness() == Some(ConditionStatus::True) && self.report.observed_generation == self.generation

@@ -1,8 +1,10 @@
 //! Flux's manifests to Bundles with the same files. Pure, except for `verify`.
 
-mod copy;
+mod bootstrap;
+pub(super) mod copy;
 mod exclude;
 mod generator;
+mod ordered;
 mod origin;
 mod repository;
 pub mod verify;
@@ -11,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use self::origin::Origin;
+use self::{bootstrap::Kept, ordered::Planner, origin::Origin};
 use crate::{
     cluster::json::text,
     model::{FluxId, FluxKind, Key, Object, manifest},
@@ -21,12 +23,24 @@ pub struct Input {
     pub object: Value,
     /// As `file:line:column`.
     pub place: String,
+    /// The path of its file within a Git checkout, or else from `/`.
+    pub file: Option<String>,
+}
+
+pub struct Options<'a> {
+    pub default_namespace: &'a str,
+    /// Also write a Consumer for each Kustomization.
+    pub is_ordered: bool,
+    /// The Kustomizations that must run without Sheaf, as `name` or `namespace/name`.
+    pub keep: &'a [String],
 }
 
 #[derive(Default)]
 pub struct Imported {
     /// Each Bundle, with the source that it replaces.
     pub bundles: Vec<(Value, FluxId)>,
+    /// The Consumers, with the Bundles and the rights that only they need.
+    pub ordering: Vec<Value>,
     /// The GitRepositories as they were, and the Kustomizations and HelmReleases that read a Bundle.
     pub flux_objects: Vec<Value>,
     /// Where the result differs from what Flux does.
@@ -40,6 +54,7 @@ struct Source<'a> {
     key: Key,
     object: &'a Value,
     place: &'a str,
+    file: Option<&'a str>,
     origin: Origin,
 }
 
@@ -54,6 +69,19 @@ impl Source<'_> {
             Origin::AsWritten | Origin::Filled => format!("{} {}", text(self.object, "/kind"), self.key),
             Origin::Unknown | Origin::Secret => format!("the {} at {}", text(self.object, "/kind"), self.place),
         }
+    }
+
+    /// The entries of its `dependsOn`.
+    fn dependencies(&self) -> impl Iterator<Item = (Key, &Value)> {
+        items(&self.spec()["dependsOn"]).map(|entry| {
+            let namespace = Some(text(entry, "/namespace")).filter(|it| !it.is_empty());
+            (Key::new(namespace.unwrap_or(&self.key.namespace), text(entry, "/name")), entry)
+        })
+    }
+
+    /// Whether it can be printed as its author wrote it.
+    fn is_printable(&self) -> bool {
+        self.origin == Origin::AsWritten && self.object["sops"].is_null()
     }
 
     /// Whether its fields may be printed. If not, says so, and what to do by `advice`.
@@ -100,18 +128,31 @@ struct Draft {
     includes: Vec<(Value, Option<FluxId>)>,
 }
 
-pub fn import(inputs: &[Input], default_namespace: &str) -> Imported {
+/// The error is about the options.
+pub fn import(inputs: &[Input], options: &Options<'_>) -> Result<Imported, String> {
     const ADVICE: &str = "import its manifest from Git instead";
     let of_flux = || inputs.iter().filter(|input| text(&input.object, "/apiVersion").contains(".fluxcd.io/"));
     let config_maps = inputs.iter().filter(|input| input.object["kind"] == "ConfigMap");
     let all: Vec<&Value> = of_flux().chain(config_maps).map(|input| &input.object).collect();
+    let key_of = |object: &Value| {
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(options.default_namespace);
+        Key::new(namespace, text(object, "/metadata/name"))
+    };
     let of_kind = |kind: &'static str| {
-        of_flux().filter(move |input| input.object["kind"] == kind).map(|Input { object, place }| {
-            let namespace = object["metadata"]["namespace"].as_str().unwrap_or(default_namespace);
-            let key = Key::new(namespace, text(object, "/metadata/name"));
-            Source { key, object, place, origin: origin::of(object, &all) }
+        of_flux().filter(move |input| input.object["kind"] == kind).map(|Input { object, place, file }| Source {
+            key: key_of(object),
+            object,
+            place,
+            file: file.as_deref(),
+            origin: origin::of(object, &all),
         })
     };
+    let [kustomizations, releases] = ["Kustomization", "HelmRelease"].map(|kind| Vec::from_iter(of_kind(kind)));
+    let is_known = |name: &&String| kustomizations.iter().any(|it| bootstrap::is_named(&it.key, name));
+    if let Some(name) = options.keep.iter().find(|name| !is_known(name)) {
+        return Err(format!("--keep: the files hold no Kustomization {name:?}; write NAME or NAMESPACE/NAME"));
+    }
+    let kept = if options.is_ordered { bootstrap::kept(&kustomizations, &releases, options.keep) } else { Kept::new() };
     let mut imported = Imported::default();
     let mut drafts = Vec::new();
     for repository in of_kind("GitRepository") {
@@ -125,16 +166,37 @@ pub fn import(inputs: &[Input], default_namespace: &str) -> Imported {
             drafts.extend(generator::drafts(&generator, &mut imported));
         }
     }
+    for it in kustomizations.iter().filter(|it| kept.contains_key(&it.key)) {
+        let read = it.resolve(&it.spec()["sourceRef"]).filter(|source| source.kind == FluxKind::ExternalArtifact);
+        for draft in drafts.extract_if(.., |draft| Some(&draft.replaces) == read.as_ref()) {
+            let why = format!("{} reads it, and must run without Sheaf; keep it in its generator", it.label());
+            imported.warnings.push(format!("{} does not become a Bundle: {why}", draft.label));
+        }
+    }
     let replaced = finish(drafts, &mut imported);
     if !replaced.is_empty() {
         imported
             .warnings
             .push("Receivers and Alerts still name the old sources; add each Bundle's ExternalArtifact to them".into());
     }
-    for consumer in of_kind("Kustomization").chain(of_kind("HelmRelease")) {
-        repoint(&consumer, &replaced, &mut imported);
+    let mut unordered = Vec::from_iter(&kustomizations);
+    if options.is_ordered {
+        let own = inputs.iter().filter(|input| text(&input.object, "/apiVersion").starts_with("sheaf.dev/"));
+        let own = own.map(|input| (key_of(&input.object), input)).collect();
+        unordered = Planner { all: &kustomizations, kept: &kept, replaced: &replaced, own }.plan(&mut imported);
+        if !imported.ordering.is_empty() {
+            let place = "under a Kustomization that gets no Consumer, and that runs after Sheaf's CRDs are installed";
+            imported.warnings.push(format!("commit the Bundles, the Consumers and their rights {place}"));
+        }
+        if !imported.ordering.is_empty() && options.keep.is_empty() && !bootstrap::has_sheaf(&kept) {
+            let advice = "if one does, or applies one that does, name it with --keep, or it will wait for itself";
+            imported.warnings.push(format!("none of these Kustomizations was seen to install Sheaf; {advice}"));
+        }
     }
-    imported
+    for consumer in unordered.into_iter().chain(&releases) {
+        repoint(consumer, &replaced, &mut imported);
+    }
+    Ok(imported)
 }
 
 /// Turns the drafts that are valid into Bundles, and returns the sources that those replace.
@@ -200,13 +262,14 @@ fn bundle(draft: &Draft, replaced: &BTreeSet<FluxId>, share_with: Option<&BTreeS
     let mut bundle = json!({"apiVersion": "sheaf.dev/v1", "kind": "Bundle", "metadata": metadata, "spec": draft.spec});
     bundle["spec"]["includes"] = includes.into();
     bundle["spec"]["shareWith"] = json!(share_with);
-    match manifest::parse(bundle.to_string().as_bytes(), &key.namespace)
-        .map(|mut documents| documents.pop().map(|document| document.object))
-    {
-        Ok(Some(object @ Object::Bundle(_))) => Ok(json!(object)),
-        Ok(_) => Err("it gives no Bundle".into()),
-        // A manifest from Git may be valid only once Flux has filled it in.
-        Err(error) if has_variable(&bundle, &error.field) => Ok(without_empty_fields(bundle)),
+    Ok(checked(&bundle)?.map_or_else(|| without_empty_fields(bundle), |object| json!(object)))
+}
+
+/// One of Sheaf's manifests as an object. `None` if it can be valid only once Flux has filled its variables in.
+fn checked(object: &Value) -> Result<Option<Object>, String> {
+    match manifest::parse(object.to_string().as_bytes(), text(object, "/metadata/namespace")) {
+        Ok(mut documents) => Ok(documents.pop().map(|document| document.object)),
+        Err(error) if has_variable(object, &error.field) => Ok(None),
         Err(error) => Err(format!("{}: {}", error.field, error.message)),
     }
 }
