@@ -3,6 +3,8 @@
 //! Of the controller manager only the namespace, garbage, TTL and account controllers run, and there is
 //! no kubelet, so the tests set workloads' statuses themselves.
 
+#[path = "../stock/mod.rs"]
+mod stock;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -17,6 +19,7 @@ mod doctor;
 mod fairness;
 mod flux_graph;
 mod flux_libraries;
+mod flux_stand_in;
 mod handover;
 mod health;
 mod holds;
@@ -29,3 +32,11 @@ mod rendering;
 mod replicas;
 mod rig;
 mod target;
+mod waking;
+
+use support::{cluster::Cluster, git::GitServer, kube_api::KubeApi};
+
+fn start_flux(_: &Cluster, api: &KubeApi, git: &GitServer) -> Box<dyn std::any::Any> {
+    flux_stand_in::start(api, git);
+    Box::new(())
+}

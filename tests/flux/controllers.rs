@@ -4,10 +4,7 @@ use crate::support::{cluster::*, git::*, process::*, *};
 
 /// Starts one of Flux's controllers with everything on loopback.
 pub fn controller(cluster: &Cluster, name: &str, args: &[String]) -> Daemon {
-    let mut command = cluster.command(crate::directory_from("FLUX_CONTROLLERS").join(name));
-    command.env("RUNTIME_NAMESPACE", "flux-system").env("TMPDIR", cluster.dir.path());
-    command.args(["metrics-addr", "health-addr"].map(|flag| format!("--{flag}=127.0.0.1:{}", free_port()))).args(args);
-    Daemon::start(&mut command, &cluster.dir.path().join(format!("{name}.log")))
+    real_flux::controller(cluster, &crate::directory_from("FLUX_CONTROLLERS"), name, args)
 }
 
 pub fn consumer_of_artifacts(cluster: &Cluster, name: &str) -> Daemon {

@@ -5,13 +5,16 @@
 
 pub mod cap;
 pub mod cluster;
+pub mod flux_objects;
 pub mod git;
 pub mod http;
 pub mod imports;
+pub mod kube_api;
 pub mod planted;
 pub mod postgres;
 pub mod process;
 pub mod random;
+pub mod real_flux;
 pub mod server;
 pub mod spellings;
 pub mod stuck;

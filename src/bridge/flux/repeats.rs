@@ -10,6 +10,7 @@ use crate::model::flux::Cause;
 /// How long Flux gets to notice a change by itself.
 const GRACE: Duration = Duration::from_millis(300);
 
+#[derive(Debug, PartialEq)]
 pub enum Timing {
     Now,
     At(Instant),
@@ -75,5 +76,45 @@ impl Repeats {
 
     pub fn has_failed(&self) -> bool {
         self.last.is_some_and(|(_, ending)| ending == Ending::Failed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        bridge::flux::effect::Sighting,
+        model::{Id, Key, Kind, flux::Poke},
+    };
+
+    fn poke(cause: Cause, version: u128) -> Effect {
+        let poke = Poke { cause, token: cause.word().into(), resets: false, may_be_needless: cause == Cause::Cycle };
+        Effect::Poke(Id::new(Kind::Kustomization, Key::new("n", "a")), Sighting { uid: "u".into(), version }, poke)
+    }
+
+    #[test]
+    fn a_write_is_repeated_at_once_only_if_it_met_a_newer_version() {
+        for (ending, version, before_pause, after_pause) in [
+            (Ending::Outdated(Some(1)), 2, Timing::Now, Timing::Now),
+            (Ending::Outdated(Some(1)), 1, Timing::AfterPause, Timing::Now),
+            (Ending::Failed, 2, Timing::AfterPause, Timing::Now),
+            (Ending::Stored(Some(2)), 3, Timing::AfterPause, Timing::Now),
+            (Ending::Stored(Some(2)), 2, Timing::Never, Timing::Never),
+        ] {
+            let (mut repeats, again) = (Repeats::default(), poke(Cause::Retry, version));
+            repeats.record(&poke(Cause::Retry, 1), ending);
+            let timings = [false, true].map(|has_paused| repeats.timing(&again, has_paused, Instant::now()));
+            assert_eq!(timings, [before_pause, after_pause]);
+        }
+    }
+
+    #[test]
+    fn a_wake_up_gives_flux_a_moment_and_is_sent_once_whatever_comes_between() {
+        let (mut repeats, now) = (Repeats::default(), Instant::now());
+        assert_eq!(repeats.timing(&poke(Cause::Cycle, 1), false, now), Timing::At(now + GRACE));
+        assert_eq!(repeats.timing(&poke(Cause::Cycle, 2), false, now + GRACE), Timing::Now);
+        repeats.record(&poke(Cause::Cycle, 2), Ending::Stored(Some(3)));
+        repeats.record(&poke(Cause::Retry, 3), Ending::Stored(Some(4)));
+        assert_eq!(repeats.timing(&poke(Cause::Cycle, 5), true, now + GRACE), Timing::Never);
     }
 }

@@ -10,6 +10,8 @@ mod report;
 mod source;
 mod summary;
 mod target;
+#[cfg(test)]
+mod tests;
 mod wake;
 
 pub(crate) use applier::{Applier, RESET_AT};

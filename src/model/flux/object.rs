@@ -99,6 +99,8 @@ pub struct FluxChild {
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct FluxStatus {
+    /// The generation that this status describes.
+    pub observed_generation: i64,
     /// In one word.
     pub state: FluxState,
     /// Ready and Stalled, as Sheaf reads them. Ready is true only for the present input.

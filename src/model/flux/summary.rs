@@ -75,6 +75,7 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
     };
     let keys = |path: &[Id]| path.iter().map(|id| id.key.clone()).collect::<Vec<_>>();
     summary.status = FluxStatus {
+        observed_generation: applier.generation,
         cycle: fleet.cycle_of(&applier.id).map(|path| graph::format_path(&keys(path))),
         source_revision: revision.map(str::to_owned),
         last_applied_revision: last_applied.map(str::to_owned),
