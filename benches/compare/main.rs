@@ -52,7 +52,7 @@ impl Options {
 
 type Row = (&'static str, fn(&Options));
 
-const ROWS: [Row; 14] = [
+const ROWS: [Row; 18] = [
     ("builds", builds::at_normal_size),
     ("builds-10x", builds::at_ten_times_the_size),
     ("monorepo", fan_out::one_of_many_on_a_monorepo),
@@ -67,6 +67,10 @@ const ROWS: [Row; 14] = [
     ("flux-base", flux::fan_out::a_base_of_many),
     ("flux-chain", flux::chain::from_push_to_last_applied),
     ("flux-idle", flux::idle::memory),
+    ("flux-wake", flux::waking::a_chain_of_kustomizations),
+    ("flux-wake-helm", flux::waking::a_chain_of_releases),
+    ("flux-wake-late", flux::waking::after_a_late_arrival),
+    ("flux-wake-idle", flux::waking::at_rest),
 ];
 
 fn parse(mut args: impl Iterator<Item = String>) -> Result<(Options, Vec<Row>), String> {

@@ -1,13 +1,20 @@
 //! Writes the statuses that Flux's controllers would, and applies nothing.
 //!
-//! It has none of their timers, and misses a source's first artifact, so only Sheaf can end a wait. The suite `flux`
-//! runs the same cases under the real controllers, which keeps this one true to them.
+//! It has none of their timers, so only Sheaf can end a wait. The suite `flux` runs the same
+//! cases under the real controllers, which keeps this one true to them.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::mpsc, thread};
 
 use serde_json::{Value, json};
 
-use crate::support::{cluster::flux_object, flux_objects::BROKEN, git::GitServer, kube_api::*, process::*, *};
+use crate::support::{
+    cluster::flux_object,
+    flux_objects::{BROKEN, MISSES_SOURCE},
+    git::GitServer,
+    kube_api::*,
+    process::*,
+    *,
+};
 
 const KINDS: [&str; 5] = ["GitRepository", "HelmChart", "ExternalArtifact", "Kustomization", "HelmRelease"];
 
@@ -19,7 +26,7 @@ type Done = Result<(), String>;
 pub fn start(api: &KubeApi, git: &GitServer) {
     let (tell, news) = mpsc::sync_channel(1);
     for kind in KINDS {
-        let (watch, tell) = (api.watch("", kind, String::new()), tell.clone());
+        let (watch, tell) = (api.watch("", kind, "0".into()), tell.clone());
         thread::spawn(move || watch.for_each(|_| _ = tell.try_send(())));
     }
     let mut flux = StandIn {
@@ -84,7 +91,7 @@ impl StandIn {
                 let now = (json!([object["metadata"]["generation"], annotation(object, "requestedAt")]), offered);
                 let readers = || objects.iter().filter(|it| source_of(it) == source).collect();
                 let is_due = self.seen.get(&uid).is_none_or(|(asked, offered)| {
-                    let is_noticed = !offered.is_empty() || kind == "HelmChart";
+                    let is_noticed = !offered.is_empty() || object["metadata"]["labels"][MISSES_SOURCE].is_null();
                     let is_news = *offered != now.1 && !now.1.is_empty() && is_noticed;
                     *asked != now.0 || (is_news && !(kind == "Kustomization" && has_cycle(readers())))
                 });
@@ -157,7 +164,7 @@ impl StandIn {
         let running =
             [["Ready", "Unknown", "Progressing", "in progress"], ["Reconciling", "True", "Progressing", "building"]];
         self.report(object, &running, json!({"lastAttemptedRevision": artifact["revision"]}))?;
-        if is_broken(&files, &format!("{}/", text(&spec["path"]))) {
+        if is_broken(&files, &format!("/{}/", text(&spec["path"]))) {
             let failed = [
                 ["Ready", "False", "ReconciliationFailed", BROKEN],
                 ["Reconciling", "True", "ProgressingWithRetry", ""],
@@ -231,7 +238,7 @@ impl StandIn {
             self.report(object, &[["Ready", "Unknown", "Progressing", "upgrading"]], attempt)?;
             let time = "2026-01-01T00:00:00Z";
             let fixed = json!({"name": "app", "namespace": "default", "chartName": "app", "digest": values, "firstDeployed": time, "lastDeployed": time});
-            let result = if is_broken(files, "") { "failed" } else { "deployed" };
+            let result = if is_broken(files, "/templates/") { "failed" } else { "deployed" };
             let version = last["version"].as_i64().unwrap_or_default() + 1;
             release = with(
                 fixed,
@@ -253,7 +260,7 @@ impl StandIn {
 }
 
 fn is_broken(files: &Files, directory: &str) -> bool {
-    files.iter().any(|(path, content)| path.starts_with(directory) && content.contains(BROKEN))
+    files.iter().any(|(path, content)| format!("/{path}").contains(directory) && content.contains(BROKEN))
 }
 
 fn chart_version(files: &Files) -> String {

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::{
-    stock::{Rig, allow_waking},
+    stock::Rig,
     support::{cluster::*, flux_objects::*, git::GitServer, kube_api::*, postgres::Postgres, server::Server, *},
 };
 
@@ -46,7 +46,7 @@ fn only_the_leader_of_an_objects_shard_pokes_it_once_it_has_the_right() {
     waits("nobodys", "first", labelled("two"));
     api.create(&[kustomization("first", from_git("r"), json!({}))]);
     eventually_eq(|| leader.process.log().contains("waking needs the component deploy/wake"), true);
-    allow_waking(&cluster);
+    cluster.allow_waking();
     ["plain", "sharded"].into_iter().for_each(is_ready);
     eventually_eq(|| [&leader, &follower, &shard].map(pokes), [1.0, 0.0, 1.0]);
     // Each replica shows what the leader has seen.

@@ -71,15 +71,13 @@ fn sops_components_and_health_checks_work_under_a_consumer_and_removing_sheaf_de
 
     // The last two steps of backing out, even without the first.
     rig.cluster.kubectl("delete consumers --all").ok();
-    rig.server.process.kill();
-    rig.cluster.kubectl("delete -k waking --wait=false").ok();
     eventually_eq(
         || rig.api.find("ExternalArtifact", "app").or(rig.api.find("ExternalArtifact", "db")).is_none(),
         true,
     );
-    for name in rig.api.list("ExternalArtifact").unwrap().iter().map(kube_api::name_of) {
-        rig.cluster.kubectl(&format!("delete externalartifact {name} --ignore-not-found")).ok();
-    }
+    rig.server.process.kill();
+    rig.cluster.kubectl("delete -k waking --wait=false").ok();
+    eventually_eq(|| rig.api.list("ExternalArtifact").unwrap().len(), 0);
     run_all(&rig);
     assert_eq!(workloads(&rig), before);
 }

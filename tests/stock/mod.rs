@@ -8,7 +8,7 @@ mod random;
 mod retrying;
 mod waking;
 
-use std::{any::Any, fs};
+use std::any::Any;
 
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ impl Rig {
         let (git, cluster) = (GitServer::start(), Cluster::start());
         cluster.install_flux_crds();
         if args.contains(&"--wake-flux") {
-            allow_waking(&cluster);
+            cluster.allow_waking();
         }
         let (api, _proxy) = KubeApi::start(&cluster);
         let journal = Journal::start(&api, &["Kustomization", "HelmRelease", "ExternalArtifact", "Consumer"]);
@@ -115,18 +115,6 @@ impl Rig {
             is_true(it, "Ready") && status["observedStamp"] == status["stamp"] && status["attempting"].is_null()
         })
     }
-}
-
-/// Applies the component `deploy/wake` as a user would, and checks that it turns waking on.
-pub fn allow_waking(cluster: &Cluster) {
-    let overlay = cluster.dir.path().join("waking");
-    fs::create_dir(&overlay).unwrap();
-    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy"), overlay.join("deploy")).unwrap();
-    let kustomization = json!({"resources": ["deploy/base"], "components": ["deploy/wake"]});
-    fs::write(overlay.join("kustomization.yaml"), kustomization.to_string()).unwrap();
-    cluster.kubectl("apply --warnings-as-errors -k waking").ok();
-    let pod = cluster.get("deployment", "flux-system/sheaf")["spec"]["template"]["spec"].take();
-    assert!(pod["containers"][0]["args"].as_array().unwrap().contains(&json!("--wake-flux=*")));
 }
 
 /// A Consumer of the Flux object of its own name. Without a Bundle, that keeps its source.

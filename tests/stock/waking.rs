@@ -102,7 +102,9 @@ fn a_late_source_chart_config_map_or_secret_ends_the_wait_of_both_kinds() {
     {
         let name = format!("{lack}{suffix}");
         rig.api.create(&[match *lack {
-            "source" => applier(kind, &name, "late", json!({})),
+            "source" => {
+                with(applier(kind, &name, "late", json!({})), json!({"metadata": {"labels": {MISSES_SOURCE: "yes"}}}))
+            }
             _ => applier(kind, &name, "r", reading(kind, values_kind, &format!("late-{lack}"))),
         }]);
         let reason = if *lack == "source" { "ArtifactNotReady" } else { "ValuesNotFound" };

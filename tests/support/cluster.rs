@@ -201,6 +201,18 @@ impl Cluster {
         self.kubectl("wait --for condition=Established crd --all").ok();
     }
 
+    /// Applies the component `deploy/wake` as a user would, and checks that it turns waking on.
+    pub fn allow_waking(&self) {
+        let overlay = self.dir.path().join("waking");
+        fs::create_dir(&overlay).unwrap();
+        std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy"), overlay.join("deploy")).unwrap();
+        let kustomization = json!({"resources": ["deploy/base"], "components": ["deploy/wake"]});
+        fs::write(overlay.join("kustomization.yaml"), kustomization.to_string()).unwrap();
+        self.kubectl("apply --warnings-as-errors -k waking").ok();
+        let pod = self.get("deployment", "flux-system/sheaf")["spec"]["template"]["spec"].take();
+        assert!(pod["containers"][0]["args"].as_array().unwrap().contains(&json!("--wake-flux=*")));
+    }
+
     /// Lets the ServiceAccount `namespace/name` do anything, in its namespace or everywhere.
     pub fn grant(&self, account: &str, everywhere: bool) {
         let (namespace, name) = split_name(account);

@@ -7,6 +7,9 @@ use super::{cluster::flux_object, git::Repo, object, split_name, with};
 /// A label's value that the API server refuses, which fails an apply or an upgrade.
 pub const BROKEN: &str = "not valid!";
 
+/// A label that makes the stand-in for Flux miss the first artifact of an object's source. Flux seldom does.
+pub const MISSES_SOURCE: &str = "misses-source";
+
 pub fn git_repository(name: &str, repo: &Repo) -> Value {
     flux_object("GitRepository", name, json!({"url": repo.url, "ref": {"branch": "main"}, "interval": "24h"}))
 }

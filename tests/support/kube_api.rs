@@ -164,7 +164,7 @@ impl Journal {
     pub fn start(api: &KubeApi, kinds: &[&str]) -> Self {
         let states = Arc::<Mutex<Vec<Value>>>::default();
         for kind in kinds {
-            let (watch, states) = (api.watch("", kind, String::new()), states.clone());
+            let (watch, states) = (api.watch("", kind, "0".into()), states.clone());
             thread::spawn(move || watch.for_each(|state| states.lock().unwrap().push(state)));
         }
         Self { api: api.clone(), states }

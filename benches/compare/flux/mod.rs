@@ -9,6 +9,7 @@ pub mod chain;
 mod controllers;
 pub mod fan_out;
 pub mod idle;
+pub mod waking;
 
 use serde_json::{Value, json};
 
@@ -19,7 +20,8 @@ use crate::{
     support::{cluster::*, git::Repo, server::Server, *},
 };
 
-pub const CONTROLLERS: [&str; 3] = [controllers::SOURCE, controllers::WATCHER, controllers::KUSTOMIZE];
+pub const CONTROLLERS: [&str; 4] =
+    [controllers::SOURCE, controllers::WATCHER, controllers::KUSTOMIZE, "helm-controller"];
 
 const OURS: &str = "default";
 const THEIRS: &str = "flux-system";

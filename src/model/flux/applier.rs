@@ -146,10 +146,13 @@ impl Applier {
         self.spec.depends_on.iter().map(|entry| (entry.id(self.id.kind), entry))
     }
 
-    /// Its Ready condition, if that tells of a failed run at the present generation.
+    /// Its Ready condition, if that is of a run at the present generation.
+    pub fn current_ready(&self) -> Option<&FluxCondition> {
+        self.report.ready().filter(|ready| ready.observed_generation.is_none_or(|it| it == self.generation))
+    }
+
     pub fn failure(&self) -> Option<&FluxCondition> {
-        let is_current = |ready: &FluxCondition| ready.observed_generation.is_none_or(|it| it == self.generation);
-        self.report.ready().filter(|ready| ready.status == ConditionStatus::False && is_current(ready))
+        self.current_ready().filter(|ready| ready.status == ConditionStatus::False)
     }
 
     /// Whether its last run failed at a step that reads ConfigMaps and Secrets.

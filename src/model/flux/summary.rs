@@ -55,7 +55,8 @@ pub fn summarize(fleet: &Fleet, id: &Id, before: Option<&FluxObject>, now: Times
 
 /// Fills in the facts, and says what they come to.
 fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summary: &mut FluxObject) -> Reading {
-    let (report, revision) = (&applier.report, fleet.revision_for(applier));
+    let shows_source = may_show_source(applier, before);
+    let (report, revision) = (&applier.report, fleet.revision_for(applier).filter(|_| shows_source));
     let is_unchanged = revision.is_some_and(|revision| applier.is_unchanged_at(revision));
     // Each routine run of a Kustomization passes through Ready=Unknown. That of a HelmRelease means an upgrade.
     let is_routine = applier.id.kind == Kind::Kustomization
@@ -79,7 +80,7 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
         cycle: fleet.cycle_of(&applier.id).map(|path| graph::format_path(&keys(path))),
         source_revision: revision.map(str::to_owned),
         last_applied_revision: last_applied.map(str::to_owned),
-        source_owner: fleet.source_of(applier).and_then(|source| source.owner.clone()),
+        source_owner: fleet.source_of(applier).filter(|_| shows_source).and_then(|source| source.owner.clone()),
         values: fleet.values_hash(applier),
         is_unchanged,
         is_attempted: applier.failure().is_some() && revision.is_some_and(|it| applier.has_attempted(it)),
@@ -102,7 +103,7 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
         _ if applier.is_running() => {
             reading(FluxState::Running, Reason::PROGRESSING, format!("{controller} is running it"))
         }
-        _ if let Some(waiting) = waiting(fleet, applier) => waiting,
+        _ if let Some(waiting) = waiting(fleet, applier, shows_source) => waiting,
         _ if let Some(failure) = applier.failure() => {
             let state = if applier.delay.is_some() { FluxState::Unblocked } else { FluxState::Failed };
             reading(state, Reason::of_flux(&failure.reason), &failure.message)
@@ -111,9 +112,25 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
     }
 }
 
+/// Flux may be set to refuse references across namespaces. Naming a source must then tell nothing of it, so one in
+/// another namespace counts only once Flux has got past that check.
+fn may_show_source(applier: &Applier, before: Option<&FluxObject>) -> bool {
+    let Some(source) = applier.spec.source.as_ref().filter(|it| it.namespace != applier.id.key.namespace) else {
+        return true;
+    };
+    let was_shown =
+        before.is_some_and(|it| it.spec.source.as_ref() == Some(source) && it.status.source_revision.is_some());
+    match applier.current_ready().map(|ready| &*ready.reason) {
+        Some("AccessDenied") => false,
+        None | Some("InvalidCELExpression" | "FeatureGateDisabled") => was_shown,
+        Some("DependencyNotReady") => was_shown || applier.id.kind == Kind::Kustomization,
+        Some(_) => true,
+    }
+}
+
 /// What it lacks, if that is why it does not run. A source's own message is left out, since other people may read that.
-fn waiting(fleet: &Fleet, applier: &Applier) -> Option<Reading> {
-    let delay = if fleet.revision_for(applier).is_none() { Delay::Source } else { applier.delay? };
+fn waiting(fleet: &Fleet, applier: &Applier, shows_source: bool) -> Option<Reading> {
+    let delay = if shows_source && fleet.revision_for(applier).is_none() { Delay::Source } else { applier.delay? };
     let by_expression = || {
         let mut edges = applier.dependencies().filter(|_| delay == Delay::Dependency);
         edges.find(|(_, entry)| entry.has_ready_expr).map(|(id, _)| Subject::Object(id))

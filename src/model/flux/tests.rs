@@ -200,6 +200,29 @@ fn a_release_is_applied_only_if_its_newest_entry_is_of_the_present_chart_and_val
     }
 }
 
+#[test]
+fn a_source_in_another_namespace_shows_only_once_flux_has_read_it() {
+    let stale = json!({"metadata": {"generation": 2}, "status": {"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}});
+    for (collection, fields, is_shown) in [
+        (KUSTOMIZATIONS, json!({}), false),
+        (KUSTOMIZATIONS, stale, false),
+        (KUSTOMIZATIONS, failed("AccessDenied", "blocked"), false),
+        (RELEASES, failed("DependencyNotReady", ""), false),
+        (KUSTOMIZATIONS, failed("DependencyNotReady", ""), true),
+        (KUSTOMIZATIONS, applied("0"), true),
+    ] {
+        let Collection::Objects(kind) = collection else { unreachable!() };
+        let [present, absent] = ["r", "absent"].map(|name| {
+            let mut world = World::default();
+            world.fleet.observe(REPOSITORIES, Key::new("other", "r"), &source("1")).unwrap();
+            let elsewhere = json!({"spec": {"sourceRef": {"namespace": "other"}}});
+            world.put(collection, "a", kustomization(name, &[], with(fields.clone(), elsewhere)));
+            world.summary(&Id::new(kind, Key::new("n", "a")), None).status
+        });
+        assert_eq!(present != absent, is_shown, "{fields}");
+    }
+}
+
 /// The fleet keeps indexes and cycles up to date by the change alone, and names whatever a change concerns.
 #[test]
 fn after_any_history_the_fleet_says_what_a_new_one_would() {

@@ -60,13 +60,18 @@ fn own_artifact(catalog: &Catalog, consumer: &Consumer, object: &FluxObject) -> 
     Err(wait(Reason::NAME_TAKEN, &id, message))
 }
 
-/// The wait while the server has not found out whether it may drive the object. It has not looked for that either.
-pub fn require_review(consumer: &Consumer, id: &Id, target: &FluxTarget) -> Result<(), Wait> {
-    if consumer.status.flux_access.as_ref().is_some_and(|access| access.target == target.mark()) {
-        return Ok(());
+/// A Consumer learns nothing of the object, except whether it exists, until the server has found that it may drive it.
+pub fn require_access(catalog: &Catalog, consumer: &Consumer, id: &Id, target: &FluxTarget) -> Result<(), Wait> {
+    match consumer.status.flux_access.as_ref().filter(|access| access.target == target.mark()) {
+        // The server has not looked for the object either.
+        None => {
+            Err(Wait { ordering: true, ..wait(Reason::PROGRESSING, id, format!("the server has yet to look at {id}")) })
+        }
+        Some(access) if access.reason == Some(Reason::TARGET_FORBIDDEN) && catalog.flux(id).is_some() => {
+            Err(wait(Reason::TARGET_FORBIDDEN, id, access.message.clone()))
+        }
+        Some(_) => Ok(()),
     }
-    let message = format!("the server has yet to look at {id}");
-    Err(Wait { ordering: true, ..wait(Reason::PROGRESSING, id, message) })
 }
 
 /// What keeps Flux from running an object that fits its Consumer.

@@ -50,7 +50,7 @@ pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a
     let served = consumer.bundle().map(|key| served(catalog, key, &consumer.metadata.namespace)).transpose()?;
     let flux = match consumer.flux_target() {
         Some((id, target)) => {
-            flux::require_review(consumer, &id, target)?;
+            flux::require_access(catalog, consumer, &id, target)?;
             Some(flux::bind(catalog, consumer, &id)?.object)
         }
         None => None,
