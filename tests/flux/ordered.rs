@@ -51,11 +51,12 @@ fn a_live_chain_moves_under_consumers_keeps_its_workloads_and_its_order_and_move
     let before = uids("1");
 
     // The worst order: the Kustomizations lose their source before anything else is there.
-    let live = cluster.kubectl("get gitrepositories,kustomizations -A -o yaml").ok();
-    let imported =
-        run_with_input(cluster.command(env!("CARGO_BIN_EXE_sheaf")).args(["import", "--ordered", "-f", "-"]), live)
-            .ok();
-    let objects: Vec<Value> = yaml::documents(&imported);
+    let import = |args: &[&str]| -> Vec<Value> {
+        let live = cluster.kubectl("get gitrepositories,kustomizations -A -o yaml").ok();
+        let mut sheaf = cluster.command(env!("CARGO_BIN_EXE_sheaf"));
+        yaml::documents(&run_with_input(sheaf.args(["import", "--ordered", "-f", "-"]).args(args), live).ok())
+    };
+    let objects = import(&[]);
     let apply = |kinds: &[&str]| {
         cluster.apply(&Vec::from_iter(objects.iter().filter(|it| kinds.contains(&&*text(&it["kind"]))).cloned()))
     };
@@ -84,4 +85,17 @@ fn a_live_chain_moves_under_consumers_keeps_its_workloads_and_its_order_and_move
     cluster.apply(&original);
     all_applied("main@sha1:");
     assert_eq!(uids("3"), before);
+
+    // The same, when the first keeps its GitRepository.
+    cluster.apply(&import(&["--keep", CHAIN[0]]));
+    CHAIN[1..].iter().for_each(|name| drop(cluster.reason("consumer", name, "Succeeded")));
+    let offered = || revision(&cluster.get("externalartifact", "shop/second-ordered"));
+    let old = offered();
+    push("4", Some("not: [a manifest"));
+    cluster.reason("kustomization", CHAIN[0], "BuildFailed");
+    cluster.until("bundle", "git-gitrepository", |it| revision(it) != old);
+    cluster.reason("consumer", CHAIN[1], "DependencyNotReady");
+    assert_eq!(offered(), old);
+    push("5", None);
+    assert_eq!(uids("5"), before);
 }

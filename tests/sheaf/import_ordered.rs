@@ -15,6 +15,16 @@ fn kustomization(name: &str, source: &str, after: &[&str], spec: Value) -> Value
     flux_object("Kustomization", name, with(common, spec))
 }
 
+fn plain(name: &str, after: &[&str]) -> Value {
+    kustomization(name, "git", after, json!({}))
+}
+
+fn applied_by(object: Value, parent: &str) -> Value {
+    let labels =
+        json!({"kustomize.toolkit.fluxcd.io/name": parent, "kustomize.toolkit.fluxcd.io/namespace": "default"});
+    with(object, json!({"metadata": {"labels": labels}}))
+}
+
 fn repository() -> Value {
     flux_object("GitRepository", "git", json!({"url": "https://git.example.com/r", "interval": "1m"}))
 }
@@ -94,15 +104,9 @@ fn each_kustomization_gets_a_consumer_an_artifact_of_its_own_and_no_more_rights_
 
 #[test]
 fn nothing_that_sheaf_or_flux_needs_comes_to_wait_for_sheaf() {
-    let applied_by = |object: Value, parent: &str| {
-        let labels =
-            json!({"kustomize.toolkit.fluxcd.io/name": parent, "kustomize.toolkit.fluxcd.io/namespace": "default"});
-        with(object, json!({"metadata": {"labels": labels}}))
-    };
     let inventory = json!({"status": {"inventory": {"entries": [{"id": "flux-system_sheaf_apps_Deployment"}]}}});
     let copy = json!([{"from": "@r/a/**", "to": "@artifact/"}]);
     let sources = json!([{"alias": "r", "kind": "GitRepository", "name": "git"}]);
-    let plain = |name: &str, after: &[&str]| kustomization(name, "git", after, json!({}));
     let input = [
         repository(),
         flux_object(
@@ -126,7 +130,7 @@ fn nothing_that_sheaf_or_flux_needs_comes_to_wait_for_sheaf() {
     ];
     let output = Output::of(&input, &["--keep", "default/network"]);
     assert_eq!(Vec::from_iter(output.all("Consumer").map(key)), ["shop/web"], "{}", output.ran.err);
-    assert_eq!(Vec::from_iter(output.all("Bundle").map(key)), ["default/git"]);
+    assert_eq!(Vec::from_iter(output.all("Bundle").map(key)), ["default/git-gitrepository"]);
     let edge = json!({"kind": "Kustomization", "name": "storage", "namespace": "default"});
     assert_eq!(output.get("Consumer", "shop/web")["spec"]["dependsOn"], json!([edge]));
     let shared = with(input[6].clone(), json!({"metadata": {"annotations": {"sheaf.dev/share-with": "shop"}}}));
@@ -155,8 +159,71 @@ fn nothing_that_sheaf_or_flux_needs_comes_to_wait_for_sheaf() {
 }
 
 #[test]
+fn what_keeps_its_source_never_waits_for_a_consumer() {
+    let checks = json!({"healthChecks": [{"kind": "Kustomization", "name": "checked"}]});
+    let copy = json!([{"from": "@r/a/**", "to": "@artifact/"}]);
+    let sources = json!([{"alias": "r", "kind": "GitRepository", "name": "git"}]);
+    let chart = json!({"chartRef": {"kind": "ExternalArtifact", "name": "chart"}});
+    let input = [
+        repository(),
+        plain("infra", &[]),
+        kustomization("apps", "git", &["infra"], json!({"wait": true})),
+        applied_by(plain("web", &[]), "apps"),
+        kustomization("platform", "git", &[], json!({"wait": true})),
+        applied_by(kustomization("disks", "git", &[], checks), "platform"),
+        plain("checked", &[]),
+        plain("sheaf", &["platform"]),
+        flux_object(
+            "ArtifactGenerator",
+            "g",
+            json!({"sources": sources, "artifacts": [{"name": "chart", "copy": copy}]}),
+        ),
+        applied_by(flux_object("HelmRelease", "csi", chart), "disks"),
+    ];
+    let output = Output::of(&input, &[]);
+    assert_eq!(Vec::from_iter(output.all("Consumer").map(key)), ["default/web"], "{}", output.ran.err);
+    assert_eq!(Vec::from_iter(output.all("Bundle").chain(output.all("HelmRelease")).map(key)), ["default/git"]);
+    assert_contains(&output.ran.err, "Flux prunes a Kustomization that is dropped or moved");
+}
+
+#[test]
+fn no_commit_reaches_a_consumer_before_the_source_of_a_dependency_that_has_none() {
+    let input = [repository(), plain("crds", &[]), plain("api", &["crds"]), plain("web", &["api"])];
+    let without_crds = [&input[..1], &input[2..]].concat();
+    for output in [Output::of(&input, &["--keep", "crds"]), Output::of(&without_crds, &[])] {
+        let includes = Vec::from_iter(output.all("Bundle").map(|it| it["spec"]["includes"].clone()));
+        assert_eq!(includes, [json!([{"name": "source", "flux": {"kind": "GitRepository", "name": "git"}}])]);
+        let bundles = Vec::from_iter(output.all("Consumer").map(|it| text(&it["spec"]["bundleRef"]["name"])));
+        assert_eq!(bundles, ["git-gitrepository"; 2]);
+    }
+}
+
+#[test]
+fn a_second_import_takes_nothing_from_the_first() {
+    let first = Output::of(&[repository(), plain("shop/web", &[])], &[]);
+    let second = Output::of(&[&first.objects[..], &[plain("data/db", &[])]].concat(), &[]);
+    assert_eq!(second.get("Bundle", "git")["spec"]["shareWith"], json!(["data", "shop"]));
+
+    // The new Consumer would replace the old, and read the artifact that goes with that.
+    let blind = Output::of(&[repository(), first.get("Kustomization", "shop/web")], &[]);
+    assert_eq!(blind.ran.out, "");
+    assert_contains(blind.ran.fails(2), "a Consumer that is not in the input");
+}
+
+#[test]
+fn no_namespace_is_guessed_and_no_right_is_given_for_a_consumer_that_is_not_written() {
+    let unplaced = [with(plain("web", &[]), json!({"metadata": {"namespace": null}}))];
+    assert_contains(Output::of(&unplaced, &[]).ran.fails(2), "has no namespace");
+    assert_eq!(Vec::from_iter(Output::of(&unplaced, &["-n", "shop"]).all("Consumer").map(key)), ["shop/web"]);
+
+    let blank = kustomization("web", "git", &[], json!({"sourceRef": {"namespace": ""}}));
+    let output = Output::of(&[repository(), blank, plain("invalid", &["Not A Name"])], &[]);
+    assert_eq!(output.all("Bundle").count(), 1, "{}", output.ran.err);
+    assert_eq!(Vec::from_iter(output.all("Role").map(|it| &it["rules"][0]["resourceNames"])), [&json!(["web"])]);
+}
+
+#[test]
 fn what_a_consumer_cannot_hold_is_left_to_flux_or_refused() {
-    let plain = |name: &str, after: &[&str]| kustomization(name, "git", after, json!({}));
     let edges = json!({"dependsOn": [{"name": "resting"}, {"name": "first", "readyExpr": "true"}]});
     let input = [
         repository(),

@@ -46,7 +46,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             file: file.clone(),
         }));
     }
-    let options = Options { default_namespace: args.namespace.get(), is_ordered: args.ordered, keep: &args.keep };
+    let options =
+        Options { default_namespace: args.namespace.given.as_deref(), is_ordered: args.ordered, keep: &args.keep };
     let mut imported = import(&objects, &options).map_err(bad_input)?;
     let has_nothing_to_say = !args.ordered || (imported.ordering.is_empty() && imported.warnings.is_empty());
     if imported.bundles.is_empty() && imported.failures.is_empty() && has_nothing_to_say {

@@ -18,7 +18,7 @@ pub fn yaml(input: &[u8]) {
         .map(|object| import::Input { object: object.clone(), place: String::new(), file: None })
         .collect();
     for is_ordered in [false, true] {
-        let _ = import::import(&inputs, &import::Options { default_namespace: "default", is_ordered, keep: &[] });
+        let _ = import::import(&inputs, &import::Options { default_namespace: Some("default"), is_ordered, keep: &[] });
     }
     examine(first, second);
     let _ = Tokens::parse(first);

@@ -13,11 +13,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use self::{bootstrap::Kept, ordered::Planner, origin::Origin};
+use self::{bootstrap::Family, ordered::Planner, origin::Origin};
 use crate::{
     cluster::json::text,
     model::{FluxId, FluxKind, Key, Object, manifest},
 };
+
+const FROM_GIT: &str = "import its manifest from Git instead";
 
 pub struct Input {
     pub object: Value,
@@ -28,7 +30,8 @@ pub struct Input {
 }
 
 pub struct Options<'a> {
-    pub default_namespace: &'a str,
+    /// For objects that name none. `None` if the user has not said.
+    pub default_namespace: Option<&'a str>,
     /// Also write a Consumer for each Kustomization.
     pub is_ordered: bool,
     /// The Kustomizations that must run without Sheaf, as `name` or `namespace/name`.
@@ -73,10 +76,18 @@ impl Source<'_> {
 
     /// The entries of its `dependsOn`.
     fn dependencies(&self) -> impl Iterator<Item = (Key, &Value)> {
-        items(&self.spec()["dependsOn"]).map(|entry| {
-            let namespace = Some(text(entry, "/namespace")).filter(|it| !it.is_empty());
-            (Key::new(namespace.unwrap_or(&self.key.namespace), text(entry, "/name")), entry)
-        })
+        items(&self.spec()["dependsOn"]).map(|entry| (self.key_of(entry), entry))
+    }
+
+    /// What a `{name, namespace}` in its spec names.
+    fn key_of(&self, reference: &Value) -> Key {
+        let namespace = Some(text(reference, "/namespace")).filter(|it| !it.is_empty());
+        Key::new(namespace.unwrap_or(&self.key.namespace), text(reference, "/name"))
+    }
+
+    /// What a Kustomization's `sourceRef` or a HelmRelease's `chartRef` names.
+    fn source(&self) -> Option<FluxId> {
+        ["sourceRef", "chartRef"].into_iter().find_map(|field| self.resolve(&self.spec()[field]))
     }
 
     /// Whether it can be printed as its author wrote it.
@@ -111,11 +122,7 @@ impl Source<'_> {
 
     /// The source that a `{kind, name, namespace}` names.
     fn resolve(&self, reference: &Value) -> Option<FluxId> {
-        let namespace = reference["namespace"].as_str().unwrap_or(&self.key.namespace);
-        Some(FluxId {
-            kind: serde_json::from_value(reference["kind"].clone()).ok()?,
-            key: Key::new(namespace, text(reference, "/name")),
-        })
+        Some(FluxId { kind: serde_json::from_value(reference["kind"].clone()).ok()?, key: self.key_of(reference) })
     }
 }
 
@@ -128,14 +135,13 @@ struct Draft {
     includes: Vec<(Value, Option<FluxId>)>,
 }
 
-/// The error is about the options.
+/// The error says why nothing can be imported.
 pub fn import(inputs: &[Input], options: &Options<'_>) -> Result<Imported, String> {
-    const ADVICE: &str = "import its manifest from Git instead";
     let of_flux = || inputs.iter().filter(|input| text(&input.object, "/apiVersion").contains(".fluxcd.io/"));
     let config_maps = inputs.iter().filter(|input| input.object["kind"] == "ConfigMap");
     let all: Vec<&Value> = of_flux().chain(config_maps).map(|input| &input.object).collect();
     let key_of = |object: &Value| {
-        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(options.default_namespace);
+        let namespace = object["metadata"]["namespace"].as_str().or(options.default_namespace).unwrap_or("default");
         Key::new(namespace, text(object, "/metadata/name"))
     };
     let of_kind = |kind: &'static str| {
@@ -148,28 +154,25 @@ pub fn import(inputs: &[Input], options: &Options<'_>) -> Result<Imported, Strin
         })
     };
     let [kustomizations, releases] = ["Kustomization", "HelmRelease"].map(|kind| Vec::from_iter(of_kind(kind)));
-    let is_known = |name: &&String| kustomizations.iter().any(|it| bootstrap::is_named(&it.key, name));
-    if let Some(name) = options.keep.iter().find(|name| !is_known(name)) {
-        return Err(format!("--keep: the files hold no Kustomization {name:?}; write NAME or NAMESPACE/NAME"));
-    }
-    let kept = if options.is_ordered { bootstrap::kept(&kustomizations, &releases, options.keep) } else { Kept::new() };
+    let own = inputs.iter().filter(|input| text(&input.object, "/apiVersion").starts_with("sheaf.dev/"));
+    let own = own.map(|input| (key_of(&input.object), &input.object)).collect();
+    let planner = options.is_ordered.then(|| Planner::new(Family::new(&kustomizations, &releases), own, options));
+    let planner = planner.transpose()?;
     let mut imported = Imported::default();
     let mut drafts = Vec::new();
     for repository in of_kind("GitRepository") {
-        if repository.admit(ADVICE, &mut imported) {
+        if repository.admit(FROM_GIT, &mut imported) {
             drafts.extend(repository::draft(&repository, &mut imported));
             imported.flux_objects.push(cleaned(repository.object));
         }
     }
     for generator in of_kind("ArtifactGenerator") {
-        if generator.admit(ADVICE, &mut imported) {
+        if generator.admit(FROM_GIT, &mut imported) {
             drafts.extend(generator::drafts(&generator, &mut imported));
         }
     }
-    for it in kustomizations.iter().filter(|it| kept.contains_key(&it.key)) {
-        let read = it.resolve(&it.spec()["sourceRef"]).filter(|source| source.kind == FluxKind::ExternalArtifact);
-        for draft in drafts.extract_if(.., |draft| Some(&draft.replaces) == read.as_ref()) {
-            let why = format!("{} reads it, and must run without Sheaf; keep it in its generator", it.label());
+    for (source, why) in planner.iter().flat_map(Planner::kept_sources) {
+        for draft in drafts.extract_if(.., |draft| draft.replaces == source) {
             imported.warnings.push(format!("{} does not become a Bundle: {why}", draft.label));
         }
     }
@@ -179,20 +182,10 @@ pub fn import(inputs: &[Input], options: &Options<'_>) -> Result<Imported, Strin
             .warnings
             .push("Receivers and Alerts still name the old sources; add each Bundle's ExternalArtifact to them".into());
     }
-    let mut unordered = Vec::from_iter(&kustomizations);
-    if options.is_ordered {
-        let own = inputs.iter().filter(|input| text(&input.object, "/apiVersion").starts_with("sheaf.dev/"));
-        let own = own.map(|input| (key_of(&input.object), input)).collect();
-        unordered = Planner { all: &kustomizations, kept: &kept, replaced: &replaced, own }.plan(&mut imported);
-        if !imported.ordering.is_empty() {
-            let place = "under a Kustomization that gets no Consumer, and that runs after Sheaf's CRDs are installed";
-            imported.warnings.push(format!("commit the Bundles, the Consumers and their rights {place}"));
-        }
-        if !imported.ordering.is_empty() && options.keep.is_empty() && !bootstrap::has_sheaf(&kept) {
-            let advice = "if one does, or applies one that does, name it with --keep, or it will wait for itself";
-            imported.warnings.push(format!("none of these Kustomizations was seen to install Sheaf; {advice}"));
-        }
-    }
+    let unordered = match &planner {
+        Some(planner) => planner.plan(&replaced, &mut imported),
+        None => Vec::from_iter(&kustomizations),
+    };
     for consumer in unordered.into_iter().chain(&releases) {
         repoint(consumer, &replaced, &mut imported);
     }
