@@ -246,10 +246,53 @@ fn loose_manifests_are_counted_and_their_text_stays_text() {
 }
 
 #[test]
+fn what_was_not_read_gets_no_clean_bill_and_nothing_is_told_to_depend_on_itself() {
+    let examine = |manifests: String| run_with_input(sheaf().args(["doctor", "-f", "-"]), manifests).out;
+    let unread = kustomization("n/a", "./a", "git", "") + &kustomization("n/b", "./b", "git", "  dependsOn: [b]");
+    assert_contains(examine(unread), "no missing dependency in what was read, but see \"Not seen\"");
+    let edges = "  dependsOn: [{name: db2}, {name: db1, namespace: other}]";
+    let out = examine(kustomization("n/db1", "./a", "git", edges));
+    assert_eq!((out.matches("do not give the cluster").count(), out.matches("did you mean").count()), (2, 0), "{out}");
+}
+
+#[test]
+fn a_dump_of_a_cluster_is_read_with_its_statuses_and_apart_from_the_checkout_that_it_lies_in() {
+    let stored = |name: &str, after: Value, reason: &str, message: &str| {
+        let source = json!({"kind": "GitRepository", "name": "flux-system"});
+        let spec = json!({"path": "./base/shop", "sourceRef": source, "dependsOn": after});
+        let ready =
+            json!({"type": "Ready", "status": "False", "reason": reason, "message": message, "observedGeneration": 1});
+        let more = json!({"metadata": {"uid": name, "generation": 1}, "status": {"conditions": [ready]}});
+        with(cluster::flux_object("Kustomization", name, spec), more)
+    };
+    let waits = |name: &str, after: Value| stored(name, after, "DependencyNotReady", "a dependency is not ready");
+    let items = [
+        stored("first", json!([]), "BuildFailed", "no such file"),
+        waits("second", json!([{"name": "first"}])),
+        waits("third", json!([{"name": "gone"}, {"name": "unlisted", "namespace": "other"}])),
+    ];
+    let dir = fleet();
+    write(dir.path(), "dump.json", json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string());
+    let ran = doctor(dir.path(), "-f dump.json");
+    assert_eq!(ran.code, Some(1), "{ran:?}");
+    for part in [
+        "dump.json: 3 Kustomizations and 0 HelmReleases",
+        "kustomization/default/first: Flux says: no such file\n    kustomization/default/second waits for",
+        "depends on default/gone, which does not exist",
+        "Cannot tell\n  Kustomization default/third depends on other/unlisted",
+        "GitRepository in default",
+    ] {
+        assert_contains(&ran.out, part);
+    }
+}
+
+#[test]
 fn bad_input_gets_the_cause_and_the_fix() {
     let dir = tempfile::tempdir().unwrap();
     write(dir.path(), "empty/kustomization.yaml", "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n");
     write(dir.path(), "broken.yaml", kustomization("a", "[", "git", ""));
+    write(dir.path(), "shape.yaml", kustomization("a", "./a", "git", "  dependsOn: [b]"));
+    write(dir.path(), "sound.yaml", kustomization("shop/a", "./a", "git", ""));
     let server = json!({"server": format!("http://127.0.0.1:{}", free_port())});
     let config = json!({"clusters": [{"name": "c", "cluster": server}], "contexts": [{"name": "c", "context": {"cluster": "c"}}]});
     write(dir.path(), "config", config.to_string());
@@ -257,6 +300,8 @@ fn bad_input_gets_the_cause_and_the_fix() {
         ("-f absent", "cannot read absent"),
         ("-f empty", "none of Flux's Kustomizations"),
         ("-f broken.yaml", "broken.yaml:"),
+        ("-f shape.yaml", "shape.yaml:2: Kustomization default/a cannot be read"),
+        ("-f sound.yaml -n shpo", "name one such as shop"),
         ("-f empty --requeue-dependency soon", "is not a duration"),
         ("", "read a checkout with -f DIR"),
         ("--kubeconfig config --context other", "other"),

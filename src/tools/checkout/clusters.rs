@@ -100,11 +100,7 @@ pub fn read(tree: &Tree, default_namespace: &str) -> Result<Checkout, String> {
             shown.push(true);
         }
     }
-    if !tree.spend(0) {
-        return Err(
-            "the kustomizations come to more than can be followed; check for bases that repeat each other".into()
-        );
-    }
+    tree.check_work()?;
     let faults = files.iter().zip(&manifests).filter(|(file, _)| is_named(file));
     let chosen = groups.iter().zip(shown).filter(|(_, is_shown)| *is_shown);
     Ok(Checkout {

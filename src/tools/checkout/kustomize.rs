@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     Gap, Object, Tree,
+    object::weight,
     patch::{Patch, Selector},
     sources::Artifact,
     tree::{KUSTOMIZATION_FILES, is_yaml},
@@ -79,7 +80,7 @@ impl Builder<'_> {
         let manifests = self.tree.manifests(file);
         self.trace.files.insert(file.to_owned());
         self.trace.gaps.extend(manifests.fault.clone());
-        let has_room = self.tree.spend(1 + manifests.objects.iter().map(|it| it.weight).sum::<usize>());
+        let has_room = self.tree.spend(1 + manifests.objects.iter().map(|it| weight(&it.value)).sum::<usize>());
         if has_room { manifests.objects.clone() } else { Vec::new() }
     }
 
@@ -134,7 +135,7 @@ impl Builder<'_> {
             given.unwrap_or(text(&own.value, of_file))
         };
         let (prefix, suffix) = (setting("/namePrefix", "/namePrefix"), setting("/nameSuffix", "/nameSuffix"));
-        rename(&mut objects, &own.value, setting("/targetNamespace", "/namespace"), [prefix, suffix]);
+        rename(tree, &mut objects, &own.value, setting("/targetNamespace", "/namespace"), [prefix, suffix]);
         for (entry, place) in own.entries(tree, "patchesJson6902") {
             self.patch(directory, entry, place, &mut objects);
         }
@@ -181,9 +182,10 @@ impl Builder<'_> {
             Ok((documents, in_file)) => (Ok(documents), in_file),
             Err(why) => (Err(why), None),
         };
-        let size = documents.iter().flatten().map(|it| it.to_string().len()).sum::<usize>();
-        if self.tree.spend((1 + objects.len()) * (1 + size / 1024)) {
-            Patch { documents, target: entry["target"].clone(), place: in_file.unwrap_or(place) }.apply(objects);
+        let size = documents.iter().flatten().map(weight).sum::<usize>();
+        if self.tree.spend(size + objects.len() * documents.as_ref().map_or(1, Vec::len)) {
+            Patch { documents, target: entry["target"].clone(), place: in_file.unwrap_or(place) }
+                .apply(self.tree, objects);
         }
     }
 
@@ -231,10 +233,15 @@ pub fn resolve(directory: &str, entry: &str) -> Option<String> {
     path::clean(&path::join(directory, entry)).ok().filter(|_| !entry.starts_with('/'))
 }
 
-fn rename(objects: &mut [Object], settings: &Value, namespace: &str, [prefix, suffix]: [&str; 2]) {
+fn rename(tree: &Tree, objects: &mut [Object], settings: &Value, namespace: &str, [prefix, suffix]: [&str; 2]) {
     let labels = list(&settings["labels"]).map(|entry| ("labels", &entry["pairs"]));
     let common = [("labels", &settings["commonLabels"]), ("annotations", &settings["commonAnnotations"])];
     let marks: Vec<_> = labels.chain(common).filter(|(_, pairs)| pairs.is_object()).collect();
+    let added =
+        marks.iter().map(|(_, pairs)| weight(pairs)).sum::<usize>() + weight(&json!([namespace, prefix, suffix]));
+    if !tree.spend(added * objects.len()) {
+        return;
+    }
     for object in objects {
         if !namespace.is_empty() {
             object.set_metadata(json!({"namespace": namespace}));

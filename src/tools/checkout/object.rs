@@ -29,7 +29,6 @@ pub struct Object {
     pub(super) node: Node,
     /// A patch may still select it by these.
     pub(super) former_keys: Vec<Key>,
-    pub(super) weight: usize,
 }
 
 impl Object {
@@ -50,7 +49,6 @@ impl Object {
         }
         let edges = node.get("spec").and_then(|spec| spec.get("dependsOn")).map(Node::items).unwrap_or_default();
         Some(Self {
-            weight: 1 + value.to_string().len() / 64,
             value,
             file: file.to_owned(),
             place: tree.place(file, node.at.line),
@@ -72,6 +70,11 @@ impl Object {
             return Some(format!("its kind must be {kind}"));
         }
         node.get("metadata").is_none_or(|it| field(it, "name").is_empty()).then(|| "it has no metadata.name".to_owned())
+    }
+
+    /// As its file has it, with any status.
+    pub fn as_written(&self) -> Value {
+        self.node.to_json()
     }
 
     pub fn kind(&self) -> &str {
@@ -110,6 +113,20 @@ impl Object {
         let in_text = Gap::in_template(why.clone(), text(self.spec(), "/resourcesTemplate"));
         in_text.into_iter().chain((!ids.is_empty()).then(|| Gap::named(why, ids))).collect()
     }
+}
+
+/// The work of making a value, in the units of `Tree::spend`.
+pub(super) fn weight(value: &Value) -> usize {
+    fn size(value: &Value) -> usize {
+        size_of::<Value>()
+            + match value {
+                Value::String(text) => text.len(),
+                Value::Array(items) => items.iter().map(size).sum(),
+                Value::Object(fields) => fields.iter().map(|(name, field)| name.len() + size(field)).sum(),
+                _ => 0,
+            }
+    }
+    size(value).div_ceil(64)
 }
 
 fn applier(value: &Value) -> Option<Id> {

@@ -3,14 +3,11 @@
 use regex::Regex;
 use serde_json::Value;
 
-use super::Object;
+use super::{Object, Tree, object::weight};
 use crate::{
     cluster::json::{key_of, list, text},
     model::{Key, group_of},
 };
-
-/// No object of Kubernetes is larger.
-const MAX_OBJECT_SIZE: usize = 3 << 20;
 
 pub struct Patch {
     /// The error says why they cannot be read.
@@ -21,7 +18,7 @@ pub struct Patch {
 }
 
 impl Patch {
-    pub fn apply(&self, objects: &mut Vec<Object>) {
+    pub fn apply(&self, tree: &Tree, objects: &mut Vec<Object>) {
         let selector = (!self.target.is_null()).then(|| Selector::new(&self.target));
         objects.retain_mut(|object| {
             if selector.as_ref().is_some_and(|selector| !selector.selects(object)) {
@@ -41,16 +38,18 @@ impl Patch {
                 if document["$patch"] == "delete" {
                     return false;
                 }
-                self.change(object, document);
+                if tree.spend(weight(document)) {
+                    self.change(tree, object, document);
+                }
             }
             true
         });
     }
 
-    fn change(&self, object: &mut Object, document: &Value) {
+    fn change(&self, tree: &Tree, object: &mut Object, document: &Value) {
         let (key, edges) = (object.key(), object.spec()["dependsOn"].clone());
         if document.is_array() {
-            if run_operations(&mut object.value, document).is_none() {
+            if run_operations(tree, &mut object.value, document).is_none() {
                 object.doubt.get_or_insert(format!("{}: a patch does not fit {} {key}", self.place, object.kind()));
             }
         } else if let Value::Object(mut fields) = document.clone() {
@@ -73,19 +72,17 @@ impl Patch {
     }
 }
 
-fn run_operations(value: &mut Value, operations: &Value) -> Option<()> {
+fn run_operations(tree: &Tree, value: &mut Value, operations: &Value) -> Option<()> {
     for operation in list(operations) {
         let mut operation = operation.clone();
         // kustomize's library lets `replace` set a field that is not there.
         if operation["op"] == "replace" && value.pointer(text(&operation, "/path")).is_none() {
             operation["op"] = "add".into();
         }
-        let is_copy = operation["op"] == "copy";
-        json_patch::patch(value, &[serde_json::from_value(operation).ok()?]).ok()?;
-        if is_copy && value.to_string().len() > MAX_OBJECT_SIZE {
-            *value = Value::Null;
+        if operation["op"] == "copy" && !tree.spend(value.pointer(text(&operation, "/from")).map_or(0, weight)) {
             return None;
         }
+        json_patch::patch(value, &[serde_json::from_value(operation).ok()?]).ok()?;
     }
     Some(())
 }

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     Gap, Object, Tree,
     kustomize::{Trace, build},
+    object::weight,
     sources::{Artifact, Sources, Unread},
     variables::Variables,
 };
@@ -79,8 +80,10 @@ impl Renderer<'_> {
                 }
             }
             for object in &mut objects {
-                variables.substitute(&mut object.value);
-                if let Some(annotations) = spec["commonMetadata"].get("annotations").filter(|it| it.is_object()) {
+                variables.substitute(self.tree, &mut object.value);
+                if let Some(annotations) = spec["commonMetadata"].get("annotations").filter(|it| it.is_object())
+                    && self.tree.spend(weight(annotations))
+                {
                     object.set_metadata(json!({"annotations": annotations}));
                 }
                 object.doubt = object.doubt.take().or_else(|| applier.doubt.clone());

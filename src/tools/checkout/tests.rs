@@ -189,6 +189,25 @@ fn bases_that_include_each_other_come_to_an_end() {
 }
 
 #[test]
+fn variables_patches_and_labels_cannot_multiply_the_files_without_end() {
+    let (large, child) = ("x".repeat(1 << 20), |spec| kustomization("n/a", spec));
+    let many = vec![child(json!({})); 300].join("\n---\n");
+    let copies = vec![json!({"op": "copy", "from": "/spec", "path": "/spec/all/-"}); 20];
+    let cases = [
+        (json!({"postBuild": {"substitute": {"A": "x".repeat(1024)}}}), child(json!({"a": "${A}".repeat(300_000)}))),
+        (json!({"patches": [{"target": {}, "patch": json!({"spec": {"a": large}}).to_string()}]}), many.clone()),
+        (json!({"commonMetadata": {"annotations": {"a": large}}}), many.clone()),
+        (json!({"namePrefix": large}), many),
+        (json!({"patches": [{"target": {}, "patch": json!(copies).to_string()}]}), child(json!({"all": [large]}))),
+    ];
+    for (mut spec, children) in cases {
+        spec["path"] = "a".into();
+        let files = [("clusters/c/root.yaml", kustomization("f/root", spec)), ("a/all.yaml", children)];
+        assert!(read(&tree(&files), "default").err().unwrap().contains("more than can be followed"));
+    }
+}
+
+#[test]
 fn a_template_may_hold_only_what_its_names_can_become() {
     let template = "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata:\n  name: db-{{ .Name }}-x\nspec:\n  dependsOn:\n  - name: other\n---\nmetadata: {name: plain}\n";
     let gap = Gap::in_template(String::new(), template).unwrap();

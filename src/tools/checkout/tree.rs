@@ -6,14 +6,14 @@ use std::{
     rc::Rc,
 };
 
-use super::{Gap, Object};
+use super::{Gap, Object, object::weight};
 use crate::{
     model::{Duration, manifest::objects_in, path},
     support::yaml::{self, Dialect, Node},
 };
 
 pub const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-/// Bounds what bases that include each other many times over can cost. A unit is about 64 bytes of an object.
+/// Bounds what aliases, bases, patches and variables can multiply the files to. A unit is about 64 bytes of an object.
 const MAX_WORK: usize = 4_000_000;
 
 type Reader = Box<dyn Fn(&str) -> Result<Vec<u8>, String>>;
@@ -89,6 +89,12 @@ impl Tree {
         self.work.get() <= MAX_WORK
     }
 
+    /// What was read or built after the room had run out is incomplete.
+    pub fn check_work(&self) -> Result<(), String> {
+        let advice = "check for bases that repeat each other, and for very large aliases, patches and variables";
+        if self.spend(0) { Ok(()) } else { Err(format!("the manifests come to more than can be followed; {advice}")) }
+    }
+
     fn text(&self, file: &str) -> Result<String, String> {
         let bytes = (self.read)(file).map_err(|why| format!("{}: {why}", self.show(file)))?;
         yaml::text_of(&bytes).map_err(|error| format!("{}:{error}", self.show(file)))
@@ -104,11 +110,14 @@ impl Tree {
         self.documents.borrow_mut().entry(file.to_owned()).or_insert_with(read).clone()
     }
 
-    pub(super) fn manifests(&self, file: &str) -> Rc<Manifests> {
+    pub fn manifests(&self, file: &str) -> Rc<Manifests> {
         self.manifests.borrow_mut().entry(file.to_owned()).or_insert_with(|| Rc::new(self.scan(file))).clone()
     }
 
     fn scan(&self, file: &str) -> Manifests {
+        if !self.spend(0) {
+            return Manifests::default();
+        }
         let text = match self.text(file) {
             Ok(text) => text,
             Err(why) => return Manifests { fault: Some(Gap::anything(why)), ..Manifests::default() },
@@ -121,7 +130,7 @@ impl Tree {
             Ok(documents) => {
                 for node in documents.iter().flat_map(objects_in) {
                     found.sync_paths.extend(sync_path(node).map(str::to_owned));
-                    found.objects.extend(Object::read(self, file, node));
+                    found.objects.extend(Object::read(self, file, node).filter(|it| self.spend(weight(&it.value))));
                     let why = Object::defect(node).map(|why| format!("{}: {why}", self.place(file, node.at.line)));
                     found.fault = found.fault.or(why.map(Gap::nothing));
                 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::Object;
+use super::{Object, Tree};
 use crate::{
     cluster::json::{list, text},
     model::Key,
@@ -35,22 +35,25 @@ impl Variables {
         Self { values: values.collect(), is_complete: found.iter().all(Option::is_some) }
     }
 
-    pub fn substitute(&self, object: &mut Value) {
+    pub fn substitute(&self, tree: &Tree, object: &mut Value) {
         let is_exempt =
             ["labels", "annotations"].iter().any(|field| object["metadata"][field][SUBSTITUTE] == "disabled");
         if !is_exempt && !self.values.is_empty() {
-            self.fill(object);
+            self.fill(tree, object);
         }
     }
 
-    fn fill(&self, value: &mut Value) {
+    fn fill(&self, tree: &Tree, value: &mut Value) {
         static VARIABLE: LazyLock<Option<Regex>> =
             LazyLock::new(|| Regex::new(r"\$\$\{|\$\{([A-Za-z0-9_]+)(?:(:?)[=-]([^${}]*))?\}").ok());
         match (value, &*VARIABLE) {
-            (Value::Array(items), _) => items.iter_mut().for_each(|item| self.fill(item)),
-            (Value::Object(fields), _) => fields.values_mut().for_each(|field| self.fill(field)),
+            (Value::Array(items), _) => items.iter_mut().for_each(|item| self.fill(tree, item)),
+            (Value::Object(fields), _) => fields.values_mut().for_each(|field| self.fill(tree, field)),
             (Value::String(text), Some(variable)) if text.contains("${") => {
-                *text = variable.replace_all(text, |found: &Captures<'_>| self.value_of(found).to_owned()).into_owned();
+                let afforded = |found: &Captures<'_>| {
+                    Some(self.value_of(found)).filter(|it| tree.spend(it.len() / 64)).unwrap_or_default().to_owned()
+                };
+                *text = variable.replace_all(text, afforded).into_owned();
             }
             _ => {}
         }

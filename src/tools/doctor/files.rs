@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Manifest, Survey};
+use super::{Manifest, Survey, dump};
 use crate::{
     model::{FluxTargetKind, Id, Key, flux::Applier},
     tools::checkout::{self, Certainty, Deployed, Gap, Object, Tree, is_unresolved},
@@ -12,6 +12,23 @@ use crate::{
 
 /// With notes on the checkout as a whole. The error says why there is nothing to examine.
 pub fn survey(tree: &Tree, namespaces: &[String]) -> Result<(Vec<Survey>, Vec<String>), String> {
+    let dump = dump::survey(tree, namespaces);
+    tree.check_work()?;
+    let (surveys, notes) = dump.map_or_else(|| of_checkout(tree, namespaces), |it| Ok((vec![it], Vec::new())))?;
+    if surveys.iter().any(|survey| survey.covered().next().is_some()) {
+        return Ok((surveys, notes));
+    }
+    Err(match surveys.iter().find_map(|survey| survey.appliers.first()) {
+        Some(other) => format!(
+            "the files hold no Kustomization or HelmRelease in {}; leave out -n, or name one such as {}",
+            namespaces.join(", "),
+            other.key.namespace
+        ),
+        None => surveys.into_iter().flat_map(|survey| survey.notes).take(3).collect::<Vec<_>>().join("\n"),
+    })
+}
+
+fn of_checkout(tree: &Tree, namespaces: &[String]) -> Result<(Vec<Survey>, Vec<String>), String> {
     let checkout = checkout::read(tree, namespaces.first().map_or("default", String::as_str))?;
     if checkout.clusters.is_empty() {
         let none = "the files hold none of Flux's Kustomizations or HelmReleases; name a checkout that Flux reads";
@@ -51,11 +68,12 @@ fn of_cluster(cluster: Deployed, namespaces: &[String]) -> Survey {
         }
         let unplaced = object.is_unplaced.then(|| format!("{}: nothing gives {id} a namespace", object.place));
         unsure.extend(object.doubt.clone().or(unplaced).map(|why| Gap::named(why, [anywhere])));
-        survey.manifests.insert(id, Manifest { edge_places: object.edge_places, doubt: object.doubt, looseness });
+        let edge_places = survey.dependencies(&id).into_iter().zip(object.edge_places).collect();
+        survey.manifests.insert(id, Manifest { edge_places, doubt: object.doubt, looseness });
     }
     others.iter().filter(|it| it.kind() == "Consumer").for_each(|it| survey.add_consumer(&it.value));
-    survey.notes.extend(gaps.iter().map(|gap| gap.why.clone()));
-    survey.gaps.extend(gaps.into_iter().chain(unsure).map(|gap| (None, gap)));
+    gaps.into_iter().for_each(|gap| survey.add_gap(gap));
+    survey.gaps.extend(unsure.into_iter().map(|gap| (None, gap)));
     if !is_flat {
         survey.notes.extend(unread.iter().map(|(_, gap)| gap.why.clone()));
         survey.gaps.extend(unread.into_iter().map(|(id, gap)| (Some(id), gap)));

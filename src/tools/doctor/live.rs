@@ -12,10 +12,7 @@ use crate::{
         discovery::Discovery,
         json::{key_of, list},
     },
-    model::{
-        Duration, FluxTargetKind, Id, Key, Kind,
-        flux::{Applier, Collection},
-    },
+    model::{Duration, FluxTargetKind, Key, Kind, flux::Collection},
     tools::checkout::Gap,
 };
 
@@ -84,7 +81,7 @@ impl Reader {
         }
         let resource = self.resource(collection).await?;
         let (cluster, survey) = (&self.discovery.cluster, &mut self.survey);
-        let take = |object: Value| take(survey, collection, &object);
+        let take = |object: Value| survey.take(collection, &object);
         let listed = match (resource, collection) {
             (None, _) => Ok(()),
             (Some(resource), Collection::Objects(Kind::ConfigMap | Kind::Secret)) => {
@@ -210,23 +207,6 @@ impl Reader {
         }
         survey.fleet.settle();
         survey
-    }
-}
-
-pub(super) fn take(survey: &mut Survey, collection: Collection, object: &Value) {
-    match collection {
-        Collection::Objects(Kind::Consumer) => survey.add_consumer(object),
-        Collection::Objects(kind) if kind.is_of_flux() => match Applier::parse(kind, object) {
-            Ok(applier) => survey.add(applier),
-            Err(why) => {
-                let id = Id::new(kind, key_of(object));
-                let why = format!("{id} cannot be read: {why}");
-                survey.notes.push(why.clone());
-                survey.gaps.push((None, Gap::named(why, [id])));
-            }
-        },
-        // Only an applier can be refused.
-        _ => drop(survey.fleet.observe(collection, key_of(object), object)),
     }
 }
 

@@ -1,7 +1,8 @@
 //! What is wrong with the order among Flux's objects, what it costs, and what Sheaf would do about it.
 //!
-//! `live` and `files` each make a `Survey`. The report is a pure function of that.
+//! `live`, `dump` and `files` each make a `Survey`. The report is a pure function of that.
 
+mod dump;
 pub mod files;
 pub mod live;
 mod order;
@@ -52,7 +53,8 @@ pub struct Survey {
 /// How an applier is written in a checkout.
 #[derive(Default)]
 struct Manifest {
-    edge_places: Vec<String>,
+    /// Where each dependency is named.
+    edge_places: BTreeMap<Id, String>,
     /// Why Flux may get something else.
     doubt: Option<String>,
     /// Why a dependency may be met by an object of its name in another namespace or file.
@@ -63,6 +65,27 @@ impl Survey {
     fn add(&mut self, applier: Applier) {
         self.appliers.insert(applier.id.clone());
         self.fleet.put_applier(applier);
+    }
+
+    fn add_gap(&mut self, gap: Gap) {
+        self.notes.push(gap.why.clone());
+        self.gaps.push((None, gap));
+    }
+
+    /// Adds an object as an API server has it.
+    fn take(&mut self, collection: Collection, object: &Value) {
+        match collection {
+            Collection::Objects(Kind::Consumer) => self.add_consumer(object),
+            Collection::Objects(kind) if kind.is_of_flux() => match Applier::parse(kind, object) {
+                Ok(applier) => self.add(applier),
+                Err(why) => {
+                    let id = Id::new(kind, key_of(object));
+                    self.add_gap(Gap::named(format!("{id} cannot be read: {why}"), [id]));
+                }
+            },
+            // Only an applier can be refused.
+            _ => drop(self.fleet.observe(collection, key_of(object), object)),
+        }
     }
 
     fn add_consumer(&mut self, consumer: &Value) {
@@ -93,7 +116,6 @@ impl Survey {
 
     /// Where an entry of an applier's `dependsOn` is written.
     fn place_of(&self, id: &Id, dependency: &Id) -> Option<String> {
-        let index = self.dependencies(id).iter().position(|it| it == dependency)?;
-        self.manifests.get(id)?.edge_places.get(index).cloned()
+        self.manifests.get(id)?.edge_places.get(dependency).cloned()
     }
 }

@@ -12,6 +12,8 @@ use crate::{
 };
 
 pub const DEFAULT_REQUEUE: Duration = Duration::from_secs(30);
+/// Each hint looks at every other name.
+const MAX_HINTS: usize = 100;
 
 /// Objects that can all reach each other.
 #[derive(Debug, Serialize)]
@@ -101,7 +103,8 @@ pub fn missing(survey: &Survey, uncertain: &mut Vec<String>) -> Vec<Missing> {
                 Some(why) => uncertain.push(format!("{}{edge}, {why}", place.map(|it| it + ": ").unwrap_or_default())),
                 None => {
                     let lack = if survey.is_live { "does not exist" } else { "these files do not give the cluster" };
-                    let message = format!("{edge}, which {lack}{}", hint(survey, dependency));
+                    let hint = if found.len() < MAX_HINTS { hint(survey, id, dependency) } else { String::new() };
+                    let message = format!("{edge}, which {lack}{hint}");
                     found.push(Missing { object: id.reference(), dependency: dependency.reference(), place, message });
                 }
             }
@@ -110,8 +113,9 @@ pub fn missing(survey: &Survey, uncertain: &mut Vec<String>) -> Vec<Missing> {
     found
 }
 
-fn namesake<'a>(survey: &'a Survey, id: &Id) -> Option<&'a Id> {
-    survey.appliers.iter().find(|other| other.kind == id.kind && other.key.name == id.key.name)
+/// One with the dependency's name in another namespace. `id` cannot have meant itself.
+fn namesake<'a>(survey: &'a Survey, id: &Id, dependency: &Id) -> Option<&'a Id> {
+    survey.appliers.iter().find(|it| it.kind == dependency.kind && it.key.name == dependency.key.name && *it != id)
 }
 
 fn elsewhere<'a>(survey: &'a Survey, id: &Id) -> Option<&'a String> {
@@ -124,9 +128,10 @@ fn why_unsure(survey: &Survey, id: &Id, dependency: &Id) -> Option<String> {
         return Some("which only the cluster can fill in".to_owned());
     }
     let manifest = survey.manifests.get(id);
-    let other = namesake(survey, dependency).map(|it| it.key.to_string());
-    let other = other.or_else(|| Some(format!("the one at {}", elsewhere(survey, dependency)?)));
-    if let Some((other, why)) = other.zip(manifest.and_then(|it| it.looseness)) {
+    let in_other_file = || Some(format!("the one at {}", elsewhere(survey, dependency)?));
+    if let Some(why) = manifest.and_then(|it| it.looseness)
+        && let Some(other) = namesake(survey, id, dependency).map(|it| it.key.to_string()).or_else(in_other_file)
+    {
         return Some(format!("which may be {other}: {why}"));
     }
     let gap = survey.gaps.iter().find(|(of, gap)| of.as_ref() != Some(id) && gap.may_hold(dependency));
@@ -134,8 +139,8 @@ fn why_unsure(survey: &Survey, id: &Id, dependency: &Id) -> Option<String> {
     Some(format!("which was not found, but not all was read: {why}"))
 }
 
-fn hint(survey: &Survey, dependency: &Id) -> String {
-    if let Some(other) = namesake(survey, dependency) {
+fn hint(survey: &Survey, id: &Id, dependency: &Id) -> String {
+    if let Some(other) = namesake(survey, id, dependency) {
         return format!("; did you mean {:?}?", other.key.to_string());
     }
     if let Some(place) = elsewhere(survey, dependency) {
@@ -143,7 +148,7 @@ fn hint(survey: &Survey, dependency: &Id) -> String {
     }
     let beside =
         survey.appliers.iter().filter(|it| it.kind == dependency.kind && it.key.namespace == dependency.key.namespace);
-    suggest::hint(&dependency.key.name, beside.map(|it| &*it.key.name))
+    suggest::hint(&dependency.key.name, beside.filter(|it| *it != id).map(|it| &*it.key.name))
 }
 
 /// `None` if nothing waits for anything. What is suspended or on a cycle does not run, and so ends a chain.

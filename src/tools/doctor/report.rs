@@ -95,10 +95,11 @@ fn coverage(survey: &Survey, kind: Kind) -> Coverage {
 }
 
 fn why_left_out(survey: &Survey, applier: &Applier) -> Option<&'static str> {
-    match () {
-        () if survey.fleet.cycle_of(&applier.id).is_some() => Some("on a cycle"),
-        () if applier.spec.suspend => Some("suspended"),
-        () if applier.is_wake_disabled && !survey.driven.contains(&applier.id) => Some("sheaf.dev/wake: disabled"),
-        () => None,
+    if survey.fleet.cycle_of(&applier.id).is_some() {
+        Some("on a cycle")
+    } else if applier.spec.suspend {
+        Some("suspended")
+    } else {
+        (applier.is_wake_disabled && !survey.driven.contains(&applier.id)).then_some("sheaf.dev/wake: disabled")
     }
 }

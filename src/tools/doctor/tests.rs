@@ -1,10 +1,7 @@
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{
-    live::{requeue_of, take},
-    *,
-};
+use super::{live::requeue_of, *};
 use crate::{
     content::compose::testing::proptest_config,
     model::{FluxKind, Timestamp},
@@ -21,8 +18,8 @@ fn kustomization(name: &str, source: &str, after: &[String], more: Value) -> Val
 fn survey(objects: &[Value]) -> Survey {
     let mut survey = Survey { is_live: true, ..Survey::default() };
     let source = json!({"metadata": {"namespace": "n", "name": "git"}, "status": {"artifact": {"revision": "r"}}});
-    take(&mut survey, Collection::Sources(FluxKind::GitRepository), &source);
-    objects.iter().for_each(|object| take(&mut survey, Collection::Objects(Kind::Kustomization), object));
+    survey.take(Collection::Sources(FluxKind::GitRepository), &source);
+    objects.iter().for_each(|object| survey.take(Collection::Objects(Kind::Kustomization), object));
     survey.fleet.settle();
     survey
 }

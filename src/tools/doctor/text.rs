@@ -69,7 +69,11 @@ fn describe(report: &Report, lines: &mut Vec<String>) {
     let [kustomizations, releases] = kinds.map(|(kind, coverage)| counted(coverage.total, kind));
     lines.push(format!("{}: {kustomizations} and {releases}{scope}", report.name));
     if !report.has_faults() {
-        let but = if report.uncertain.is_empty() { "" } else { " that is certain" };
+        let but = match (&report.uncertain[..], &report.notes[..]) {
+            ([], []) => "",
+            ([], _) => " in what was read, but see \"Not seen\"",
+            _ => " that is certain",
+        };
         lines.push(format!("No cycle and no missing dependency{but}."));
     }
     let cycles = report.cycles.iter().map(|cycle| {
