@@ -4,6 +4,7 @@
 //! know brings its status along, which is how a lost disk is recovered.
 
 mod announce;
+mod commit;
 #[cfg(test)]
 pub mod crd;
 mod export;

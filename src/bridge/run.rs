@@ -6,13 +6,14 @@ use serde_json::Value;
 use tokio::{
     sync::mpsc,
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 use tracing::Instrument;
 
 use super::{
     Options,
     announce::Announcer,
+    commit::until_stored,
     export::{Exported, Next},
     flux, ingest,
     intake::Intake,
@@ -27,14 +28,13 @@ use crate::{
         watch::{Detail, Seen, watch},
     },
     model::{Ability, FluxKind, Id, Key, Kind, catalog::Catalog},
-    store::{self, Store},
-    support::{backoff::Backoff, clock},
+    store::Store,
+    support::clock,
 };
 
 const BATCH: usize = 512;
 /// How long a commit waits while none of its reads is answered.
 const READ_PATIENCE: Duration = Duration::from_secs(5);
-const COMMIT_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
 
 pub struct Bridge {
     pub options: Options,
@@ -249,17 +249,7 @@ impl Loop {
         if changes.is_empty() {
             return;
         }
-        for failures in 1.. {
-            let changes = changes.clone();
-            let written = self.bridge.store.write(move |catalog| {
-                ingest::apply(catalog, changes);
-                Ok::<_, store::Error>(())
-            });
-            match written.await {
-                Ok(()) => break,
-                Err(_) => sleep(COMMIT_BACKOFF.after(failures)).await,
-            }
-        }
+        until_stored(&self.bridge.store, &changes, ingest::apply).await;
         changes.into_keys().for_each(|id| self.export_soon(id));
     }
 }

@@ -4,10 +4,10 @@ use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Address, Cluster, Error, built_in},
+    cluster::{Address, Cluster, Error, Missing, built_in, json::version_of},
     model::{
-        FluxKind, Id, Key, REQUESTED_AT,
-        flux::{Applier, Poke, RESET_AT, SourceFacts},
+        FluxKind, Id, Key, REQUESTED_AT, Reason,
+        flux::{Applier, FluxAccess, Poke, RESET_AT, SourceFacts},
     },
     support::hash::Digest,
 };
@@ -53,8 +53,20 @@ pub struct Mandate {
 pub enum Failure {
     #[error("the ServiceAccount {} may not patch {}; grant it that, or name another in serviceAccountName", .0.account, .0.applier)]
     NotAllowed(Mandate),
+    #[error("cannot check the rights of its ServiceAccount, and will try again: {0}")]
+    Unchecked(Error),
     #[error(transparent)]
     Cluster(#[from] Error),
+}
+
+/// How an effect ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// It left the object at this version.
+    Stored(Option<u128>),
+    /// The object was no longer at this version.
+    Outdated(Option<u128>),
+    Failed,
 }
 
 impl Effect {
@@ -88,12 +100,44 @@ impl Effect {
         }
     }
 
+    pub fn ending(&self, result: &Result<Option<Value>, Failure>) -> Ending {
+        match result {
+            Ok(written) => Ending::Stored(written.as_ref().map(version_of)),
+            // The cluster has moved on, which the watch is about to say.
+            Err(Failure::Cluster(Error::Conflict(_) | Error::NotFound { missing: Missing::Object, .. })) => {
+                Ending::Outdated(self.version())
+            }
+            Err(_) => Ending::Failed,
+        }
+    }
+
+    /// What its result says of the mandate for the target with this mark, if anything.
+    pub fn access_after(&self, target: String, result: &Result<Option<Value>, Failure>) -> Option<FluxAccess> {
+        let (reason, message) = match result {
+            Ok(_) => (None, String::new()),
+            Err(Failure::Cluster(error)) if error.is_unanswered() || self.ending(result) != Ending::Failed => {
+                return None;
+            }
+            Err(refusal @ Failure::NotAllowed(_)) => (Some(Reason::TARGET_FORBIDDEN), refusal.to_string()),
+            Err(Failure::Unchecked(error)) if error.is_unanswered() => return None,
+            Err(unchecked @ Failure::Unchecked(_)) => (Some(Reason::TARGET_FORBIDDEN), unchecked.to_string()),
+            Err(Failure::Cluster(error)) => {
+                let what = match self {
+                    Self::Artifact(key, _) => format!("write the ExternalArtifact {key}"),
+                    Self::Review | Self::Poke(..) => "ask Flux for a run".to_owned(),
+                };
+                (Some(Reason::WRITE_REFUSED), format!("cannot {what}, and will try again: {error}"))
+            }
+        };
+        Some(FluxAccess { target, reason, message })
+    }
+
     /// Returns the object that was written. Under a mandate, a poke is sent as its account, and anything else only
     /// if that account could send one.
     pub async fn run(&self, cluster: Cluster, mandate: Option<Mandate>) -> Result<Option<Value>, Failure> {
         let acting = mandate.as_ref().map_or_else(|| cluster.clone(), |it| cluster.as_service_account(&it.account));
         if let Some(mandate) = mandate
-            && !may_patch(&acting, &mandate.applier).await?
+            && !may_patch(&acting, &mandate.applier).await.map_err(Failure::Unchecked)?
         {
             return Err(Failure::NotAllowed(mandate));
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-use super::effect::Effect;
+use super::effect::{Effect, Ending};
 use crate::model::flux::Cause;
 
 /// How long Flux gets to notice a change by itself.
@@ -18,16 +18,6 @@ pub enum Timing {
     AfterPause,
     /// Not unless something changes.
     Never,
-}
-
-/// How the last write ended.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    /// It left the object at this version.
-    Stored(Option<u128>),
-    /// The object was no longer at this version.
-    Outdated(Option<u128>),
-    Failed,
 }
 
 #[derive(Default)]

@@ -1,18 +1,15 @@
 //! The loop between the fleet, the store and Flux. A store that is away holds up no wake-up.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{
     drive,
-    effect::{Effect, Failure, Mandate},
-    repeats::{Ending, Repeats, Timing},
+    effect::{Effect, Ending, Failure, Mandate},
+    repeats::{Repeats, Timing},
     stored::Changes,
     waits::Waits,
     watches::Watches,
@@ -21,20 +18,19 @@ use crate::{
     bridge::{
         Options,
         announce::Announcer,
+        commit::until_stored,
         requests::{Requests, Step},
     },
-    cluster::{Error, Missing, json::version_of, watch::Seen},
+    cluster::watch::Seen,
     model::{
         Consumer, FluxKind, FluxObject, Id, Key, Kind, Object, Reason,
         catalog::Catalog,
         flux::{Collection, FluxAccess, wake_up},
         graph,
     },
-    store::{self, Store},
-    support::{backoff::Backoff, clock, metrics::METRICS},
+    store::Store,
+    support::{clock, metrics::METRICS},
 };
-
-const COMMIT_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
 
 struct Answer {
     effect: Effect,
@@ -125,7 +121,9 @@ impl Loop {
             let [was, is] = [old, new].map(named_appliers);
             if id.kind == Kind::Consumer && !(was.is_empty() && is.is_empty() && !has_flux_notes(new)) {
                 self.watches.start();
-                self.requests.wake(id.clone());
+                // The end of its attempt leaves the target to be woken like any other.
+                let target = catalog.consumer(&id.key).and_then(|it| it.flux_target()).map(|(target, _)| target);
+                [id.clone()].into_iter().chain(target).for_each(|id| self.requests.wake(id));
             }
             self.unstored.extend(was.symmetric_difference(&is).cloned());
             self.unstored.extend((id.kind.is_of_flux() && old.is_none()).then(|| id.clone()));
@@ -164,17 +162,7 @@ impl Loop {
         }
         let (store, cycles) = (self.store.clone(), changes.new_on_cycles(catalog));
         let commit = async move {
-            for failures in 1.. {
-                let changes = changes.clone();
-                let written = store.write(move |catalog| {
-                    changes.apply(catalog);
-                    Ok::<_, store::Error>(())
-                });
-                match written.await {
-                    Ok(()) => break,
-                    Err(_) => sleep(COMMIT_BACKOFF.after(failures)).await,
-                }
-            }
+            until_stored(&store, &changes, Changes::apply).await;
             cycles
         };
         self.commit = Some(commit.boxed());
@@ -267,14 +255,7 @@ impl Loop {
     }
 
     fn answered(&mut self, id: Id, Answer { effect, target, result }: Answer) {
-        let ending = match &result {
-            Ok(written) => Ending::Stored(written.as_ref().map(version_of)),
-            // The cluster has moved on, which the watch is about to say.
-            Err(Failure::Cluster(Error::Conflict(_) | Error::NotFound { missing: Missing::Object, .. })) => {
-                Ending::Outdated(effect.version())
-            }
-            Err(_) => Ending::Failed,
-        };
+        let ending = effect.ending(&result);
         let repeats = self.repeats.entry(id.clone()).or_default();
         if let Some(error) = result.as_ref().err().filter(|_| ending == Ending::Failed && !repeats.has_failed()) {
             let advice = if id.kind.is_of_flux() { "; waking needs the component deploy/wake" } else { "" };
@@ -285,7 +266,7 @@ impl Loop {
         } else {
             repeats.record(&effect, ending);
         }
-        if let Some(access) = target.and_then(|target| access_after(target, &effect, &result, ending)) {
+        if let Some(access) = target.and_then(|target| effect.access_after(target, &result)) {
             self.set_access(id.key.clone(), Some(access));
         }
         match (effect, result) {
@@ -301,29 +282,6 @@ impl Loop {
         }
         self.requests.wake(id);
     }
-}
-
-/// What an answer says of a Consumer's mandate, if anything.
-fn access_after(
-    target: String,
-    effect: &Effect,
-    result: &Result<Option<Value>, Failure>,
-    ending: Ending,
-) -> Option<FluxAccess> {
-    let (reason, message) = match result {
-        Ok(_) => (None, String::new()),
-        Err(Failure::Cluster(error)) if ending != Ending::Failed || error.is_unanswered() => return None,
-        Err(refusal @ Failure::NotAllowed(_)) => (Some(Reason::TARGET_FORBIDDEN), refusal.to_string()),
-        Err(Failure::Cluster(error)) => {
-            let what = match effect {
-                Effect::Review => "check its ServiceAccount".to_owned(),
-                Effect::Poke(id, ..) => format!("ask for a run of {id}"),
-                Effect::Artifact(key, _) => format!("write the ExternalArtifact {key}"),
-            };
-            (Some(Reason::WRITE_REFUSED), format!("cannot {what}, and will try again: {error}"))
-        }
-    };
-    Some(FluxAccess { target, reason, message })
 }
 
 fn named_appliers(object: Option<&Object>) -> BTreeSet<Id> {

@@ -46,14 +46,14 @@ impl Changes {
         self.summaries.values().flatten().filter(is_news).cloned().collect()
     }
 
-    pub fn apply(self, catalog: &mut Catalog) {
-        for (id, summary) in self.summaries {
+    pub fn apply(catalog: &mut Catalog, changes: Self) {
+        for (id, summary) in changes.summaries {
             match summary {
                 Some(summary) => catalog.put(summary),
                 None => catalog.remove(&id),
             }
         }
-        for (key, access) in self.access {
+        for (key, access) in changes.access {
             let Some(mut consumer) = catalog.consumer(&key).map(|it| Consumer::clone(it)) else { continue };
             consumer.status.flux_access = access.map(Box::new);
             catalog.put(consumer);

@@ -15,6 +15,7 @@ use crate::{
         FluxTargetKind, Id, Kind,
         flux::{Collection, Fleet, Subject},
     },
+    support::work,
 };
 
 /// An object's JSON is many times the size of what is kept of it.
@@ -82,7 +83,11 @@ impl Watches {
     /// Waits for news, and takes in all that has come. Cancel safe.
     pub async fn receive(&mut self) {
         let mut batch = Vec::new();
-        self.news.recv_many(&mut batch, BACKLOG).await;
+        tokio::select! {
+            _ = self.news.recv_many(&mut batch, BACKLOG) => {}
+            // A watch ends only by a panic. Going on without it would look healthy.
+            Some(ended) = self.tasks.join_next() => work::joined(std::future::ready(ended)).await,
+        }
         batch.into_iter().for_each(|(watched, seen)| self.observe(watched, seen));
     }
 
