@@ -481,17 +481,17 @@ spec:
                       input:
                         description: The hash of that input.
                         type: string
-                      lostResets:
-                        description: How many resets Flux has passed over without an upgrade.
-                        format: int64
-                        minimum: 0
-                        type: integer
                       needsRun:
                         description: Flux's last result does not count, so it must be asked for a run.
                         type: boolean
                       release:
                         description: The HelmRelease's newest release when the attempt began.
                         format: int64
+                        type: integer
+                      repeats:
+                        description: How many tokens Flux has used up without a result.
+                        format: int64
+                        minimum: 0
                         type: integer
                       resets:
                         description: The request also gives a HelmRelease its retries back.
@@ -504,6 +504,9 @@ spec:
                     - input
                     - token
                     type: object
+                  hasUnreadValues:
+                    description: They have changed since a run is known to have read them.
+                    type: boolean
                   isRequested:
                     description: A reconcile request has had no result yet.
                     type: boolean
@@ -532,13 +535,13 @@ spec:
                     - Continuing
                     - Exhausted
                     type: string
-                  readValues:
-                    description: The hash of the values that a run is known to have read.
-                    type: string
                   stalledRelease:
                     description: The release at which the HelmRelease was last seen to be out of retries.
                     format: int64
                     type: integer
+                  values:
+                    description: The hash of the Flux object's values, as last seen.
+                    type: string
                 type: object
               fluxAccess:
                 description: "Set by the server: whether it may drive that Flux object."

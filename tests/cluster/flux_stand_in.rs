@@ -185,7 +185,7 @@ impl StandIn {
                 ("SourceNotReady", "it has no artifact".into())
             }
             Some(_) => ("ArtifactFailed", "Source artifact not found, retrying in 30s".into()),
-            None => ("ArtifactFailed", format!("{:?} not found", split_name(&source_of(object).1).1)),
+            None => ("ArtifactFailed", format!("the source {:?} not found", split_name(&source_of(object).1).1)),
         };
         let is_met = |edge: &Value| {
             self.api.find(&text(&object["kind"]), &resolve(object, edge)).is_some_and(|it| {
@@ -205,8 +205,12 @@ impl StandIn {
         }
         let mut values = String::new();
         for named in entries(&spec["valuesFrom"]).chain(entries(&spec["postBuild"]["substituteFrom"])) {
-            let missing =
-                || (if is_helm { "ValuesError" } else { "BuildFailed" }, format!("{} not found", named["name"]));
+            let missing = || {
+                (
+                    if is_helm { "ValuesError" } else { "BuildFailed" },
+                    format!("{} {} not found", text(&named["kind"]), named["name"]),
+                )
+            };
             values +=
                 &self.api.find(&text(&named["kind"]), &resolve(object, named)).ok_or_else(missing)?["data"].to_string();
         }

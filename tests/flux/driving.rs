@@ -81,3 +81,28 @@ fn sops_components_and_health_checks_work_under_a_consumer_and_removing_sheaf_de
     run_all(&rig);
     assert_eq!(workloads(&rig), before);
 }
+
+#[test]
+fn a_release_that_rolls_back_by_its_own_settings_tells_its_error_and_is_ready_after_a_revert() {
+    let rig = Rig::start(&[]);
+    rig.allow_driving("default");
+    let repo = rig.git.repo("r", &[]);
+    let commit = |value: &str| {
+        write_chart(&repo, 1, value);
+        repo.commit(&[]);
+    };
+    commit("1");
+    rig.api.create(&[
+        bundle("chart", json!([repo.include("chart", json!({"fromPath": "chart", "toPath": "db"}))])),
+        helm_release("db", from_artifact("db"), json!({"upgrade": {"remediation": {"retries": 1}}})),
+        driver("HelmRelease", "db", Some("chart"), json!({"retryInterval": "100ms"})),
+    ]);
+    let good = rig.settled("db")["status"]["lastAppliedRevision"].take();
+    commit(BROKEN);
+    rig.server.reconcile("chart");
+    assert_contains(ready_message(&rig.server.reason("consumer", "db", "RetriesExceeded")), BROKEN);
+    commit("1");
+    rig.server.reconcile("chart");
+    assert_eq!(rig.settled("db")["status"]["lastAppliedRevision"], good);
+    assert!(!rig.pokes("HelmRelease", "db").contains(&"retry".into()));
+}

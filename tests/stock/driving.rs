@@ -94,6 +94,21 @@ fn kustomizations_on_separate_bundles_keep_their_order() {
     eventually_eq(retained, [revision(&rig.server.get("bundle", "app")), revision(&held)]);
     assert_eq!(server::files(&held)["app/map.yaml"].matches("\"50\"").count(), 2);
 
+    // A deleted ExternalArtifact comes back as it was, but not once Flux has had something newer from elsewhere.
+    rig.cluster.kubectl("delete externalartifact app-gated").ok();
+    rig.api.until("ExternalArtifact", "app-gated", |it| revision(it) == revision(&held));
+    let newest = revision(&rig.server.get("bundle", "app"));
+    rig.api.patch("Kustomization", "app", json!({"spec": {"sourceRef": from_artifact("app")}}));
+    rig.applied("app", &newest);
+    eventually_eq(|| rig.api.find("ExternalArtifact", "app-gated").is_none(), true);
+    let restored = rig.api.patch("Kustomization", "app", json!({"spec": {"sourceRef": from_artifact("app-gated")}}));
+    rig.server.reason("consumer", "app", "DependencyNotReady");
+    commit(&["crds"], "54");
+    await_current(&rig, "app");
+    let since =
+        rig.journal.of("ExternalArtifact", "app-gated").into_iter().filter(|it| version(it) > version(&restored));
+    assert_eq!(since.map(|it| revision(&it)).filter(|it| !it.is_empty()).collect::<Vec<_>>(), [newest]);
+
     // Deleting a Consumer takes only its ExternalArtifact.
     let kustomization = rig.api.get("Kustomization", "app");
     rig.cluster.kubectl("delete consumer app").ok();

@@ -134,6 +134,23 @@ fn a_deadline_passes_for_both_kinds_and_a_kustomization_stops_when_its_retries_a
     rig.applied("app", &mended);
     assert_eq!(rig.settled("app")["status"]["lastAppliedRevision"], mended);
 
+    // An offer that the server could not publish is void once the Bundle has moved on.
+    rig.cluster.kubectl("delete rolebinding driver").ok();
+    eventually_eq(
+        || rig.cluster.kubectl("auth can-i patch kustomizations --as system:serviceaccount:default:default").code,
+        Some(1),
+    );
+    let published = rig.api.get("ExternalArtifact", "gated");
+    for value in ["reverted", "2"] {
+        write_directory(&repo, "app", value);
+        repo.commit(&[]);
+        rig.server.reconcile("b");
+        rig.server.reason("consumer", "app", "TargetForbidden");
+    }
+    rig.cluster.kubectl("create rolebinding driver --role driver --serviceaccount default:default").ok();
+    rig.settled("app");
+    assert_eq!(rig.api.get("ExternalArtifact", "gated"), published);
+
     // Under another name, the first ExternalArtifact goes.
     rig.api.patch("Kustomization", "app", json!({"spec": {"sourceRef": from_artifact("renamed")}}));
     rig.api.until("ExternalArtifact", "renamed", |it| revision(it) == mended);

@@ -7,7 +7,7 @@ use super::{RunOutcome, attempt_time, input_hash, is_due, is_exhausted, must_wai
 use crate::model::{
     Claim, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, FluxObject, FluxState, FluxTargetKind, Reason,
     Timestamp, Wait,
-    flux::{Cause, FluxAttempt, FluxProgress, Offer, OwnRetries},
+    flux::{Cause, FluxAttempt, FluxProgress, Offer, OwnRetries, may_lack_values},
 };
 
 /// After this many resets without an upgrade, the attempt counts as failed all the same.
@@ -45,6 +45,9 @@ pub fn observe(claim: &Claim, status: &mut ConsumerStatus) {
     let input = input_hash(settings, revision(claim, object));
     let progress = status.flux.get_or_insert_default();
     progress.attempt.take_if(|attempt| attempt.input != input);
+    if progress.values != object.status.values {
+        (progress.values, progress.has_unread_values) = (object.status.values.clone(), true);
+    }
     progress.offer.take_if(|_| claim.artifact.is_none());
     super::observe(status, stamp, input);
 }
@@ -91,7 +94,7 @@ impl Look<'_> {
 
     /// Flux has not said which values it read, so only a run that was asked for afterwards shows that.
     fn needs_fresh_run(&self) -> bool {
-        self.progress.is_requested || self.progress.read_values != self.object.status.values
+        self.progress.is_requested || self.progress.has_unread_values
     }
 
     fn outcome(mut self, wait: Option<Wait>) -> RunOutcome {
@@ -140,7 +143,7 @@ impl Look<'_> {
             release: self.object.status.release,
             has_started: false,
             has_waited: false,
-            lost_resets: 0,
+            repeats: 0,
         };
         self.with_new_token(attempt)
     }
@@ -166,10 +169,10 @@ impl Look<'_> {
             FluxState::Failed if is_handled => {
                 // A run that ends early uses up a reset.
                 let is_lost = attempt.resets && self.is_out_of_retries() && flux.release <= attempt.release;
-                if !is_lost || attempt.lost_resets >= MAX_LOST_RESETS {
+                if !is_lost || attempt.repeats >= MAX_LOST_RESETS {
                     return self.fail();
                 }
-                attempt = self.with_new_token(FluxAttempt { lost_resets: attempt.lost_resets + 1, ..attempt });
+                attempt = self.with_new_token(FluxAttempt { repeats: attempt.repeats + 1, ..attempt });
                 running
             }
             FluxState::Failed if flux.is_attempted && !attempt.needs_run => return self.fail(),
@@ -181,8 +184,23 @@ impl Look<'_> {
                 attempt = self.with_new_token(attempt);
                 running
             }
-            // Flux has looked again, and does not agree.
-            FluxState::Unblocked if is_handled => self.waiting(),
+            // That run may have looked a moment too early.
+            FluxState::Unblocked if is_handled && attempt.repeats == 0 => {
+                attempt = self.with_new_token(FluxAttempt { repeats: 1, ..attempt });
+                running
+            }
+            FluxState::Unblocked
+                if is_handled && self.object.ready().is_some_and(|it| may_lack_values(it.reason.as_str())) =>
+            {
+                return self.fail();
+            }
+            // Such as a download that goes on failing. Flux's own timer may be a day.
+            FluxState::Unblocked if is_handled => {
+                if self.claim.consumer.spec.retry_interval.after(attempt.at) <= self.now {
+                    attempt = self.with_new_token(attempt);
+                }
+                self.waiting()
+            }
             FluxState::Running => {
                 attempt.has_started = true;
                 running
@@ -216,13 +234,12 @@ impl Look<'_> {
         let controller = self.object.kind.controller();
         self.wait(
             Reason::TARGET_SILENT,
-            format!("{controller} has not run {id} within {timeout}; check that it is running"),
+            format!("{controller} has not begun a new run of {id} within {timeout}; check that it is running"),
         )
     }
 
     fn end_attempt(&mut self) {
-        self.progress.is_requested = false;
-        self.progress.read_values.clone_from(&self.object.status.values);
+        (self.progress.is_requested, self.progress.has_unread_values) = (false, false);
     }
 
     fn succeed(mut self) -> RunOutcome {
@@ -258,3 +275,6 @@ impl Look<'_> {
         self.status.last_failure.iter_mut().for_each(|failure| failure.message.clone_from(&error));
     }
 }
+
+#[cfg(test)]
+mod tests;

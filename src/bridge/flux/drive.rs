@@ -8,7 +8,7 @@ use crate::{
     model::{
         Consumer, FluxKind, FluxState, Id, Kind, Timestamp,
         catalog::Catalog,
-        flux::{Fleet, FluxId, Offer, SourceFacts, summarize},
+        flux::{Fleet, FluxAttempt, FluxId, Offer, SourceFacts, summarize},
         gate::flux::{Binding, bind},
     },
 };
@@ -37,12 +37,27 @@ pub fn next_write(
     let (binding, progress) = (bind(catalog, consumer, target).ok()?, consumer.status.flux.as_ref()?);
     if let Some(id) = &binding.artifact {
         let (offer, present) = (progress.offer.as_ref()?, fleet.source(id));
+        let is_there = present.and_then(|it| it.artifact.as_ref()).is_some_and(|it| it.revision == offer.revision);
+        // An offer outlives its attempt. It may then mend the ExternalArtifact, but must not move Flux.
+        let moves_flux = !is_there && !fleet.applier(target)?.has_attempted(&offer.revision);
+        if moves_flux && open_attempt(consumer).is_none() {
+            return None;
+        }
         if let Some(write) = publish(catalog, consumer, offer, id, present, base_url) {
             return Some(Effect::Artifact(id.key.clone(), write));
         }
-        present?.artifact.as_ref().filter(|artifact| artifact.revision == offer.revision)?;
+        if !is_there {
+            return None;
+        }
     }
     poke(fleet, consumer, &binding)
+}
+
+/// The attempt, if the agent has seen all that could have ended it.
+fn open_attempt(consumer: &Consumer) -> Option<&FluxAttempt> {
+    let status = &consumer.status;
+    let is_current = status.stamp.is_some() && status.observed_stamp == status.stamp && !consumer.spec.suspend;
+    status.flux.as_ref()?.attempt.as_ref().filter(|_| is_current)
 }
 
 fn publish(
@@ -100,10 +115,10 @@ fn new_status(
     (!is_there).then(|| json!({"artifact": artifact, "conditions": conditions}))
 }
 
-/// Only once the agent has seen all that is known of the object, since that may have ended the attempt.
+/// Only while the summary shows all that is known of the object, since that too may end the attempt.
 fn poke(fleet: &Fleet, consumer: &Consumer, Binding { object, .. }: &Binding) -> Option<Effect> {
     let (status, applier) = (&consumer.status, fleet.applier(&object.id())?);
-    let attempt = status.flux.as_ref()?.attempt.as_ref()?;
+    let attempt = open_attempt(consumer)?;
     let poke = attempt.poke(status.failures > 0);
     let is_stored = || summarize(fleet, &applier.id, Some(object), attempt.at).as_ref() == Some(object);
     let has_effect = match object.status.state {
@@ -111,7 +126,6 @@ fn poke(fleet: &Fleet, consumer: &Consumer, Binding { object, .. }: &Binding) ->
         FluxState::Applied => attempt.needs_run,
         _ => false,
     };
-    let is_current = status.stamp.is_some() && status.observed_stamp == status.stamp && !consumer.spec.suspend;
-    (is_current && has_effect && applier.may_be_poked() && !poke.has_reached(applier) && is_stored())
+    (has_effect && applier.may_be_poked() && !poke.has_reached(applier) && is_stored())
         .then(|| Effect::poke(applier, poke))
 }

@@ -243,7 +243,7 @@ impl Loop {
         let effect = write.or(access.is_none_or(|access| access.reason.is_some()).then_some(Effect::Review));
         // A Consumer that was deleted and made anew has lost what the store was told.
         self.unstored.extend(access.map(|_| Id::new(Kind::Consumer, key)));
-        effect.map(|effect| (effect, Some(Mandate { account, applier }))).or(clean_up)
+        clean_up.or(effect.map(|effect| (effect, Some(Mandate { account, applier }))))
     }
 
     fn set_access(&mut self, key: Key, access: Option<FluxAccess>) {

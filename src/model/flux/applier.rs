@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Delay, FluxChild, FluxDependency, FluxId, FluxKind, FluxSourceRef, FluxSpec, FluxTargetKind,
-    report::{FluxCondition, Report},
+    report::{FluxCondition, Report, may_lack_values},
 };
 use crate::model::{ConditionStatus, Id, Key, Kind, REQUESTED_AT, Timestamp, group_of};
 
@@ -15,7 +15,7 @@ use crate::model::{ConditionStatus, Id, Key, Kind, REQUESTED_AT, Timestamp, grou
 pub const RESET_AT: &str = "reconcile.fluxcd.io/resetAt";
 const FORCE_AT: &str = "reconcile.fluxcd.io/forceAt";
 const WAKE: &str = "sheaf.dev/wake";
-const SHARE_WITH: &str = "sheaf.dev/share-with";
+pub const SHARE_WITH: &str = "sheaf.dev/share-with";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Applier {
@@ -61,7 +61,7 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase", expecting = "a reference such as {name: NAME}")]
 struct Named {
     api_version: String,
     kind: String,
@@ -133,8 +133,8 @@ impl Applier {
             id: Id::new(kind, key),
         };
         let source = applier.spec.source.as_ref().map_or("", |source| &source.name);
-        let names = applier.values.iter().map(|values| &*values.id.key.name);
-        applier.delay = applier.failure().and_then(|failure| failure.delay(source, names));
+        let values = applier.values.iter().map(|values| &values.id);
+        applier.delay = applier.failure().and_then(|failure| failure.delay(source, values));
         Ok(applier)
     }
 
@@ -157,7 +157,7 @@ impl Applier {
 
     /// Whether its last run failed at a step that reads ConfigMaps and Secrets.
     pub fn may_lack_values(&self) -> bool {
-        self.failure().is_some_and(FluxCondition::may_lack_values)
+        self.failure().is_some_and(|failure| may_lack_values(&failure.reason))
     }
 
     /// What Flux asks of every dependency. A suspended object keeps its Ready condition, and so passes.
@@ -177,9 +177,14 @@ impl Applier {
         }
     }
 
+    /// Whether a run has been asked for, and has not ended.
+    pub fn is_requested(&self) -> bool {
+        self.requested_at.is_some() && self.requested_at != self.report.last_handled_reconcile_at
+    }
+
     /// Whether a request now would cancel nothing, and would be heeded.
     pub fn may_be_poked(&self) -> bool {
-        let is_asked_already = self.has_special_request && self.requested_at != self.report.last_handled_reconcile_at;
+        let is_asked_already = self.has_special_request && self.is_requested();
         !(self.spec.suspend || self.is_deleting || self.is_running() || is_asked_already)
     }
 
@@ -195,14 +200,16 @@ impl Applier {
         }
     }
 
-    /// Whether its last success was of this revision and its present spec, and no other has been attempted since.
-    pub fn is_unchanged_at(&self, revision: &str) -> bool {
+    /// Whether what it has last put in place, and last attempted, is of this revision and its present spec.
+    pub fn is_at(&self, revision: &str) -> bool {
         let report = &self.report;
-        let is_last_success = match report.release() {
+        let is_in_place = match report.release() {
             _ if self.id.kind == Kind::Kustomization => report.last_applied_revision == revision,
             Some(release) => {
                 let is_that_chart = match self.spec.source.as_ref().map(|source| source.kind) {
                     Some(FluxKind::HelmChart) => release.chart_version == revision,
+                    // A release that a rollback made has no digest, but its version holds the start of one.
+                    _ if release.oci_digest.is_empty() => release.chart_version == report.last_attempted_revision,
                     _ => checksum(&release.oci_digest) == checksum(revision),
                 };
                 is_that_chart
@@ -212,7 +219,7 @@ impl Applier {
             None => false,
         };
         // A suspended object takes each new generation as observed.
-        is_last_success
+        is_in_place
             && (self.has_attempted(revision) || report.last_attempted_revision.is_empty())
             && report.observed_generation == self.generation
             && !(self.spec.suspend || self.is_deleting)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Applier, Delay, FluxId, FluxKind, SourceFacts};
+use super::{Applier, Delay, FluxId, FluxKind, SourceFacts, may_lack_values};
 use crate::{
     model::{Id, Key, Kind, graph},
     support::hash::Digest,
@@ -211,7 +211,7 @@ impl Fleet {
         let failure = applier.failure()?;
         let delay = match () {
             () if failure.reason == "ArtifactFailed" => Delay::Source,
-            () if failure.may_lack_values() => Delay::Values,
+            () if may_lack_values(&failure.reason) => Delay::Values,
             () => return None,
         };
         self.blocker(applier, delay).map(|_| delay)

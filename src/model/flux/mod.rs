@@ -14,13 +14,13 @@ mod target;
 mod tests;
 mod wake;
 
-pub(crate) use applier::{Applier, RESET_AT};
+pub(crate) use applier::{Applier, RESET_AT, SHARE_WITH};
 pub(crate) use fleet::{Collection, Fleet, Subject};
 pub(crate) use object::ArtifactOwner;
 pub use object::{
     FluxChild, FluxDependency, FluxObject, FluxSourceRef, FluxSpec, FluxState, FluxStatus, HelmRelease, Kustomization,
 };
-pub(crate) use report::Delay;
+pub(crate) use report::{Delay, may_lack_values};
 pub(crate) use source::{FluxId, SourceFacts};
 pub use source::{FluxKind, FluxRef};
 pub(crate) use summary::summarize;

@@ -4,7 +4,7 @@
 
 use serde::Deserialize;
 
-use crate::model::{ConditionStatus, condition::shortened};
+use crate::model::{ConditionStatus, Id, condition::shortened};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -70,7 +70,8 @@ impl Report {
         // A Kustomization's history has no versions.
         self.history = Vec::from_iter(self.history.into_iter().next().filter(|release| release.version > 0));
         self.history.shrink_to_fit();
-        self.conditions.retain(|it| ["Ready", "Reconciling", "Stalled"].contains(&&*it.kind));
+        let is_failed_release = |it: &FluxCondition| it.kind == "Released" && it.status == ConditionStatus::False;
+        self.conditions.retain(|it| ["Ready", "Reconciling", "Stalled"].contains(&&*it.kind) || is_failed_release(it));
         self.conditions.shrink_to_fit();
         self.conditions.iter_mut().for_each(|it| it.message = shortened(std::mem::take(&mut it.message)));
         self
@@ -92,30 +93,47 @@ impl Report {
         find(&self.conditions, "Stalled").filter(|it| it.status == ConditionStatus::True)
     }
 
+    /// The error that a rollback or an uninstall followed. Ready then tells only of that.
+    pub fn remedied_error(&self) -> Option<&str> {
+        let is_remedy = |ready: &FluxCondition| ["RollbackSucceeded", "UninstallSucceeded"].contains(&&*ready.reason);
+        find(&self.conditions, "Released").filter(|_| self.ready().is_some_and(is_remedy)).map(|it| &*it.message)
+    }
+
     pub fn release(&self) -> Option<&Release> {
         self.history.first()
     }
 }
 
+/// Whether a failure's reason is of a step that reads ConfigMaps and Secrets.
+pub fn may_lack_values(reason: &str) -> bool {
+    ["BuildFailed", "ReconciliationFailed", "ValuesError", "RESTClientError"].contains(&reason)
+}
+
 impl FluxCondition {
-    /// What a failure says that the run lacked, given the names of the object's source and values.
+    /// What a failure says that the run lacked, given the name of the object's source, and its values.
     ///
     /// This is the one place that reads Flux's words. Its reasons do not tell a missing ConfigMap from a broken
     /// manifest, and what was missing may have arrived before the failure is seen.
-    pub(super) fn delay<'a>(&self, source: &str, mut values: impl Iterator<Item = &'a str>) -> Option<Delay> {
-        let misses = |name: &str| self.message.contains(&format!("\"{name}\" not found"));
+    pub(super) fn delay<'a>(&self, source: &str, mut values: impl Iterator<Item = &'a Id>) -> Option<Delay> {
+        let misses = |kind: &str, name: &str| self.message.contains(&format!("{kind} \"{name}\" not found"));
         match &*self.reason {
             "DependencyNotReady" => Some(Delay::Dependency),
             "SourceNotReady" => Some(Delay::Source),
             "ArtifactFailed" => {
-                (misses(source) || self.message.contains("artifact not found")).then_some(Delay::Source)
+                let unreachable = ["artifact not found", "failed to download", "giving up after"];
+                let is_lacking = misses("", source) || unreachable.iter().any(|words| self.message.contains(words));
+                is_lacking.then_some(Delay::Source)
             }
-            _ => (self.may_lack_values() && values.any(misses)).then_some(Delay::Values),
+            reason => {
+                let is_named =
+                    |id: &Id| [id.kind.plural(), &id.kind.to_string()].iter().any(|it| misses(it, &id.key.name));
+                (may_lack_values(reason) && values.any(is_named)).then_some(Delay::Values)
+            }
         }
     }
 
-    /// Whether it is of a step that reads ConfigMaps and Secrets.
-    pub(super) fn may_lack_values(&self) -> bool {
-        ["BuildFailed", "ReconciliationFailed", "ValuesError", "RESTClientError"].contains(&&*self.reason)
+    /// Whether the run may have ended before Flux noted the revision that it was for.
+    pub(super) fn is_early(&self) -> bool {
+        ["ArtifactFailed", "ChartMutateError", "ValuesError", "RESTClientError"].contains(&&*self.reason)
     }
 }

@@ -57,13 +57,20 @@ pub fn summarize(fleet: &Fleet, id: &Id, before: Option<&FluxObject>, now: Times
 fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summary: &mut FluxObject) -> Reading {
     let shows_source = may_show_source(applier, before);
     let (report, revision) = (&applier.report, fleet.revision_for(applier).filter(|_| shows_source));
-    let is_unchanged = revision.is_some_and(|revision| applier.is_unchanged_at(revision));
+    let release = report.release().map_or(0, |release| release.version);
+    // Flux's status forgets that another input came between, and calls a release deployed whose tests have failed.
+    let was_unchanged = before.map(|it| &it.status).is_some_and(|it| {
+        it.is_unchanged
+            && (it.source_revision.as_deref(), it.observed_generation, it.release)
+                == (revision, applier.generation, release)
+    });
+    let is_unchanged =
+        revision.is_some_and(|revision| applier.is_at(revision)) && (applier.is_ready() || was_unchanged);
     // Each routine run of a Kustomization passes through Ready=Unknown. That of a HelmRelease means an upgrade.
     let is_routine = applier.id.kind == Kind::Kustomization
         && report.readiness() == Some(ConditionStatus::Unknown)
-        && before.is_some_and(|it| {
-            it.status.state == FluxState::Applied && it.status.source_revision.as_deref() == revision
-        });
+        && !applier.is_requested()
+        && before.is_some_and(|it| it.status.state == FluxState::Applied);
     let is_applied = is_unchanged && (applier.is_ready() || is_routine);
 
     let metadata = &mut summary.metadata;
@@ -83,10 +90,11 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
         source_owner: fleet.source_of(applier).filter(|_| shows_source).and_then(|source| source.owner.clone()),
         values: fleet.values_hash(applier),
         is_unchanged,
-        is_attempted: applier.failure().is_some() && revision.is_some_and(|it| applier.has_attempted(it)),
+        is_attempted: applier.failure().is_some_and(|it| !it.is_early())
+            && revision.is_some_and(|it| applier.has_attempted(it)),
         has_been_ready: last_applied.is_some() || report.has_been_released || applier.is_ready(),
         last_handled_reconcile_at: report.last_handled_reconcile_at.clone(),
-        release: report.release().map_or(0, |release| release.version),
+        release,
         ..FluxStatus::default()
     };
 
@@ -106,7 +114,8 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
         _ if let Some(waiting) = waiting(fleet, applier, shows_source) => waiting,
         _ if let Some(failure) = applier.failure() => {
             let state = if applier.delay.is_some() { FluxState::Unblocked } else { FluxState::Failed };
-            reading(state, Reason::of_flux(&failure.reason), &failure.message)
+            let message = Vec::from_iter(report.remedied_error().into_iter().chain([&*failure.message])).join("; ");
+            reading(state, Reason::of_flux(&failure.reason), message)
         }
         _ => reading(FluxState::Pending, Reason::PROGRESSING, format!("{controller} has yet to take up its change")),
     }

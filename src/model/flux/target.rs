@@ -97,9 +97,12 @@ pub(crate) struct FluxProgress {
     /// The attempt that has no result yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<FluxAttempt>,
-    /// The hash of the values that a run is known to have read.
+    /// The hash of the Flux object's values, as last seen.
     #[serde(skip_serializing_if = "is_default")]
-    pub read_values: String,
+    pub values: String,
+    /// They have changed since a run is known to have read them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_unread_values: bool,
     /// A reconcile request has had no result yet.
     #[serde(skip_serializing_if = "is_default")]
     pub is_requested: bool,
@@ -149,9 +152,9 @@ pub(crate) struct FluxAttempt {
     /// Flux has had to wait since the token was made, so a run may have used it up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_waited: bool,
-    /// How many resets Flux has passed over without an upgrade.
+    /// How many tokens Flux has used up without a result.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub lost_resets: u32,
+    pub repeats: u32,
 }
 
 impl FluxAttempt {

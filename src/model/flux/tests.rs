@@ -136,6 +136,8 @@ fn only_a_failure_for_the_lack_of_values_is_ended_by_their_arrival() {
         (false, failed("BuildFailed", "in other words"), Some("values")),
         (true, failed("BuildFailed", "configmaps \"vars\" not found"), Some("values")),
         (true, failed("BuildFailed", "a file is broken"), None),
+        (true, failed("ReconciliationFailed", "namespaces \"vars\" not found"), None),
+        (true, failed("ArtifactFailed", "failed to download archive: connection refused"), Some("source")),
         (false, failed("HealthCheckFailed", "timeout"), None),
         (true, failed("ArtifactFailed", "kustomization path not found"), None),
     ] {
@@ -160,6 +162,10 @@ fn applied_needs_the_present_input_and_outlasts_a_routine_run() {
     for (change, state) in [
         (running(), FluxState::Applied),
         (with(running(), json!({"status": {"lastAttemptedRevision": "0"}})), FluxState::Running),
+        (
+            with(running(), json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": "now"}}})),
+            FluxState::Running,
+        ),
         (json!({"metadata": {"generation": 2}}), FluxState::Pending),
         (applied("0"), FluxState::Pending),
         (json!({"spec": {"suspend": true}}), FluxState::Suspended),
@@ -185,6 +191,8 @@ fn a_release_is_applied_only_if_its_newest_entry_is_of_the_present_chart_and_val
     let entry = json!({"version": 2, "status": "deployed", "configDigest": "c", "ociDigest": "sha256:new"});
     for (change, attempted, is_applied) in [
         (json!({}), "sha256:new", true),
+        (json!({"ociDigest": "", "chartVersion": "1.0.0+new"}), "sha256:new", true),
+        (json!({"ociDigest": "", "chartVersion": "1.0.0+old"}), "sha256:new", false),
         (json!({"status": "failed"}), "sha256:new", false),
         (json!({"configDigest": "older"}), "sha256:new", false),
         (json!({"ociDigest": "sha256:old"}), "sha256:new", false),
@@ -197,6 +205,25 @@ fn a_release_is_applied_only_if_its_newest_entry_is_of_the_present_chart_and_val
         world.put(RELEASES, "a", with(applied("1.0.0+new"), json!({"spec": spec, "status": status})));
         let state = world.summary(&Id::new(Kind::HelmRelease, Key::new("n", "a")), None).status.state;
         assert_eq!(state == FluxState::Applied, is_applied, "{change}");
+    }
+}
+
+#[test]
+fn a_failure_is_unchanged_only_after_a_success_at_that_input_and_an_early_one_is_of_no_revision() {
+    for (between, reason, is_unchanged, is_attempted) in [
+        ("1", "ReconciliationFailed", true, true),
+        ("2", "ReconciliationFailed", false, true),
+        ("2", "ArtifactFailed", false, false),
+    ] {
+        let (mut world, mut summary) = (World::default(), None);
+        let failing = with(applied("1"), failed(reason, ""));
+        for (revision, fields) in [("1", applied("1")), (between, failing.clone()), ("1", failing)] {
+            world.put(REPOSITORIES, "r", source(revision));
+            world.put(KUSTOMIZATIONS, "a", kustomization("r", &[], fields));
+            summary = Some(world.summary(&id("a"), summary.as_ref()));
+        }
+        let status = summary.unwrap().status;
+        assert_eq!((status.is_unchanged, status.is_attempted), (is_unchanged, is_attempted), "{between} {reason}");
     }
 }
 

@@ -15,12 +15,11 @@ use super::{
     checked, cleaned, items, text,
 };
 use crate::{
-    model::{FluxId, FluxKind, Key, Kind, graph},
+    model::{FluxId, FluxKind, Key, Kind, flux::SHARE_WITH, graph},
     support::hash::Digest,
 };
 
 const ARTIFACT_SUFFIX: &str = "-ordered";
-const SHARE_WITH: &str = "sheaf.dev/share-with";
 const MAX_NAME: usize = 253;
 
 /// What is settled for a Kustomization that gets a Consumer.
