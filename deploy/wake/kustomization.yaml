@@ -1,7 +1,7 @@
 # Has Sheaf wake the Kustomizations and HelmReleases of every namespace.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-resources: [rbac.yaml]
+resources: [role.yaml, binding.yaml]
 patches:
   - target: {kind: Deployment, name: sheaf}
     patch: |

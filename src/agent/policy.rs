@@ -108,7 +108,7 @@ fn fail(status: &mut ConsumerStatus, message: String, now: Timestamp) {
 /// Cleaning up after a deletion never gives up.
 fn is_exhausted(consumer: &Consumer, status: &ConsumerStatus) -> bool {
     let is_past_limit = u32::try_from(consumer.spec.retries).is_ok_and(|retries| status.failures > retries);
-    (is_past_limit || flux::own_retries(status) == Some(OwnRetries::Exhausted)) && !consumer.is_deleting()
+    (is_past_limit || flux::retries_left_to_flux(status) == Some(OwnRetries::Exhausted)) && !consumer.is_deleting()
 }
 
 /// Only the interval calls for this run, so it leaves no trace unless it fails.
@@ -119,7 +119,7 @@ pub fn is_routine(status: &ConsumerStatus) -> bool {
 /// When the target must next run, if ever.
 fn due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> Option<NextAttempt> {
     let (at, reason) = match (&status.last_failure, status.last_run_at) {
-        _ if is_exhausted(consumer, status) || flux::own_retries(status).is_some() => return None,
+        _ if is_exhausted(consumer, status) || flux::retries_left_to_flux(status).is_some() => return None,
         (Some(_), _) if status.run_owed => (now, AttemptReason::Retry),
         (Some(failure), _) => (consumer.spec.retry_interval.after(failure.at), AttemptReason::Retry),
         (None, _) if !is_routine(status) => (now, AttemptReason::Interval),

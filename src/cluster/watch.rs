@@ -10,7 +10,7 @@ use kube::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 use super::{Cluster, Error, json::key_of};
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
     support::backoff::Backoff,
 };
 
+/// An API server that is starting answers 403 and 404 for a moment. What was listed stands for this long.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(4) };
 
 pub enum Seen {
@@ -69,6 +71,7 @@ async fn follow<K, T: Clone>(
     }
     let start = || watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &resource), config.clone()).boxed();
     let (mut events, mut listed, mut failures, mut last_error) = (start(), BTreeSet::new(), 0u32, None);
+    let (mut is_listed, mut refused_since) = (false, None);
     let to_json = |mut object: K| {
         if !matches!(detail, Detail::WithManagers { .. }) {
             let metadata = object.meta_mut();
@@ -93,12 +96,17 @@ async fn follow<K, T: Clone>(
             Ok(Event::Delete(object)) => Seen::Deleted(key_of(&to_json(object))),
             Err(error) => {
                 let error = Error::from(error);
+                refused_since.take_if(|_| !matches!(error, Error::Forbidden(_) | Error::NotFound { .. }));
                 let is_news = last_error.replace(error.clone()).as_ref() != Some(&error);
                 match error {
                     Error::Forbidden(_) | Error::NotFound { .. } => {
                         events = start();
-                        if is_news && to.send((tag.clone(), Seen::Unavailable(error))).await.is_err() {
-                            return;
+                        let is_lasting = refused_since.get_or_insert_with(Instant::now).elapsed() >= REFUSAL_PATIENCE;
+                        if (is_listed && is_lasting) || (!is_listed && is_news) {
+                            is_listed = false;
+                            if to.send((tag.clone(), Seen::Unavailable(error))).await.is_err() {
+                                return;
+                            }
                         }
                     }
                     // The watcher lists again by itself.
@@ -111,7 +119,8 @@ async fn follow<K, T: Clone>(
                 continue;
             }
         };
-        (failures, last_error) = (0, None);
+        (failures, last_error, refused_since) = (0, None, None);
+        is_listed |= matches!(seen, Seen::Listed(_));
         if to.send((tag.clone(), seen)).await.is_err() {
             return;
         }

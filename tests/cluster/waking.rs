@@ -89,6 +89,14 @@ fn routine_runs_cause_no_write_and_summaries_go_with_the_flag() {
     assert!(events.iter().all(|event| event.ends_with("default/marker")), "{events:?}");
     assert!(names[1..].iter().all(|name| rig.pokes("Kustomization", name).is_empty()));
 
+    // A starting API server refuses requests for a moment, which is no news of any object.
+    let cursor = rig.server.cursor();
+    rig.cluster.restart(|| {});
+    rig.cluster.patch("kustomization", "marker", json!({"spec": {"suspend": true}}));
+    eventually_eq(|| rig.server.get("kustomization", "marker")["spec"]["suspend"].clone(), true);
+    let events = server::headlines(&rig.server.events_since(&cursor));
+    assert!(events.iter().all(|event| event == "kustomization.updated default/marker"), "{events:?}");
+
     // Without the flag, only the object that a Consumer names is followed.
     rig.server.process.kill();
     let data = rig.server.data("");

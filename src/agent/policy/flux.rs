@@ -23,7 +23,7 @@ pub(super) fn catch_up(consumer: &Consumer, status: &mut ConsumerStatus) {
 }
 
 /// Set while the last failure is Flux's to retry.
-pub(super) fn own_retries(status: &ConsumerStatus) -> Option<OwnRetries> {
+pub(super) fn retries_left_to_flux(status: &ConsumerStatus) -> Option<OwnRetries> {
     status.flux.as_ref()?.own_retries.filter(|_| status.failures > 0)
 }
 

@@ -107,6 +107,9 @@ fn parse_wake_scope(text: &str) -> Result<String, String> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.security.check(args.listen, args.webhook_listen, args.kubernetes).map_err(bad_input)?;
+    if args.wake_flux.len() > 1 && args.wake_flux.iter().any(|entry| entry == "*") {
+        return Err(bad_input("--wake-flux has both '*' and namespaces; give one or the other"));
+    }
     let manifests =
         if args.files.paths.is_empty() { Vec::new() } else { args.files.load(&Namespace { given: None })? };
     for manifest in &manifests {

@@ -36,7 +36,10 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     }
     let message = one_line(&abbreviate(&root.standing.message));
     if root.standing.state == NodeState::Ready {
-        return terminal::print(format!("{} is Ready, and waits for nothing: {message}", label(root, namespace)));
+        return terminal::print(format!(
+            "{} is Ready, and waits for nothing: {message}",
+            one_line(&label(root, namespace))
+        ));
     }
     for (depth, node) in chain.iter().enumerate() {
         let branch = depth.checked_sub(1).map(|above| "   ".repeat(above.min(MAX_INDENT)) + "└─ ").unwrap_or_default();
@@ -51,11 +54,11 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         terminal::print(one_line(&format!("{branch}{}: {state}", label(node, namespace))))?;
     }
     if let Some(first) = deadlock(&chain) {
-        let (first, last) = (label(first, namespace), label(root, namespace));
+        let (first, last) = (one_line(&label(first, namespace)), one_line(&label(root, namespace)));
         return terminal::print(format!(
             "\nRoot cause: {first} and {last} wait for each other; remove a dependsOn, or the wait or health check"
         ));
     }
     terminal::print(format!("\nRoot cause: {}: {message}", label(root, namespace)))?;
-    next_step(&graph, root).map_or(Ok(()), |command| terminal::print(format!("Next: {command}")))
+    next_step(&graph, root).map_or(Ok(()), |command| terminal::print(format!("Next: {}", one_line(&command))))
 }

@@ -47,12 +47,14 @@ pub enum ArtifactWrite {
 pub struct Mandate {
     pub account: Key,
     pub applier: Id,
+    /// Of the target that named these two.
+    pub target_mark: String,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("the ServiceAccount {} may not patch {}; grant it that, or name another in serviceAccountName", .0.account, .0.applier)]
-    NotAllowed(Mandate),
+    NotAllowed(Box<Mandate>),
     #[error("cannot check the rights of its ServiceAccount, and will try again: {0}")]
     Unchecked(Error),
     #[error(transparent)]
@@ -68,6 +70,9 @@ pub enum Ending {
     Outdated(Option<u128>),
     Failed,
 }
+
+/// The object that was written, if any.
+pub type EffectResult = Result<Option<Value>, Failure>;
 
 impl Effect {
     pub fn poke(applier: &Applier, poke: Poke) -> Self {
@@ -100,7 +105,7 @@ impl Effect {
         }
     }
 
-    pub fn ending(&self, result: &Result<Option<Value>, Failure>) -> Ending {
+    pub fn ending(&self, result: &EffectResult) -> Ending {
         match result {
             Ok(written) => Ending::Stored(written.as_ref().map(version_of)),
             // The cluster has moved on, which the watch is about to say.
@@ -111,8 +116,8 @@ impl Effect {
         }
     }
 
-    /// What its result says of the mandate for the target with this mark, if anything.
-    pub fn access_after(&self, target: String, result: &Result<Option<Value>, Failure>) -> Option<FluxAccess> {
+    /// What its result says of its mandate, if anything.
+    pub fn access_after(&self, mandate: Mandate, result: &EffectResult) -> Option<FluxAccess> {
         let (reason, message) = match result {
             Ok(_) => (None, String::new()),
             Err(Failure::Cluster(error)) if error.is_unanswered() || self.ending(result) != Ending::Failed => {
@@ -129,17 +134,17 @@ impl Effect {
                 (Some(Reason::WRITE_REFUSED), format!("cannot {what}, and will try again: {error}"))
             }
         };
-        Some(FluxAccess { target, reason, message })
+        Some(FluxAccess { target: mandate.target_mark, reason, message })
     }
 
-    /// Returns the object that was written. Under a mandate, a poke is sent as its account, and anything else only
+    /// Under a mandate, a poke is sent as its account, and anything else only
     /// if that account could send one.
-    pub async fn run(&self, cluster: Cluster, mandate: Option<Mandate>) -> Result<Option<Value>, Failure> {
-        let acting = mandate.as_ref().map_or_else(|| cluster.clone(), |it| cluster.as_service_account(&it.account));
+    pub async fn run(&self, cluster: Cluster, mandate: Option<&Mandate>) -> EffectResult {
+        let acting = mandate.map_or_else(|| cluster.clone(), |it| cluster.as_service_account(&it.account));
         if let Some(mandate) = mandate
             && !may_patch(&acting, &mandate.applier).await.map_err(Failure::Unchecked)?
         {
-            return Err(Failure::NotAllowed(mandate));
+            return Err(Failure::NotAllowed(Box::new(mandate.clone())));
         }
         Ok(match self {
             Self::Review => None,

@@ -4,6 +4,7 @@
 
 mod drive;
 mod effect;
+mod mandates;
 mod repeats;
 mod run;
 mod stored;

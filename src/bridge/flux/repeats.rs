@@ -30,7 +30,7 @@ pub struct Repeats {
 }
 
 impl Repeats {
-    pub fn timing(&mut self, effect: &Effect, has_paused: bool, now: Instant) -> Timing {
+    pub fn timing(&mut self, effect: &Effect, is_retry: bool, now: Instant) -> Timing {
         let fingerprint = effect.fingerprint();
         if let Effect::Poke(.., poke) = effect {
             if self.woken.get(&poke.cause) == Some(&fingerprint) {
@@ -46,10 +46,10 @@ impl Repeats {
         }
         match self.last.filter(|(last, _)| *last == fingerprint).map(|(_, ending)| ending) {
             None => Timing::Now,
-            // Admission stored something else, and would do so again.
-            Some(Ending::Stored(version)) if version.is_some() && version == effect.version() => Timing::Never,
+            // The watch has yet to show the write; or admission stored something else, and would do so again.
+            Some(Ending::Stored(stored)) if effect.version().is_some_and(|seen| Some(seen) <= stored) => Timing::Never,
             Some(Ending::Outdated(version)) if version != effect.version() => Timing::Now,
-            Some(_) if has_paused => Timing::Now,
+            Some(_) if is_retry => Timing::Now,
             Some(_) => Timing::AfterPause,
         }
     }
@@ -90,10 +90,11 @@ mod tests {
             (Ending::Failed, 2, Timing::AfterPause, Timing::Now),
             (Ending::Stored(Some(2)), 3, Timing::AfterPause, Timing::Now),
             (Ending::Stored(Some(2)), 2, Timing::Never, Timing::Never),
+            (Ending::Stored(Some(2)), 1, Timing::Never, Timing::Never),
         ] {
             let (mut repeats, again) = (Repeats::default(), poke(Cause::Retry, version));
             repeats.record(&poke(Cause::Retry, 1), ending);
-            let timings = [false, true].map(|has_paused| repeats.timing(&again, has_paused, Instant::now()));
+            let timings = [false, true].map(|is_retry| repeats.timing(&again, is_retry, Instant::now()));
             assert_eq!(timings, [before_pause, after_pause]);
         }
     }

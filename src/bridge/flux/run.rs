@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    drive,
-    effect::{Effect, Ending, Failure, Mandate},
+    effect::{Effect, EffectResult, Ending, Mandate},
+    mandates::Mandates,
     repeats::{Repeats, Timing},
     stored::Changes,
     waits::Waits,
@@ -21,41 +20,33 @@ use crate::{
         commit::until_stored,
         requests::{Requests, Step},
     },
-    cluster::watch::Seen,
-    model::{
-        Consumer, FluxKind, FluxObject, Id, Key, Kind, Object, Reason,
-        catalog::Catalog,
-        flux::{Collection, FluxAccess, wake_up},
-        graph,
-    },
+    cluster::Cluster,
+    model::{FluxObject, Id, Kind, Object, Reason, catalog::Catalog, flux::wake_up, graph},
     store::Store,
     support::{clock, metrics::METRICS},
 };
 
 struct Answer {
     effect: Effect,
-    /// The mark of the target, if the effect was made under a Consumer's mandate.
-    target: Option<String>,
-    result: Result<Option<Value>, Failure>,
+    mandate: Option<Mandate>,
+    result: EffectResult,
 }
 
 struct Loop {
-    options: Options,
+    cluster: Cluster,
     store: Store,
-    base_url: String,
     announcer: Announcer,
     watches: Watches,
+    mandates: Mandates,
     /// The catalog whose changes have been taken in.
     known: Catalog,
-    /// The appliers and Consumers whose stored state may be out of date.
+    /// The appliers whose summaries may be out of date.
     unstored: BTreeSet<Id>,
-    /// Gives the appliers that it has found on a new cycle.
+    /// The transaction under way. It ends with the appliers that it has stored as newly on a cycle.
     commit: Option<BoxFuture<'static, Vec<FluxObject>>>,
     /// By the applier that is woken, or the Consumer that drives.
     requests: Requests<Id, Answer>,
     repeats: BTreeMap<Id, Repeats>,
-    /// What the cluster last said of each Consumer's mandate.
-    access: BTreeMap<Key, FluxAccess>,
     waits: Waits,
 }
 
@@ -65,21 +56,10 @@ pub async fn start(options: Options, store: Store, base_url: String, announcer: 
     if !options.wake.0.is_empty() {
         watches.start();
     }
-    let (known, unstored, commit, requests, repeats, access, waits) = Default::default();
-    let mut state = Loop {
-        options,
-        store,
-        base_url,
-        announcer,
-        watches,
-        known,
-        unstored,
-        commit,
-        requests,
-        repeats,
-        access,
-        waits,
-    };
+    let (cluster, mandates) = (options.cluster, Mandates::new(options.default_service_account, base_url));
+    let (known, unstored, commit, requests, repeats, waits) = Default::default();
+    let mut state =
+        Loop { cluster, store, announcer, watches, mandates, known, unstored, commit, requests, repeats, waits };
     state.take_in();
     while state.watches.is_listing() {
         state.watches.receive().await;
@@ -134,7 +114,7 @@ impl Loop {
         for id in self.watches.take_affected() {
             if id.kind.is_of_flux() {
                 let applier = self.watches.fleet.applier(&id).filter(|_| self.watches.is_in_scope(&id));
-                self.waits.observe(&id, applier.and_then(|applier| applier.delay));
+                self.waits.observe(&id, applier.and_then(|applier| applier.lack));
                 if let Some(driver) = catalog.driver_of(&id) {
                     self.requests.wake(Id::new(Kind::Consumer, driver.metadata.key()));
                 }
@@ -150,12 +130,11 @@ impl Loop {
     fn begin_commit(&mut self, catalog: &Catalog) {
         let (mut changes, now) = (Changes::default(), clock::now());
         for id in std::mem::take(&mut self.unstored) {
-            if id.kind.is_of_flux() {
-                let is_in_scope = self.watches.is_in_scope(&id);
-                changes.add_summary(&self.watches.fleet, catalog, id, is_in_scope, now);
-            } else if let Some(consumer) = catalog.consumer(&id.key) {
-                changes.add_access(consumer, self.access.get(&id.key).cloned());
-            }
+            let is_in_scope = self.watches.is_in_scope(&id);
+            changes.add_summary(&self.watches.fleet, catalog, id, is_in_scope, now);
+        }
+        for (key, access) in self.mandates.take_unstored() {
+            catalog.consumer(&key).into_iter().for_each(|consumer| changes.add_access(consumer, access.clone()));
         }
         if changes.is_empty() {
             return;
@@ -175,10 +154,10 @@ impl Loop {
         }
     }
 
-    fn act(&mut self, id: Id, has_paused: bool) {
+    fn act(&mut self, id: Id, is_retry: bool) {
         let consumer = self.known.consumer(&id.key).filter(|_| id.kind == Kind::Consumer).cloned();
         let planned = match &consumer {
-            Some(consumer) => self.plan_drive(consumer),
+            Some(consumer) => self.mandates.plan(&self.watches.fleet, &self.known, consumer),
             None => self.plan_wake(&id).map(|effect| (effect, None)),
         };
         let Some((effect, mandate)) = planned else {
@@ -188,13 +167,12 @@ impl Loop {
             }
             return;
         };
-        match self.repeats.entry(id.clone()).or_default().timing(&effect, has_paused, Instant::now()) {
+        match self.repeats.entry(id.clone()).or_default().timing(&effect, is_retry, Instant::now()) {
             Timing::Now => {
-                let target = consumer.as_ref().and_then(|it| it.flux_target()).filter(|_| mandate.is_some());
-                let (cluster, target) = (self.options.cluster.clone(), target.map(|(_, target)| target.mark()));
+                let cluster = self.cluster.clone();
                 return self.requests.start(id, async move {
-                    let result = effect.run(cluster, mandate).await;
-                    Answer { effect, target, result }
+                    let result = effect.run(cluster, mandate.as_ref()).await;
+                    Answer { effect, mandate, result }
                 });
             }
             Timing::At(at) => self.requests.wake_at(id.clone(), at),
@@ -208,7 +186,7 @@ impl Loop {
         self.requests.forget(id);
         self.repeats.remove(id);
         if id.kind == Kind::Consumer {
-            self.access.remove(&id.key);
+            self.mandates.forget(&id.key);
         }
     }
 
@@ -224,37 +202,7 @@ impl Loop {
         (!is_driven).then(|| Effect::poke(applier, poke))
     }
 
-    fn plan_drive(&mut self, consumer: &Consumer) -> Option<(Effect, Option<Mandate>)> {
-        // The garbage collector is about to delete its ExternalArtifact, and must not be undone.
-        if consumer.is_deleting() {
-            return None;
-        }
-        let (fleet, key) = (&self.watches.fleet, consumer.metadata.key());
-        let clean_up = drive::clean_up(fleet, consumer).map(|effect| (effect, None));
-        let Some((applier, target)) = consumer.flux_target() else {
-            self.set_access(key, None);
-            return clean_up;
-        };
-        let account =
-            key.sibling(target.service_account_name.as_ref().unwrap_or(&self.options.default_service_account));
-        let access = self.access.get(&key).filter(|access| access.target == target.mark());
-        let write = drive::next_write(fleet, &self.known, consumer, &applier, &self.base_url);
-        // Each write is a review too. A refusal stands until one or the other succeeds.
-        let effect = write.or(access.is_none_or(|access| access.reason.is_some()).then_some(Effect::Review));
-        // A Consumer that was deleted and made anew has lost what the store was told.
-        self.unstored.extend(access.map(|_| Id::new(Kind::Consumer, key)));
-        clean_up.or(effect.map(|effect| (effect, Some(Mandate { account, applier }))))
-    }
-
-    fn set_access(&mut self, key: Key, access: Option<FluxAccess>) {
-        self.unstored.insert(Id::new(Kind::Consumer, key.clone()));
-        match access {
-            Some(access) => self.access.insert(key, access),
-            None => self.access.remove(&key),
-        };
-    }
-
-    fn answered(&mut self, id: Id, Answer { effect, target, result }: Answer) {
+    fn answered(&mut self, id: Id, Answer { effect, mandate, result }: Answer) {
         let ending = effect.ending(&result);
         let repeats = self.repeats.entry(id.clone()).or_default();
         if let Some(error) = result.as_ref().err().filter(|_| ending == Ending::Failed && !repeats.has_failed()) {
@@ -266,19 +214,12 @@ impl Loop {
         } else {
             repeats.record(&effect, ending);
         }
-        if let Some(access) = target.and_then(|target| effect.access_after(target, &result)) {
-            self.set_access(id.key.clone(), Some(access));
+        if let Some(access) = mandate.and_then(|mandate| effect.access_after(mandate, &result)) {
+            self.mandates.record(id.key.clone(), access);
         }
-        match (effect, result) {
-            (Effect::Poke(applier, _, poke), Ok(Some(written))) => {
-                tracing::info!(object = %applier, cause = poke.cause.word(), "asked Flux for a run");
-                METRICS.flux_pokes.get_or_create(&[("cause", poke.cause.word())]).inc();
-                self.watches.observe_fleet(Collection::Objects(applier.kind), Seen::Applied(written));
-            }
-            (Effect::Artifact(..), Ok(Some(written))) => {
-                self.watches.observe_fleet(Collection::Sources(FluxKind::ExternalArtifact), Seen::Applied(written));
-            }
-            _ => {}
+        if let (Effect::Poke(applier, _, poke), Ok(_)) = (effect, result) {
+            tracing::info!(object = %applier, cause = poke.cause.word(), "asked Flux for a run");
+            METRICS.flux_pokes.get_or_create(&[("cause", poke.cause.word())]).inc();
         }
         self.requests.wake(id);
     }

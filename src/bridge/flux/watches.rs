@@ -109,7 +109,7 @@ impl Watches {
         }
     }
 
-    pub fn observe_fleet(&mut self, collection: Collection, seen: Seen) {
+    fn observe_fleet(&mut self, collection: Collection, seen: Seen) {
         match seen {
             Seen::Applied(object) => {
                 let subject = collection.member(key_of(&object));

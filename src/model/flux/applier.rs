@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Delay, FluxChild, FluxDependency, FluxId, FluxKind, FluxSourceRef, FluxSpec, FluxTargetKind,
+    FluxChild, FluxDependency, FluxId, FluxKind, FluxSourceRef, FluxSpec, FluxTargetKind, Lack,
     report::{FluxCondition, Report, may_lack_values},
 };
 use crate::model::{ConditionStatus, Id, Key, Kind, REQUESTED_AT, Timestamp, group_of};
@@ -33,7 +33,7 @@ pub struct Applier {
     pub values: Vec<ValuesRef>,
     pub report: Report,
     /// What its last run lacked, if that is why it failed.
-    pub delay: Option<Delay>,
+    pub lack: Option<Lack>,
     /// The version since which its dependents could have gone ahead.
     pub ready_since: u128,
 }
@@ -124,17 +124,17 @@ impl Applier {
                 applies: children(object, &spec, &key.namespace),
                 suspend: spec.suspend,
                 share_with: shared.filter(|entry| !entry.is_empty()).map(str::to_owned).collect(),
-                own_retries: own_retries(&object["spec"]),
+                own_retries: retry_setting(&object["spec"]),
             },
             values: values(object, &spec, &key)?,
             report: read::<Report>(object, "/status")?.trimmed(),
-            delay: None,
+            lack: None,
             ready_since: version,
             id: Id::new(kind, key),
         };
         let source = applier.spec.source.as_ref().map_or("", |source| &source.name);
         let values = applier.values.iter().map(|values| &values.id);
-        applier.delay = applier.failure().and_then(|failure| failure.delay(source, values));
+        applier.lack = applier.failure().and_then(|failure| failure.lack(source, values));
         Ok(applier)
     }
 
@@ -289,7 +289,7 @@ fn children(object: &Value, spec: &Spec, namespace: &str) -> Vec<FluxChild> {
 }
 
 /// The first field by which a HelmRelease retries or undoes a failure by itself.
-fn own_retries(spec: &Value) -> Option<String> {
+fn retry_setting(spec: &Value) -> Option<String> {
     ["install", "upgrade"].into_iter().find_map(|action| {
         let (remediation, strategy) = (&spec[action]["remediation"], &spec[action]["strategy"]);
         let field = match () {

@@ -1,10 +1,10 @@
-//! The appliers of a cluster and what they read, with the cycles among them. Cost follows the size of a change.
+//! The appliers of a cluster and what they read, with the cycles among them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Applier, Delay, FluxId, FluxKind, SourceFacts, may_lack_values};
+use super::{Applier, FluxId, FluxKind, Lack, SourceFacts, may_lack_values};
 use crate::{
     model::{Id, Key, Kind, graph},
     support::hash::Digest,
@@ -68,6 +68,8 @@ pub struct Fleet {
     cycles: BTreeMap<Id, Vec<Id>>,
     /// The sources that a member of a cycle reads.
     sources_of_cycles: BTreeSet<FluxId>,
+    /// The revision that each such source had when its cycle ended. Flux does not repeat its news of that.
+    dropped_revisions: BTreeMap<FluxId, String>,
     /// The appliers whose edges have changed since `settle`.
     rewired: BTreeSet<Id>,
     /// The appliers that may fare differently since `settle`.
@@ -108,7 +110,7 @@ impl Fleet {
                 new.ready_since = old.ready_since;
             }
             if (old.failure(), &before.last_handled_reconcile_at) == (new.failure(), &now.last_handled_reconcile_at) {
-                new.delay = new.delay.or(old.delay);
+                new.lack = new.lack.or(old.lack);
             }
         }
         if old.is_none_or(|old| !needs(old).eq(needs(&new))) {
@@ -127,7 +129,10 @@ impl Fleet {
         if self.sources.get(&id).is_some_and(|old| old.uid == new.uid && old.version >= new.version) {
             return;
         }
+        let revision = new.artifact.as_ref().map(|artifact| &artifact.revision);
+        let dropped = self.dropped_revisions.remove(&id).filter(|dropped| Some(dropped) == revision);
         self.remove(&Subject::Source(id.clone()));
+        self.dropped_revisions.extend(dropped.map(|revision| (id.clone(), revision)));
         self.published.extend(new.consumer().map(|name| (id.key.sibling(name), id.key.name.clone())));
         self.sources.insert(id, Box::new(new));
     }
@@ -136,6 +141,7 @@ impl Fleet {
         self.affect_readers(subject);
         match subject {
             Subject::Source(id) => {
+                self.dropped_revisions.remove(id);
                 if let Some(consumer) = self.sources.remove(id).as_ref().and_then(|old| old.consumer()) {
                     self.published.remove(&(id.key.sibling(consumer), id.key.name.clone()));
                 }
@@ -184,9 +190,9 @@ impl Fleet {
         let affected = std::mem::take(&mut self.affected);
         for id in &affected {
             // Once the object has arrived, nothing else would show that the failure was for the lack of it.
-            let lack = self.applier(id).filter(|it| it.delay.is_none()).and_then(|it| self.lack_behind_failure(it));
+            let lack = self.applier(id).filter(|it| it.lack.is_none()).and_then(|it| self.lack_behind_failure(it));
             if let Some(applier) = self.appliers.get_mut(id).filter(|_| lack.is_some()) {
-                applier.delay = lack;
+                applier.lack = lack;
             }
         }
         affected
@@ -204,17 +210,21 @@ impl Fleet {
         for source in &sources - &self.sources_of_cycles {
             self.affect_readers(&Subject::Source(source));
         }
+        for id in &self.sources_of_cycles - &sources {
+            let artifact = self.source(&id).and_then(|source| source.artifact.as_ref());
+            self.dropped_revisions.extend(artifact.map(|artifact| (id, artifact.revision.clone())));
+        }
         self.sources_of_cycles = sources;
     }
 
-    fn lack_behind_failure(&self, applier: &Applier) -> Option<Delay> {
+    fn lack_behind_failure(&self, applier: &Applier) -> Option<Lack> {
         let failure = applier.failure()?;
-        let delay = match () {
-            () if failure.reason == "ArtifactFailed" => Delay::Source,
-            () if may_lack_values(&failure.reason) => Delay::Values,
+        let lack = match () {
+            () if failure.reason == "ArtifactFailed" => Lack::Source,
+            () if may_lack_values(&failure.reason) => Lack::Values,
             () => return None,
         };
-        self.blocker(applier, delay).map(|_| delay)
+        self.blocker(applier, lack).map(|_| lack)
     }
 
     pub fn applier(&self, id: &Id) -> Option<&Applier> {
@@ -250,26 +260,29 @@ impl Fleet {
     }
 
     /// kustomize-controller sorts the readers of a source before it queues them, and a cycle makes it queue none.
-    pub fn shares_source_with_cycle(&self, applier: &Applier) -> bool {
-        applier.source().is_some_and(|source| self.sources_of_cycles.contains(&source))
+    /// Any cycle with a reader of the source counts, which costs at most one needless run.
+    pub fn may_have_missed_revision(&self, applier: &Applier) -> bool {
+        applier.source().is_some_and(|source| {
+            self.sources_of_cycles.contains(&source) || self.dropped_revisions.contains_key(&source)
+        })
     }
 
     /// The first thing of this sort that the applier needs and lacks. An edge with `readyExpr` counts as met
     /// when its dependency is Ready.
-    pub fn blocker(&self, applier: &Applier, delay: Delay) -> Option<Subject> {
-        match delay {
-            Delay::Dependency => {
+    pub fn blocker(&self, applier: &Applier, lack: Lack) -> Option<Subject> {
+        match lack {
+            Lack::Dependency => {
                 let mut edges = applier.dependencies();
                 let unmet = edges.find(|(id, entry)| !self.accepts(applier, id, entry.has_ready_expr));
                 unmet.map(|(id, _)| Subject::Object(id))
             }
-            Delay::Source => {
+            Lack::Source => {
                 let is_usable = |source: &SourceFacts| {
                     source.artifact.is_some() && (source.is_settled || applier.id.kind == Kind::Kustomization)
                 };
                 applier.source().filter(|id| !self.source(id).is_some_and(is_usable)).map(Subject::Source)
             }
-            Delay::Values => {
+            Lack::Values => {
                 let is_absent = |id: &Id| {
                     !self.values.contains_key(id) && !self.unreadable.contains_key(&Collection::Objects(id.kind))
                 };
@@ -288,9 +301,10 @@ impl Fleet {
             || self.revision_for(applier) == Some(&dependency.report.last_applied_revision)
     }
 
-    /// Changes when a ConfigMap or a Secret that it reads comes or goes.
-    pub fn values_identities(&self, applier: &Applier) -> Vec<Option<u64>> {
-        applier.values.iter().map(|it| self.values.get(&it.id).map(|mark| mark.identity)).collect()
+    /// Of the ConfigMaps and Secrets that it needs. `None` unless each is known to exist.
+    pub fn values_identities(&self, applier: &Applier) -> Option<Vec<u64>> {
+        let needed = applier.values.iter().filter(|it| !it.is_optional);
+        needed.map(|it| self.values.get(&it.id).map(|mark| mark.identity)).collect()
     }
 
     /// Changes when one that it takes values from does. Empty if there is none.

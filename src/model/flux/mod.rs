@@ -20,7 +20,7 @@ pub(crate) use object::ArtifactOwner;
 pub use object::{
     FluxChild, FluxDependency, FluxObject, FluxSourceRef, FluxSpec, FluxState, FluxStatus, HelmRelease, Kustomization,
 };
-pub(crate) use report::{Delay, may_lack_values};
+pub(crate) use report::{Lack, may_lack_values};
 pub(crate) use source::{FluxId, SourceFacts};
 pub use source::{FluxKind, FluxRef};
 pub(crate) use summary::summarize;

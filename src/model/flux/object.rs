@@ -141,7 +141,7 @@ pub struct FluxStatus {
 }
 
 /// `Pending`: Flux has yet to take up its input. `Waiting`: it lacks a dependency, a source, a ConfigMap or a Secret.
-/// `Unblocked`: that has arrived, and Flux has yet to look again. `Unreadable`: Sheaf may not read it.
+/// `Unblocked`: Flux last said so too, but Sheaf finds nothing missing. `Unreadable`: Sheaf may not read it, or its source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[allow(missing_docs)]
 #[non_exhaustive]

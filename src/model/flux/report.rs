@@ -36,7 +36,7 @@ pub struct Release {
 
 /// What Flux's last run lacked. Flux looks for it again only by a timer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Delay {
+pub enum Lack {
     Dependency,
     Source,
     Values,
@@ -114,20 +114,21 @@ impl FluxCondition {
     ///
     /// This is the one place that reads Flux's words. Its reasons do not tell a missing ConfigMap from a broken
     /// manifest, and what was missing may have arrived before the failure is seen.
-    pub(super) fn delay<'a>(&self, source: &str, mut values: impl Iterator<Item = &'a Id>) -> Option<Delay> {
+    pub(super) fn lack<'a>(&self, source: &str, mut values: impl Iterator<Item = &'a Id>) -> Option<Lack> {
         let misses = |kind: &str, name: &str| self.message.contains(&format!("{kind} \"{name}\" not found"));
         match &*self.reason {
-            "DependencyNotReady" => Some(Delay::Dependency),
-            "SourceNotReady" => Some(Delay::Source),
+            "DependencyNotReady" => Some(Lack::Dependency),
+            "SourceNotReady" => Some(Lack::Source),
             "ArtifactFailed" => {
                 let unreachable = ["artifact not found", "failed to download", "giving up after"];
                 let is_lacking = misses("", source) || unreachable.iter().any(|words| self.message.contains(words));
-                is_lacking.then_some(Delay::Source)
+                is_lacking.then_some(Lack::Source)
             }
+            "ValuesError" if self.message.contains("key not found") => Some(Lack::Values),
             reason => {
                 let is_named =
                     |id: &Id| [id.kind.plural(), &id.kind.to_string()].iter().any(|it| misses(it, &id.key.name));
-                (may_lack_values(reason) && values.any(is_named)).then_some(Delay::Values)
+                (may_lack_values(reason) && values.any(is_named)).then_some(Lack::Values)
             }
         }
     }

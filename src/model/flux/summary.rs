@@ -1,6 +1,6 @@
 //! The one reading of how a Kustomization or a HelmRelease fares.
 
-use super::{Applier, Collection, Delay, Fleet, FluxObject, FluxSpec, FluxState, FluxStatus, FluxTargetKind, Subject};
+use super::{Applier, Collection, Fleet, FluxObject, FluxSpec, FluxState, FluxStatus, FluxTargetKind, Lack, Subject};
 use crate::model::{ConditionStatus, ConditionType, Id, Kind, Metadata, Reason, Timestamp, graph};
 
 struct Reading {
@@ -113,7 +113,7 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
         }
         _ if let Some(waiting) = waiting(fleet, applier, shows_source) => waiting,
         _ if let Some(failure) = applier.failure() => {
-            let state = if applier.delay.is_some() { FluxState::Unblocked } else { FluxState::Failed };
+            let state = if applier.lack.is_some() { FluxState::Unblocked } else { FluxState::Failed };
             let message = Vec::from_iter(report.remedied_error().into_iter().chain([&*failure.message])).join("; ");
             reading(state, Reason::of_flux(&failure.reason), message)
         }
@@ -139,25 +139,34 @@ fn may_show_source(applier: &Applier, before: Option<&FluxObject>) -> bool {
 
 /// What it lacks, if that is why it does not run. A source's own message is left out, since other people may read that.
 fn waiting(fleet: &Fleet, applier: &Applier, shows_source: bool) -> Option<Reading> {
-    let delay = if shows_source && fleet.revision_for(applier).is_none() { Delay::Source } else { applier.delay? };
+    let lack = if shows_source && fleet.revision_for(applier).is_none() { Lack::Source } else { applier.lack? };
     let by_expression = || {
-        let mut edges = applier.dependencies().filter(|_| delay == Delay::Dependency);
+        let mut edges = applier.dependencies().filter(|_| lack == Lack::Dependency);
         edges.find(|(_, entry)| entry.has_ready_expr).map(|(id, _)| Subject::Object(id))
     };
-    let blocker = fleet.blocker(applier, delay).or_else(by_expression)?;
+    let blocker = fleet.blocker(applier, lack).or_else(by_expression)?;
     let (reason, message) = match &blocker {
+        Subject::Source(id) if let Some(why) = fleet.why_unreadable(Collection::Sources(id.kind)) => {
+            return Some(reading(
+                FluxState::Unreadable,
+                Reason::TARGET_UNREADABLE,
+                format!("Sheaf cannot read {id}: {why}"),
+            ));
+        }
         Subject::Source(id) => {
-            let why = match (fleet.why_unreadable(Collection::Sources(id.kind)), fleet.source(id)) {
-                (Some(why), _) => format!("cannot be read: {why}"),
-                (_, None) => "does not exist".to_owned(),
-                (_, Some(source)) if source.artifact.is_none() => "has no artifact".to_owned(),
-                (_, Some(_)) => "is not ready".to_owned(),
+            let why = match fleet.source(id) {
+                None => "does not exist",
+                Some(source) if source.artifact.is_none() => "has no artifact",
+                Some(_) => "is not ready",
             };
             (Reason::ARTIFACT_NOT_READY, format!("{id} {why}"))
         }
-        Subject::Object(id) if delay == Delay::Values => (Reason::VALUES_NOT_FOUND, format!("{id} does not exist")),
+        Subject::Object(id) if lack == Lack::Values => (Reason::VALUES_NOT_FOUND, format!("{id} does not exist")),
         Subject::Object(id) if fleet.applier(id).is_none() => {
             (Reason::DEPENDENCY_NOT_FOUND, format!("{id} does not exist"))
+        }
+        Subject::Object(id) if fleet.blocker(applier, lack).is_none() => {
+            (Reason::DEPENDENCY_NOT_READY, format!("{id} is Ready, but Flux has not found its readyExpr true"))
         }
         Subject::Object(id) => (Reason::DEPENDENCY_NOT_READY, format!("{id} is not ready")),
     };

@@ -130,6 +130,50 @@ fn one_cause_has_one_token_and_some_objects_are_never_poked() {
 }
 
 #[test]
+fn an_expression_that_stays_false_draws_no_poke_for_a_routine_run() {
+    let mut world = World::default();
+    world.put(REPOSITORIES, "r", source("1"));
+    let edge = json!({"spec": {"dependsOn": [{"name": "a", "readyExpr": "false"}]}});
+    world.put(KUSTOMIZATIONS, "b", kustomization("r", &[], with(failed("DependencyNotReady", ""), edge)));
+    let tokens = ["0", "0", "1"].map(|revision| {
+        world.put(KUSTOMIZATIONS, "a", kustomization("r", &[], json!({"status": ready("Unknown", "Progressing", "")})));
+        world.put(KUSTOMIZATIONS, "a", kustomization("r", &[], applied(revision)));
+        world.poke("b").unwrap().token
+    });
+    assert!(tokens[0] == tokens[1] && tokens[1] != tokens[2]);
+    assert!(world.summary(&id("b"), None).message().contains("readyExpr"));
+}
+
+#[test]
+fn a_revision_that_a_cycle_silenced_is_owed_after_the_cycle_has_ended() {
+    let mut world = World::default();
+    world.put(KUSTOMIZATIONS, "a", kustomization("r", &["b"], applied("1")));
+    world.put(KUSTOMIZATIONS, "b", kustomization("r", &["a"], applied("1")));
+    world.put(REPOSITORIES, "r", source("2"));
+    assert_eq!(world.cause("b"), None);
+    assert!(world.put(KUSTOMIZATIONS, "a", kustomization("r", &[], applied("2"))).contains(&id("b")));
+    world.put(REPOSITORIES, "r", source("2"));
+    assert_eq!(world.cause("b"), Some("cycle"));
+    world.put(REPOSITORIES, "r", source("3"));
+    assert_eq!(world.cause("b"), None);
+}
+
+#[test]
+fn values_are_a_cause_when_they_are_filled_and_none_while_they_cannot_be_seen() {
+    let mut world = World::default();
+    world.put(REPOSITORIES, "r", source("1"));
+    let reads = json!({"spec": {"valuesFrom": [{"kind": "ConfigMap", "name": "vars"}]}});
+    world.put(KUSTOMIZATIONS, "a", kustomization("r", &[], with(reads, failed("ValuesError", "key not found"))));
+    let [empty, filled] = [(); 2].map(|()| {
+        world.put(MAPS, "vars", json!({}));
+        world.poke("a").unwrap().token
+    });
+    assert_ne!(empty, filled);
+    world.fleet.finish_listing(MAPS, Err("forbidden".into()));
+    assert_eq!(world.poke("a"), None);
+}
+
+#[test]
 fn only_a_failure_for_the_lack_of_values_is_ended_by_their_arrival() {
     let reads = json!({"spec": {"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "vars"}]}}});
     for (arrives_first, failure, cause) in [
@@ -281,7 +325,9 @@ fn after_any_history_the_fleet_says_what_a_new_one_would() {
             present.iter().for_each(|((collection, name), fields)| drop(fresh.put(*collection, name, fields.clone())));
             for (name, before) in NAMES.into_iter().zip(before) {
                 let now = view(&world, name);
-                assert_eq!(now, view(&fresh, name), "seed {seed}");
+                // Only its history shows that a source had a cycle.
+                let anew = view(&fresh, name);
+                assert!(now == anew || (now.0 == anew.0 && (now.1, anew.1) == (Some("cycle"), None)), "seed {seed}");
                 let has_new_work = now.0 != before.0 || (now.1.is_some() && now.1 != before.1);
                 assert!(!has_new_work || affected.contains(&id(name)), "seed {seed}: {name} was not named");
             }

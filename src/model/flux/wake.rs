@@ -1,15 +1,15 @@
 //! When a Kustomization or a HelmRelease should be poked.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Applier, Delay, Fleet};
+use super::{Applier, Fleet, Lack};
 use crate::support::hash::Digest;
 
 /// Why Sheaf asks Flux for a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     /// What it lacked has arrived.
-    Arrived(Delay),
+    Arrived(Lack),
     /// It lags its source, whose news Flux has dropped over a cycle.
     Cycle,
     /// A Consumer has a new input for it.
@@ -18,7 +18,7 @@ pub enum Cause {
     Retry,
 }
 
-impl Delay {
+impl Lack {
     pub fn word(self) -> &'static str {
         match self {
             Self::Dependency => "dependency",
@@ -32,7 +32,7 @@ impl Cause {
     /// As metrics and tokens spell it.
     pub fn word(self) -> &'static str {
         match self {
-            Self::Arrived(delay) => delay.word(),
+            Self::Arrived(lack) => lack.word(),
             Self::Cycle => "cycle",
             Self::Attempt => "attempt",
             Self::Retry => "retry",
@@ -40,7 +40,7 @@ impl Cause {
     }
 
     /// The value for `requestedAt`. It is the same for one occurrence of a cause, whichever process sees it.
-    pub fn token(self, occurrence: &serde_json::Value) -> String {
+    pub fn token(self, occurrence: &Value) -> String {
         format!("sheaf-{}-{}", self.word(), Digest::of(occurrence.to_string()).short())
     }
 }
@@ -71,21 +71,21 @@ pub fn wake_up(fleet: &Fleet, applier: &Applier) -> Option<Poke> {
     }
     let source = fleet.source_of(applier);
     let artifact = source.and_then(|source| source.artifact.as_ref())?;
-    let (cause, details) = match applier.delay {
-        Some(delay) if fleet.blocker(applier, delay).is_none() => {
-            let details = match delay {
-                Delay::Dependency => {
-                    let dependencies = applier.dependencies().filter_map(|(id, _)| fleet.applier(&id));
-                    json!(dependencies.map(|it| it.ready_since.to_string()).collect::<Vec<_>>())
+    let (cause, details) = match applier.lack {
+        Some(lack) if fleet.blocker(applier, lack).is_none() => {
+            let details = match lack {
+                Lack::Dependency => {
+                    let edges = applier.dependencies().filter_map(|(id, entry)| Some((fleet.applier(&id)?, entry)));
+                    edges.map(|(dependency, entry)| arrival(dependency, entry.has_ready_expr)).collect()
                 }
-                Delay::Source => json!([source?.uid, source?.generation, artifact.digest]),
-                Delay::Values => json!(fleet.values_identities(applier)),
+                Lack::Source => json!([source?.uid, source?.generation, artifact.digest]),
+                Lack::Values => json!((fleet.values_identities(applier)?, fleet.values_hash(applier))),
             };
-            (Cause::Arrived(delay), details)
+            (Cause::Arrived(lack), details)
         }
         // It would only find that it must wait on.
-        Some(Delay::Dependency | Delay::Source) => return None,
-        _ if fleet.shares_source_with_cycle(applier) && !applier.has_attempted(&artifact.revision) => {
+        Some(Lack::Dependency | Lack::Source) => return None,
+        _ if fleet.may_have_missed_revision(applier) && !applier.has_attempted(&artifact.revision) => {
             (Cause::Cycle, json!([applier.report.last_applied_revision, artifact.last_update_time]))
         }
         _ => return None,
@@ -94,7 +94,22 @@ pub fn wake_up(fleet: &Fleet, applier: &Applier) -> Option<Poke> {
         cause,
         token: cause.token(&json!([applier.uid, applier.generation, artifact.revision, details])),
         resets: false,
-        may_be_needless: matches!(cause, Cause::Arrived(Delay::Source) | Cause::Cycle),
+        may_be_needless: matches!(cause, Cause::Arrived(Lack::Source) | Cause::Cycle),
     };
     (!poke.has_reached(applier)).then_some(poke)
+}
+
+/// Tells one time that a dependency has become Ready from another. A poke can meet a routine run, so the end of that
+/// counts. Under an expression it does not: that may stay false, and would draw a poke for each run.
+fn arrival(dependency: &Applier, has_ready_expr: bool) -> Value {
+    let report = &dependency.report;
+    match has_ready_expr {
+        true => json!([
+            dependency.uid,
+            dependency.generation,
+            report.last_applied_revision,
+            report.release().map(|it| it.version)
+        ]),
+        false => json!(dependency.ready_since.to_string()),
+    }
 }

@@ -125,7 +125,9 @@ impl Gates {
         let (id, namespace) = (&edge.to, &from.metadata.namespace);
         let progress = catalog.dependency(id, namespace).and(self.progress.get(id));
         let not_ready = |why: &str| wait(Reason::DEPENDENCY_NOT_READY, id, format!("{id} {why}"));
-        let unreadable = catalog.flux(id).filter(|it| it.status.state == FluxState::Unreadable);
+        // One without a UID stands for a whole kind, and so tells nothing of another namespace.
+        let known = catalog.flux(id).filter(|it| it.metadata.uid.is_empty() || it.is_shared_with(namespace));
+        let unreadable = known.filter(|it| it.status.state == FluxState::Unreadable);
         let wait = match progress {
             _ if let Some(object) = unreadable => not_ready(&format!("is not known: {}", object.message())),
             None => missing(Reason::DEPENDENCY_NOT_FOUND, id, namespace),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Survey;
 use crate::model::{
     FluxState, Id, Timestamp,
-    flux::{Applier, Collection, Delay, Subject, summarize, wake_up},
+    flux::{Applier, Collection, Lack, Subject, summarize, wake_up},
     graph,
 };
 
@@ -69,7 +69,7 @@ fn standing(survey: &Survey, id: &Id, now: Timestamp) -> Option<Standing> {
         _ if !survey.sees_needs_of(applier) => match applier.failure() {
             Some(failure) => {
                 let unready = survey.dependencies(id).into_iter().find(is_unready);
-                let waits_for = unready.filter(|_| applier.delay == Some(Delay::Dependency)).map(Subject::Object);
+                let waits_for = unready.filter(|_| applier.lack == Some(Lack::Dependency)).map(Subject::Object);
                 Standing { waits_for, has_failed: true, message: format!("Flux says: {}", failure.message) }
             }
             None => Standing { message: "Flux reports no failure".into(), ..Standing::default() },
@@ -80,9 +80,10 @@ fn standing(survey: &Survey, id: &Id, now: Timestamp) -> Option<Standing> {
             let waits_for = needs.find(|it| Some(it.reference()) == summary.status.waiting_for);
             Standing { waits_for, has_failed: false, message }
         }
-        FluxState::Unblocked => {
-            Standing { message: "what it lacked has arrived, and Flux has yet to look".into(), ..Standing::default() }
-        }
+        FluxState::Unblocked => Standing {
+            message: format!("nothing seems to be missing now, and Flux has yet to look again after: {message}"),
+            ..Standing::default()
+        },
         FluxState::Failed | FluxState::Running => {
             Standing { waits_for: child, has_failed: state == FluxState::Failed, message }
         }

@@ -90,7 +90,8 @@ fn by_its_summary(catalog: &Catalog, object: &FluxObject) -> Standing {
         }
         FluxState::Unblocked => {
             let (controller, said) = (object.kind.controller(), object.message());
-            let message = format!("what it lacked has arrived, and {controller} has yet to look again after: {said}");
+            let message =
+                format!("nothing seems to be missing now, and {controller} has yet to look again after: {said}");
             standing(NodeState::Waiting, UNBLOCKED, message)
         }
         FluxState::Failed | FluxState::OnCycle => as_said(NodeState::Failed),
