@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    model::{Claim, Consumer, ConsumerStatus, Key, Reason, Timestamp, Wait},
+    model::{Claim, Consumer, ConsumerStatus, Key, Timestamp, Wait},
     support::{disk, hash::Digest, work},
 };
 
@@ -58,23 +58,13 @@ impl Attempt {
         let is_other = bundle == self.bundle && claim.artifact.as_ref().is_some_and(|it| it.revision != self.revision);
         // A status that has never run is that of a new Consumer, or of a root that was silent for a while.
         let may_be_stale = claim.may_be_stale && status.last_attempted_revision.is_some();
-        let message = if is_other && (claim.served_at < Some(self.at) || may_be_stale) {
-            format!(
-                "the target was given {} after this database was backed up; it waits for Bundle {bundle} to catch up, or for sheaf reconcile to take it back",
-                self.revision
-            )
-        } else if status.stamped_at < Some(self.at) {
-            "the target was given another spec or other values after this database was backed up; apply those again, or run sheaf reconcile to take it back".into()
-        } else {
-            return None;
-        };
-        let wait = Wait {
-            reason: Reason::TARGET_AHEAD,
-            message,
-            object: format!("bundle/{bundle}"),
-            requeue_after: None,
-            ordering: false,
-        };
+        let mut wait = super::policy::bundle_behind(&claim.consumer, &self.revision);
+        if !(is_other && (claim.served_at < Some(self.at) || may_be_stale)) {
+            if status.stamped_at >= Some(self.at) {
+                return None;
+            }
+            wait.message = "the target was given another spec or other values after this database was backed up; apply those again, or run sheaf reconcile to take it back".into();
+        }
         (status.observed_input.as_ref() != Some(&self.input)).then_some(wait)
     }
 }

@@ -82,6 +82,21 @@ pub fn attempt_time(status: &ConsumerStatus, claimed_at: Timestamp) -> Timestamp
     status.attempted_at.map_or(claimed_at, |before| claimed_at.max(tick.after(before)))
 }
 
+/// The wait of a target that has had a revision which the restored database has not reached.
+pub fn bundle_behind(consumer: &Consumer, revision: &str) -> Wait {
+    let bundle = consumer.spec.bundle_ref.resolve(&consumer.metadata);
+    let message = format!(
+        "the target was given {revision} after this database was backed up; it waits for Bundle {bundle} to catch up, or for sheaf reconcile to take it back"
+    );
+    Wait {
+        reason: Reason::TARGET_AHEAD,
+        message,
+        object: format!("bundle/{bundle}"),
+        requeue_after: None,
+        ordering: false,
+    }
+}
+
 /// Drops what a status calls applied, when the status is older than the target.
 pub fn distrust(status: &mut ConsumerStatus) {
     (status.applied_input, status.last_applied_revision) = (None, None);

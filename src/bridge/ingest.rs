@@ -12,7 +12,7 @@ use crate::{
     cluster::json::text,
     model::{
         self, Ability, ConditionType, Id, Kind, Object, Origin, Revision,
-        catalog::{Catalog, with_assumed_log},
+        catalog::{Catalog, log_served, with_assumed_log},
     },
     support::{clock, hash::Digest},
 };
@@ -54,7 +54,22 @@ pub fn generation_of(resource_version: &str) -> i64 {
 /// Whether applying `object` would change nothing.
 pub fn is_stored(catalog: &Catalog, object: &Object) -> bool {
     let is_same = |stored: &Object| stored.metadata() == object.metadata() && stored.has_same_spec(object);
-    object.metadata().deletion_timestamp.is_none() && catalog.get(&object.id()).is_some_and(is_same)
+    object.metadata().deletion_timestamp.is_none()
+        && catalog.get(&object.id()).is_some_and(is_same)
+        && !is_ahead_of_store(catalog, object)
+}
+
+/// Whether the cluster's Bundle serves a revision that was built after all that the store has, as when the
+/// database was restored. Serving the store's would take Flux back.
+fn is_ahead_of_store(catalog: &Catalog, object: &Object) -> bool {
+    let Object::Bundle(bundle) = object else { return false };
+    bundle.status.artifact.as_ref().is_some_and(|artifact| {
+        let is_earlier = |record: &Arc<Revision>| {
+            record.revision != artifact.revision && record.created_at < artifact.last_update_time
+        };
+        let history = catalog.history(&bundle.metadata.key());
+        !history.is_empty() && history.iter().all(is_earlier)
+    })
 }
 
 pub fn apply(catalog: &mut Catalog, changes: Changes) {
@@ -68,8 +83,8 @@ pub fn apply(catalog: &mut Catalog, changes: Changes) {
         }
         let Some(mut object) = object else { continue };
         match same {
-            Some(old) => object.take_status_of(&old),
-            None => adopt(catalog, &mut object),
+            Some(old) if !is_ahead_of_store(catalog, &object) => object.take_status_of(&old),
+            _ => adopt(catalog, &mut object),
         }
         let is_deleting = id.kind.has(Ability::Claim) && object.metadata().deletion_timestamp.is_some();
         catalog.put(object);
@@ -95,6 +110,11 @@ fn adopt(catalog: &mut Catalog, object: &mut Object) {
         let own = status.conditions.observations().filter(|(kind, ..)| *kind != ConditionType::PUBLISH_BLOCKED);
         status.conditions.replaced(own, status.observed_generation, now)
     };
-    let recovered = Revision::recovered(status).and_then(|served| with_assumed_log(bundle, &[Arc::new(served)]));
-    catalog.histories.extend(recovered.map(|history| (key, history)));
+    let Some(served) = Revision::recovered(status).map(Arc::new) else { return };
+    let mut history = [std::slice::from_ref(&served), catalog.history(&key)].concat();
+    match with_assumed_log(bundle, &history) {
+        Some(assumed) => history = assumed,
+        None => log_served(&mut history, &served.revision, false, served.created_at),
+    }
+    catalog.histories.insert(key, history);
 }

@@ -71,7 +71,7 @@ async fn follow<K, T: Clone>(
     }
     let start = || watcher::watcher(Api::<K>::all_with(cluster.client.clone(), &resource), config.clone()).boxed();
     let (mut events, mut listed, mut failures, mut last_error) = (start(), BTreeSet::new(), 0u32, None);
-    let (mut is_listed, mut refused_since) = (false, None);
+    let (mut is_listed, mut refused_since, mut failed_at) = (false, None, None::<Instant>);
     let to_json = |mut object: K| {
         if !matches!(detail, Detail::WithManagers { .. }) {
             let metadata = object.meta_mut();
@@ -114,12 +114,14 @@ async fn follow<K, T: Clone>(
                     _ if is_news => tracing::warn!(kind = resource.kind, %error, "cannot watch; trying again"),
                     _ => {}
                 }
-                failures = failures.saturating_add(1);
+                // A listing that succeeds proves nothing, since the watch after it may be what is refused.
+                let is_recent = failed_at.replace(Instant::now()).is_some_and(|at| at.elapsed() < 2 * BACKOFF.longest);
+                failures = if is_recent { failures.saturating_add(1) } else { 1 };
                 tokio::time::sleep(BACKOFF.after(failures)).await;
                 continue;
             }
         };
-        (failures, last_error, refused_since) = (0, None, None);
+        (last_error, refused_since) = (None, None);
         is_listed |= matches!(seen, Seen::Listed(_));
         if to.send((tag.clone(), seen)).await.is_err() {
             return;

@@ -73,13 +73,9 @@ fn a_change_in_an_included_repository_alone_reapplies_a_kustomization_and_upgrad
 
 #[test]
 fn a_live_kustomization_moves_to_an_imported_bundle_and_back_and_no_workload_is_recreated() {
-    let (git, cluster, storage) = (GitServer::start(), Cluster::start(), format!("127.0.0.1:{}", free_port()));
+    let (git, cluster) = (GitServer::start(), Cluster::start());
     cluster.install_flux_crds();
-    let storage = [
-        format!("--storage-addr={storage}"),
-        format!("--storage-adv-addr={storage}"),
-        format!("--storage-path={}", cluster.dir.path().display()),
-    ];
+    let storage = real_flux::storage_flags(&cluster);
     let _running = (
         cluster.sheaf(&[]),
         controller(&cluster, "source-controller", &storage),

@@ -9,13 +9,9 @@ use crate::{
 
 #[test]
 fn source_controller_gives_the_files_that_imported_bundles_are_held_to() {
-    let (git, cluster, address) = (GitServer::start(), Cluster::start(), format!("127.0.0.1:{}", free_port()));
+    let (git, cluster) = (GitServer::start(), Cluster::start());
     cluster.install_flux_crds();
-    let storage = [
-        format!("--storage-addr={address}"),
-        format!("--storage-adv-addr={address}"),
-        format!("--storage-path={}", cluster.dir.path().display()),
-    ];
+    let storage = real_flux::storage_flags(&cluster);
     let _running = controller(&cluster, "source-controller", &storage);
     let cases = imports::cases(&git);
     for (object, expected) in &cases {

@@ -11,13 +11,9 @@ const CHAIN: [&str; 3] = ["default/first", "shop/second", "shop/third"];
 
 #[test]
 fn a_live_chain_moves_under_consumers_keeps_its_workloads_and_its_order_and_moves_back() {
-    let (git, cluster, storage) = (GitServer::start(), Cluster::start(), format!("127.0.0.1:{}", free_port()));
+    let (git, cluster) = (GitServer::start(), Cluster::start());
     cluster.install_flux_crds();
-    let storage = [
-        format!("--storage-addr={storage}"),
-        format!("--storage-adv-addr={storage}"),
-        format!("--storage-path={}", cluster.dir.path().display()),
-    ];
+    let storage = real_flux::storage_flags(&cluster);
     let flags = ["--feature-gates=ExternalArtifact=true".into(), "--requeue-dependency=1s".into()];
     let _flux =
         (controller(&cluster, "source-controller", &storage), controller(&cluster, "kustomize-controller", &flags));

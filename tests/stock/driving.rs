@@ -177,3 +177,51 @@ fn a_consumer_waits_for_a_helm_release_that_is_shared_with_it() {
     let path = "default/app -> kustomization/default/later -> kustomization/default/app -> default/app";
     assert_contains(ready_message(&rig.reason("Consumer", "app", "DependencyCycle")), path);
 }
+
+#[test]
+fn a_restored_data_directory_takes_flux_back_to_no_older_revision() {
+    let mut rig = Rig::start(&[]);
+    rig.allow_driving("default");
+    let repo = rig.git.repo("r", &[]);
+    let advance = |rig: &Rig, values: [&str; 2]| {
+        // Kubernetes keeps times in whole seconds.
+        let second = jiff::Timestamp::now().as_second();
+        eventually_eq(|| jiff::Timestamp::now().as_second() > second, true);
+        ["new", "reverted"].iter().zip(values).for_each(|(name, value)| write_directory(&repo, name, value));
+        repo.commit(&[]);
+        ["new", "reverted"].map(|name| {
+            await_current(rig, name);
+            let served = revision(&rig.server.get("bundle", name));
+            rig.api.until("Bundle", name, |it| revision(it) == served);
+            rig.api.get("ExternalArtifact", &format!("{name}-gated"))
+        })
+    };
+    ["new", "reverted"].iter().for_each(|name| write_directory(&repo, name, "0"));
+    repo.commit(&[]);
+    ["new", "reverted"].iter().for_each(|name| rig.api.create(&gated(&repo, name, json!({}))));
+    ["new", "reverted"].iter().for_each(|name| drop(rig.settled(name)));
+    advance(&rig, ["1", "1"]);
+    let copy = |rig: &mut Rig, from: &str, to: &str| {
+        rig.server.process.kill();
+        let _ = std::fs::remove_dir_all(rig.server.dir.path().join(to));
+        process::run(process::isolated("cp").current_dir(&rig.server.dir).args(["-a", from, to])).ok();
+    };
+    copy(&mut rig, "data", "backup");
+    rig.server.restart();
+    // The backup knows the second Bundle's revision, as an older one.
+    let published = advance(&rig, ["2", "0"]);
+    let own = rig.api.get("ExternalArtifact", "new");
+
+    rig.git.behaviour().is_down = true;
+    copy(&mut rig, "backup", "data");
+    rig.server.restart();
+    assert_contains(ready_message(&rig.server.reason("consumer", "reverted", "TargetAhead")), &revision(&published[1]));
+    assert_eq!(revision(&rig.server.get("bundle", "new")), revision(&published[0]));
+    assert_eq!(rig.server.revisions("new").len(), 3);
+    rig.git.behaviour().is_down = false;
+    for (name, before) in [("new-gated", &published[0]), ("reverted-gated", &published[1]), ("new", &own)] {
+        await_current(&rig, name.trim_end_matches("-gated"));
+        let since = rig.journal.of("ExternalArtifact", name).into_iter().filter(|it| version(it) >= version(before));
+        assert!(since.map(|it| revision(&it)).all(|it| it == revision(before) || it.is_empty()), "{name}");
+    }
+}

@@ -17,13 +17,7 @@ pub fn controller(cluster: &Cluster, directory: &Path, name: &str, args: &[Strin
 
 /// source-controller, kustomize-controller and helm-controller. The last two may read ExternalArtifacts.
 pub fn start(cluster: &Cluster, directory: &Path) -> [Daemon; 3] {
-    let (address, storage) = (format!("127.0.0.1:{}", free_port()), cluster.dir.path().join("sources"));
-    std::fs::create_dir_all(&storage).unwrap();
-    let storage = [
-        format!("--storage-addr={address}"),
-        format!("--storage-adv-addr={address}"),
-        format!("--storage-path={}", storage.display()),
-    ];
+    let storage = storage_flags(cluster);
     let gate = ["--feature-gates=ExternalArtifact=true".to_owned()];
     let all = [("source-controller", &storage[..]), ("kustomize-controller", &gate), ("helm-controller", &gate)];
     all.map(|(name, args)| controller(cluster, directory, name, args)).map(|mut process| {
@@ -34,4 +28,15 @@ pub fn start(cluster: &Cluster, directory: &Path) -> [Daemon; 3] {
         });
         process
     })
+}
+
+/// Where source-controller keeps and serves its artifacts.
+pub fn storage_flags(cluster: &Cluster) -> [String; 3] {
+    let (address, storage) = (format!("127.0.0.1:{}", free_port()), cluster.dir.path().join("sources"));
+    std::fs::create_dir_all(&storage).unwrap();
+    [
+        format!("--storage-addr={address}"),
+        format!("--storage-adv-addr={address}"),
+        format!("--storage-path={}", storage.display()),
+    ]
 }

@@ -52,13 +52,23 @@ pub fn observe(claim: &Claim, status: &mut ConsumerStatus) {
     super::observe(status, stamp, input);
 }
 
+/// The wait that keeps Flux from going back, if the ExternalArtifact has an offer that the status has forgotten.
+/// That happens when the database is restored, together with the agent's own notes.
+fn target_ahead(claim: &Claim, status: &ConsumerStatus, object: &FluxObject) -> Option<Wait> {
+    let (progress, published_at) = (status.flux.as_ref()?, object.status.published_at?);
+    let published = object.status.source_revision.as_ref().filter(|it| *it != revision(claim, object))?;
+    let is_forgotten = progress.offer.as_ref()?.at < published_at && !progress.is_requested;
+    let has_caught_up = claim.served_at >= Some(published_at) && !claim.may_be_stale;
+    (is_forgotten && !has_caught_up).then(|| super::bundle_behind(&claim.consumer, published))
+}
+
 /// What to report, with the notes for the server brought up to date in `status`. Call [`observe`] first.
 pub fn follow(claim: &Claim, status: &mut ConsumerStatus, wait: Option<Wait>, now: Timestamp) -> RunOutcome {
     let consumer = &claim.consumer;
     let (object, wait) = match (&claim.flux, wait) {
         (_, Some(wait)) if wait.reason == Reason::INVALID_SPEC => return RunOutcome::Invalid(wait.message),
         _ if consumer.spec.suspend => return RunOutcome::Suspended,
-        (Some(object), wait) => (object, wait),
+        (Some(object), wait) => (object, target_ahead(claim, status, object).or(wait)),
         (None, Some(wait)) if must_wait(consumer, status, &wait, None, now) || status.failures == 0 => {
             return RunOutcome::Waiting(wait);
         }
@@ -205,10 +215,9 @@ impl Look<'_> {
                 attempt.has_started = true;
                 running
             }
-            _ if is_handled || attempt.has_started || self.is_within_timeout(&attempt) => {
-                attempt.has_started |= is_handled;
-                running
-            }
+            _ if self.is_within_timeout(&attempt) => running,
+            _ if is_handled => self.unconfirmed(),
+            _ if attempt.has_started => running,
             _ => self.silent(),
         };
         self.progress.attempt = Some(attempt);
@@ -236,6 +245,12 @@ impl Look<'_> {
             Reason::TARGET_SILENT,
             format!("{controller} has not begun a new run of {id} within {timeout}; check that it is running"),
         )
+    }
+
+    fn unconfirmed(&self) -> RunOutcome {
+        let (id, revision) = (self.object.id(), self.revision);
+        let message = format!("Flux has run {id}, but its status does not show {revision}; see kubectl describe");
+        self.wait(Reason::TARGET_SILENT, message)
     }
 
     fn end_attempt(&mut self) {

@@ -193,7 +193,7 @@ impl Applier {
         let Report { last_attempted_revision: attempted, last_attempted_revision_digest: digest, .. } = &self.report;
         match self.spec.source.as_ref().map(|source| source.kind) {
             _ if self.id.kind == Kind::Kustomization => attempted == revision,
-            Some(FluxKind::HelmChart) => attempted == revision,
+            Some(FluxKind::HelmChart) => is_same_version(attempted, revision),
             // helm-controller does not follow a revision that has no checksum.
             _ if checksum(revision).is_none() => !attempted.is_empty(),
             _ => checksum(digest) == checksum(revision),
@@ -207,7 +207,7 @@ impl Applier {
             _ if self.id.kind == Kind::Kustomization => report.last_applied_revision == revision,
             Some(release) => {
                 let is_that_chart = match self.spec.source.as_ref().map(|source| source.kind) {
-                    Some(FluxKind::HelmChart) => release.chart_version == revision,
+                    Some(FluxKind::HelmChart) => is_same_version(&release.chart_version, revision),
                     // A release that a rollback made has no digest, but its version holds the start of one.
                     _ if release.oci_digest.is_empty() => release.chart_version == report.last_attempted_revision,
                     _ => checksum(&release.oci_digest) == checksum(revision),
@@ -224,6 +224,12 @@ impl Applier {
             && report.observed_generation == self.generation
             && !(self.spec.suspend || self.is_deleting)
     }
+}
+
+/// An index or a tag may spell a chart's version with a `v`, or with `_` for `+`.
+fn is_same_version(one: &str, other: &str) -> bool {
+    let plain = |version: &str| version.trim_start_matches('v').replace('_', "+");
+    plain(one) == plain(other)
 }
 
 /// All that helm-controller compares of two revisions of a chart.

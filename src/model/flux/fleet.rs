@@ -307,10 +307,14 @@ impl Fleet {
         needed.map(|it| self.values.get(&it.id).map(|mark| mark.identity)).collect()
     }
 
-    /// Changes when one that it takes values from does. Empty if there is none.
-    pub fn values_hash(&self, applier: &Applier) -> String {
-        let inputs = applier.values.iter().filter(|it| it.is_input).filter_map(|it| self.values.get(&it.id));
-        let parts: Vec<_> = inputs.flat_map(|mark| [mark.identity, mark.version].map(u64::to_le_bytes)).collect();
-        if parts.is_empty() { String::new() } else { Digest::of_parts(parts).short() }
+    /// Changes when one that it takes values from does. Empty if there is none, and `None` if they cannot be read.
+    pub fn values_hash(&self, applier: &Applier) -> Option<String> {
+        let inputs = || applier.values.iter().filter(|it| it.is_input).map(|it| &it.id);
+        if inputs().any(|id| self.unreadable.contains_key(&Collection::Objects(id.kind))) {
+            return None;
+        }
+        let marks = inputs().filter_map(|id| self.values.get(id));
+        let parts: Vec<_> = marks.flat_map(|mark| [mark.identity, mark.version].map(u64::to_le_bytes)).collect();
+        Some(if parts.is_empty() { String::new() } else { Digest::of_parts(parts).short() })
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FluxId, FluxKind, FluxTargetKind};
 use crate::model::{
-    Behaviour, Condition, Conditions, Id, Key, Kind, Metadata, Object, Summary, is_default, meta::is_shared,
+    Behaviour, Condition, Conditions, Id, Key, Kind, Metadata, Object, Summary, Timestamp, is_default, meta::is_shared,
 };
 
 /// What Sheaf has seen of one of Flux's Kustomizations or HelmReleases. It can only be read.
@@ -120,6 +120,9 @@ pub struct FluxStatus {
     /// Who publishes its source, if that is an ExternalArtifact that exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) source_owner: Option<ArtifactOwner>,
+    /// When that was given its revision, if it is a Consumer's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) published_at: Option<Timestamp>,
     /// A hash of the identities and versions of the ConfigMaps and Secrets that it takes values from.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) values: String,

@@ -81,6 +81,7 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
         Kind::Kustomization => Some(&*report.last_applied_revision).filter(|it| !it.is_empty()),
         _ => revision.filter(|_| is_applied).or(before.and_then(|it| it.status.last_applied_revision.as_deref())),
     };
+    let published = fleet.source_of(applier).filter(|source| shows_source && source.consumer().is_some());
     let keys = |path: &[Id]| path.iter().map(|id| id.key.clone()).collect::<Vec<_>>();
     summary.status = FluxStatus {
         observed_generation: applier.generation,
@@ -88,7 +89,9 @@ fn describe(fleet: &Fleet, applier: &Applier, before: Option<&FluxObject>, summa
         source_revision: revision.map(str::to_owned),
         last_applied_revision: last_applied.map(str::to_owned),
         source_owner: fleet.source_of(applier).filter(|_| shows_source).and_then(|source| source.owner.clone()),
-        values: fleet.values_hash(applier),
+        published_at: published.and_then(|source| source.artifact.as_ref()?.last_update_time),
+        // Values that cannot be seen have not changed for that.
+        values: (fleet.values_hash(applier).or_else(|| Some(before?.status.values.clone()))).unwrap_or_default(),
         is_unchanged,
         is_attempted: applier.failure().is_some_and(|it| !it.is_early())
             && revision.is_some_and(|it| applier.has_attempted(it)),

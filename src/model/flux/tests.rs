@@ -169,8 +169,10 @@ fn values_are_a_cause_when_they_are_filled_and_none_while_they_cannot_be_seen() 
         world.poke("a").unwrap().token
     });
     assert_ne!(empty, filled);
+    let before = world.summary(&id("a"), None);
     world.fleet.finish_listing(MAPS, Err("forbidden".into()));
     assert_eq!(world.poke("a"), None);
+    assert_eq!(world.summary(&id("a"), Some(&before)).status.values, before.status.values);
 }
 
 #[test]
@@ -249,6 +251,19 @@ fn a_release_is_applied_only_if_its_newest_entry_is_of_the_present_chart_and_val
         world.put(RELEASES, "a", with(applied("1.0.0+new"), json!({"spec": spec, "status": status})));
         let state = world.summary(&Id::new(Kind::HelmRelease, Key::new("n", "a")), None).status.state;
         assert_eq!(state == FluxState::Applied, is_applied, "{change}");
+    }
+}
+
+#[test]
+fn a_charts_version_may_be_spelled_otherwise_in_its_index() {
+    for (listed, is_applied) in [("1.0.1+a", true), ("v1.0.1+a", true), ("1.0.1_a", true), ("1.0.1+b", false)] {
+        let mut world = World::default();
+        world.put(Collection::Sources(FluxKind::HelmChart), "n-a", source(listed));
+        let history = json!([{"version": 1, "status": "deployed", "chartVersion": "1.0.1+a"}]);
+        let spec = json!({"chart": {"spec": {"sourceRef": {"kind": "HelmRepository", "name": "r"}}}});
+        world.put(RELEASES, "a", with(applied("1.0.1+a"), json!({"spec": spec, "status": {"history": history}})));
+        let state = world.summary(&Id::new(Kind::HelmRelease, Key::new("n", "a")), None).status.state;
+        assert_eq!(state == FluxState::Applied, is_applied, "{listed}");
     }
 }
 

@@ -96,5 +96,6 @@ fn values_that_come_and_go_need_a_run_and_a_run_that_never_starts_is_reported() 
     assert!(follower.attempt().needs_run);
     assert_eq!(follower.look(300, "Applied", "Succeeded", json!({})), "TargetSilent");
     assert_eq!(follower.look(1, "Running", "Progressing", json!({})), "Progressing");
+    assert_eq!(follower.look(1, "Pending", "Progressing", follower.handled()), "TargetSilent");
     assert_eq!(follower.look(1, "Applied", "Succeeded", follower.handled()), "Succeeded");
 }
