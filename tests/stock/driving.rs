@@ -200,7 +200,7 @@ fn a_restored_data_directory_takes_flux_back_to_no_older_revision() {
     repo.commit(&[]);
     ["new", "reverted"].iter().for_each(|name| rig.api.create(&gated(&repo, name, json!({}))));
     ["new", "reverted"].iter().for_each(|name| drop(rig.settled(name)));
-    advance(&rig, ["1", "1"]);
+    let backed_up = advance(&rig, ["1", "1"]);
     let copy = |rig: &mut Rig, from: &str, to: &str| {
         rig.server.process.kill();
         let _ = std::fs::remove_dir_all(rig.server.dir.path().join(to));
@@ -216,8 +216,10 @@ fn a_restored_data_directory_takes_flux_back_to_no_older_revision() {
     copy(&mut rig, "backup", "data");
     rig.server.restart();
     assert_contains(ready_message(&rig.server.reason("consumer", "reverted", "TargetAhead")), &revision(&published[1]));
-    assert_eq!(revision(&rig.server.get("bundle", "new")), revision(&published[0]));
-    assert_eq!(rig.server.revisions("new").len(), 3);
+    // The newest revision's file is lost until Git is back, and the backup's own history stays.
+    rig.server.until("bundle", "new", |it| is_true(it, "FetchFailed"));
+    let retained: Vec<String> = rig.server.revisions("new").iter().map(|it| text(&it["revision"])).collect();
+    assert!(retained.contains(&revision(&backed_up[0])), "{retained:?}");
     rig.git.behaviour().is_down = false;
     for (name, before) in [("new-gated", &published[0]), ("reverted-gated", &published[1]), ("new", &own)] {
         await_current(&rig, name.trim_end_matches("-gated"));

@@ -188,3 +188,15 @@ fn a_failing_render_keeps_only_what_a_deleted_consumer_no_longer_rendered() {
         assert_eq!(verdicts.iter().map(gist).collect::<Vec<_>>(), expected, "{stamp} {pin}");
     }
 }
+
+#[test]
+fn a_deletion_that_is_dated_to_the_second_trusts_no_poll_of_that_second() {
+    let mut catalog = Catalog::default();
+    add(&mut catalog, "asker", &NEIGHBOUR);
+    let mut asker = Consumer::clone(catalog.consumer(&Key::new("default", "asker")).unwrap());
+    for (deleted, since) in [("04", "05"), ("04.5", "04.5")] {
+        let [deleted, since] = [deleted, since].map(|second| format!("2026-01-01T00:00:{second}Z").parse().unwrap());
+        asker.metadata.deletion_timestamp = Some(deleted);
+        assert_eq!(Wave::of(&catalog, &asker).since, since);
+    }
+}

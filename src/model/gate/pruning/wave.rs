@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::doubt::BundleDelay;
 use crate::model::{
-    Backlog, Bundle, ConditionType, Consumer, Key, Reason, Timestamp,
+    Backlog, Bundle, ConditionType, Consumer, Duration, Key, Reason, Timestamp,
     catalog::Catalog,
     footprint::{Outlook, Source},
     graph,
@@ -59,10 +59,14 @@ impl Wave {
         let mut sources = sources(catalog, consumer);
         sources.extend(runtime.into_iter().flat_map(|runtime| runtime.sources.clone()));
         let named = |bundle: &Bundle| (bundle.metadata.namespace.clone(), bundle.metadata.name.clone());
+        // Kubernetes cuts this time to the second. A poll earlier in that second may have missed the commit.
+        let end_of_second =
+            |at: Timestamp| if at.subsec_nanosecond() == 0 { Duration::from_secs(1).after(at) } else { at };
+        let deleted_by = consumer.metadata.deletion_timestamp.map(end_of_second);
         Self {
             sources,
             bundles: under(catalog, consumer.bundle(), None).into_iter().map(named).collect(),
-            since: consumer.metadata.deletion_timestamp.or(consumer.status.stamped_at).unwrap_or_default(),
+            since: deleted_by.or(consumer.status.stamped_at).unwrap_or_default(),
             has_fetched: !consumer.is_deleting(),
         }
     }
