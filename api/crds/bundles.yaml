@@ -213,6 +213,17 @@ spec:
                       not:
                         pattern: (?m)^(!|([^#\n][^\n]*)?/)?\.\.(/|[ \r]*$)
                       type: string
+                    kustomize:
+                      description: >-
+                        Take only the files that building these directories reads. They are relative to
+                        `fromPath`.
+                      items:
+                        maxLength: 1024
+                        not:
+                          pattern: \.\./|(^|/)\.\.$|[\\\x00]|[^/]{256}
+                        type: string
+                      maxItems: 256
+                      type: array
                     name:
                       description: Names the include in statuses, events and errors. Unique in its Bundle.
                       maxLength: 253
@@ -247,12 +258,19 @@ spec:
                           must stay inside its root, without "..", a backslash or a name of more than 255
                           bytes
                         rule: "!self.matches(r'\\.\\./|(^|/)\\.\\.$|[\\\\\\x00]|[^/]{256}')"
+                    unpack:
+                      description: The selected files are `.tar.gz` or `.tgz`; take their contents.
+                      type: boolean
                   required:
                   - name
                   type: object
                   x-kubernetes-validations:
                   - message: needs exactly one of git, bundle, flux
                     rule: "[has(self.git), has(self.bundle), has(self.flux)].exists_one(given, given)"
+                  - message: >-
+                      select cannot go with kustomize, which selects the files; remove it, or use
+                      ignore
+                    rule: "!has(self.select) || size(self.select) == 0 || !has(self.kustomize) || size(self.kustomize) == 0 || (has(self.unpack) && self.unpack)"
                 maxItems: 1024
                 minItems: 1
                 type: array
@@ -427,6 +445,9 @@ spec:
                       type: integer
                     name:
                       description: The include's name.
+                      type: string
+                    notNarrowed:
+                      description: Why it took all files in spite of `kustomize`.
                       type: string
                   required:
                   - checksum

@@ -1,3 +1,3 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [bundles.yaml, consumers.yaml]
+resources: [bundles.yaml, bundlesets.yaml, consumers.yaml]

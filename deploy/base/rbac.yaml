@@ -6,10 +6,12 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: sheaf-server}
 rules:
-  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [list, watch]}
-  # Holds; and a Consumer's finalizer, and the annotation that asks for its run.
-  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [patch]}
-  - {apiGroups: [sheaf.dev], resources: [bundles/status, consumers/status], verbs: [patch]}
+  - {apiGroups: [sheaf.dev], resources: [bundles, bundlesets, consumers], verbs: [list, watch]}
+  # Holds; finalizers; and the annotation that asks for a run.
+  - {apiGroups: [sheaf.dev], resources: [bundles, bundlesets, consumers], verbs: [patch]}
+  - {apiGroups: [sheaf.dev], resources: [bundles/status, bundlesets/status, consumers/status], verbs: [patch]}
+  # The members of BundleSets.
+  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [get, create, delete]}
   # Watched by metadata; only those that a Bundle or Consumer names are read.
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
@@ -53,16 +55,25 @@ metadata:
   name: sheaf-view
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
-  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [get, list, watch]}
+  - {apiGroups: [sheaf.dev], resources: [bundles, bundlesets, consumers], verbs: [get, list, watch]}
 ---
-# Whoever may write a Consumer can act as any ServiceAccount of its namespace, as `edit` already may.
+# Whoever may write a Consumer or a BundleSet can act as any ServiceAccount of its namespace, as `edit` already may.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: sheaf-edit
   labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}
 rules:
-  - {apiGroups: [sheaf.dev], resources: [bundles, consumers], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [sheaf.dev], resources: [bundles, bundlesets, consumers], verbs: [create, update, patch, delete, deletecollection]}
+---
+# Approving is no part of editing. The `admin` of a namespace has it; bind it to give it to others.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sheaf-approve
+  labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}
+rules:
+  - {apiGroups: [sheaf.dev], resources: [bundlesets], verbs: [get, list, watch, approve]}
 ---
 # For an agent outside the server's pod. It also needs `use` on `agents`, with its name in resourceNames.
 apiVersion: rbac.authorization.k8s.io/v1

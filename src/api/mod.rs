@@ -2,6 +2,7 @@
 
 pub mod access;
 mod agents;
+mod approvals;
 mod archives;
 pub mod artifacts;
 mod body;

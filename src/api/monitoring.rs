@@ -62,6 +62,11 @@ impl Flags {
                 is_stalled: bundle.status.conditions.is_true(&ConditionType::STALLED),
                 is_suspended: bundle.spec.suspend,
             }),
+            Object::BundleSet(set) => Some(Self {
+                is_ready: set.status.conditions.is_true(&ConditionType::READY),
+                is_stalled: set.status.conditions.is_true(&ConditionType::STALLED),
+                is_suspended: set.spec.suspend,
+            }),
             Object::Consumer(consumer) => {
                 let verdict = consumer.verdict();
                 Some(Self {

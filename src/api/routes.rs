@@ -10,7 +10,7 @@ use axum::{Json, Router, middleware::from_fn};
 use super::{
     App,
     access::Verb,
-    agents, contents, events,
+    agents, approvals, contents, events,
     guard::{
         Method::{Delete, Get, Post, Put},
         Routes,
@@ -47,6 +47,7 @@ pub(super) fn declare_all(routes: &mut Routes) {
     Kind::with(Ability::Manifest).into_iter().for_each(|kind| writes(routes, kind));
     Kind::with(Ability::Reconcile).into_iter().for_each(|kind| reconcile(routes, kind));
     Kind::with(Ability::Suspend).into_iter().for_each(|kind| hold(routes, kind));
+    Kind::with(Ability::Approve).into_iter().for_each(|kind| approve(routes, kind));
     Kind::with(Ability::Revisions).into_iter().for_each(|kind| revisions(routes, kind));
     Kind::with(Ability::Claim).into_iter().for_each(|kind| for_agents(routes, kind));
     across_kinds(routes);
@@ -82,8 +83,8 @@ fn writes(routes: &mut Routes, kind: Kind) {
     });
     routes.add(Delete, &path, InPath(Verb::Delete, kind), objects::delete, |it| {
         let it = it.named(&format!("delete{kind}"), &format!("Delete a {kind}")).object(200, kind, "Deleted.");
-        match kind.has(Ability::Claim) {
-            true => it.object(202, kind, "Marked; its agent cleans up and then releases it."),
+        match kind.has(Ability::CleanUp) {
+            true => it.object(202, kind, "Marked; it goes once it has been cleaned up."),
             false => it.without_parameter("force"),
         }
     });
@@ -106,6 +107,14 @@ fn hold(routes: &mut Routes, kind: Kind) {
     routes.add(Post, &object(kind, "/hold"), InPath(Verb::Hold, kind), holds::set, |it| {
         it.named(&format!("hold{kind}"), "Place or lift a hold")
             .body_note("It stays through each write that does not set the field.")
+            .object(200, kind, "The object.")
+    });
+}
+
+fn approve(routes: &mut Routes, kind: Kind) {
+    routes.add(Post, &object(kind, "/approve"), InPath(Verb::Approve, kind), approvals::approve, |it| {
+        it.named(&format!("approve{kind}"), &format!("Approve what a {kind} waits for"))
+            .body_note("Refused with 409 if it waits for no such approval.")
             .object(200, kind, "The object.")
     });
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     api::openapi,
-    model::{Bundle, Consumer, Event, Resource},
+    model::{Bundle, BundleSet, Consumer, Event, Resource},
 };
 
 fn assert_current(name: &str, generated: String) {
@@ -41,6 +41,7 @@ fn openapi_is_current() {
 #[test]
 fn json_schemas_are_current() {
     assert_current("schemas/bundle.json", manifest_schema::<Bundle>());
+    assert_current("schemas/bundleset.json", manifest_schema::<BundleSet>());
     assert_current("schemas/consumer.json", manifest_schema::<Consumer>());
     assert_current("schemas/event.json", format!("{:#}\n", schemars::schema_for!(Event).to_value()));
 }
@@ -48,7 +49,9 @@ fn json_schemas_are_current() {
 #[test]
 fn crds_are_current() {
     use crate::bridge::crd;
-    for (name, definition) in [("bundles", crd::bundle()), ("consumers", crd::consumer())] {
+    for (name, definition) in
+        [("bundles", crd::bundle()), ("bundlesets", crd::bundle_set()), ("consumers", crd::consumer())]
+    {
         let yaml = serde_saphyr::to_string(&definition).unwrap();
         assert_current(&format!("crds/{name}.yaml"), format!("# Generated from src/model; do not edit.\n{yaml}"));
     }

@@ -79,7 +79,7 @@ impl LeaderTasks {
         }
         // The bundler takes requests from here on, so nothing may come between this and its task.
         let mut tasks = JoinSet::new();
-        tasks.spawn(self.bundler.start_loop(store.clone()));
+        tasks.spawn(self.bundler.start_loop(store.clone(), self.kubernetes.as_ref().map(bridge::member_writer)));
         if let Some(bridge) = bridge {
             tasks.spawn(bridge);
         }

@@ -114,6 +114,7 @@ fn news(before: &Value, after: &Value) -> Vec<(Condition, bool)> {
             Some(status == ConditionStatus::False && !waits.contains(&condition.reason))
         }
         _ if condition.kind == ConditionType::PRUNE_HELD => Some(false),
+        _ if condition.kind == ConditionType::DIRECTORIES_SKIPPED => Some(true),
         _ => [Reason::PROGRESS_DEADLINE_EXCEEDED, Reason::NAME_TAKEN, Reason::WRITE_REFUSED]
             .contains(&condition.reason)
             .then_some(true),

@@ -8,18 +8,22 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::Recursiv
 use serde_json::{Value, json};
 
 use crate::model::{
-    Bundle, Consumer, Kind, Resource, path,
-    validate::{MAX_ITEMS, MAX_URL, NAME_PATTERN as NAME, NAMESPACE_PATTERN as NAMESPACE, RESERVED_DIRECTORY},
+    Bundle, BundleSet, Consumer, Kind, Resource, path, set,
+    validate::{
+        MAX_DIRECTORIES, MAX_ITEMS, MAX_URL, NAME_PATTERN as NAME, NAMESPACE_PATTERN as NAMESPACE, RESERVED_DIRECTORY,
+    },
 };
 
 /// A line that is a pattern with `..` among its steps.
 const CLIMBING_PATTERN: &str = r"(?m)^(!|([^#\n][^\n]*)?/)?\.\.(/|[ \r]*$)";
+const BAD_PATH: &str = r"\.\./|(^|/)\.\.$|[\\\x00]|[^/]{256}";
 /// A comment, a blank, or several lines.
 const NO_SINGLE_PATTERN: &str = r"^#|\n|^[\t-\r\x85\pZ]*$";
 
 pub fn bundle() -> Value {
     let mut schema = Structural::of::<Bundle>();
     schema.common();
+    schema.share_with();
     schema.rule(
         "spec",
         "!has(self.origin) || self.includes.exists(i, i.name == self.origin)",
@@ -44,26 +48,14 @@ pub fn bundle() -> Value {
         json!({"not": {"pattern": format!("{NO_SINGLE_PATTERN}|{CLIMBING_PATTERN}")}}),
     );
 
-    let git = "spec.includes.[].git";
-    schema.duration(&format!("{git}.timeout"));
-    for secret in ["secretRef", "proxySecretRef", "verify.secretRef"] {
-        schema.name(&format!("{git}.{secret}.name"));
-    }
-    schema.set(&format!("{git}.url"), json!({"minLength": 1, "maxLength": MAX_URL}));
+    schema.set("spec.includes.[].kustomize", json!({"maxItems": MAX_DIRECTORIES}));
+    schema.unbounded_path("spec.includes.[].kustomize.[]");
     schema.rule(
-        &format!("{git}.url"),
-        "!self.matches('://[^/]*:[^/]*@')",
-        "holds a password; move it to a Secret and name that in secretRef",
+        "spec.includes.[]",
+        "!has(self.select) || size(self.select) == 0 || !has(self.kustomize) || size(self.kustomize) == 0 || (has(self.unpack) && self.unpack)",
+        "select cannot go with kustomize, which selects the files; remove it, or use ignore",
     );
-    let ways = "[has(self.branch) || has(self.commit), has(self.tag), has(self.name), has(self.semver)]";
-    let message = "takes one way to name a commit; only commit and branch go together";
-    schema.rule(
-        &format!("{git}.ref"),
-        &format!("{ways}.exists_one(given, given) || !{ways}.exists(given, given)"),
-        message,
-    );
-    schema.set(&format!("{git}.ref.commit"), json!({"pattern": "^[0-9a-fA-F]{40}$"}));
-    schema.set(&format!("{git}.ref.name"), json!({"pattern": "^(HEAD|refs/.+)$"}));
+    schema.git("spec.includes.[].git");
     schema.at("status")["properties"].as_object_mut().unwrap().remove("remotes");
     definition(
         Kind::Bundle,
@@ -75,6 +67,7 @@ pub fn bundle() -> Value {
 pub fn consumer() -> Value {
     let mut schema = Structural::of::<Consumer>();
     schema.common();
+    schema.share_with();
     schema.reference("spec.bundleRef");
     schema.reference("spec.dependsOn.[]");
     schema.set("spec.dependsOn", json!({"maxItems": MAX_ITEMS}));
@@ -110,6 +103,35 @@ pub fn consumer() -> Value {
         schema.at("status")["properties"].as_object_mut().unwrap().remove(shown_on_reads);
     }
     definition(Kind::Consumer, schema, json!({"name": "Bundle", "type": "string", "jsonPath": ".spec.bundleRef.name"}))
+}
+
+/// The templates are held only to their types, since a capture may stand in any text. Sheaf checks the rest.
+pub fn bundle_set() -> Value {
+    let mut schema = Structural::of::<BundleSet>();
+    schema.common();
+    let name_fits = format!("size(self.metadata.name) <= {}", set::MAX_NAME);
+    schema.0["x-kubernetes-validations"] =
+        json!([{"rule": name_fits, "message": "the name is longer than 63 characters"}]);
+    schema.rule(
+        "spec",
+        "[has(self.git), has(self.flux), has(self.bundle.name)].exists_one(given, given)",
+        "needs exactly one of git, flux and bundle.name",
+    );
+    schema.git("spec.git");
+    schema.name("spec.flux.name");
+    schema.reference("spec.bundle");
+    schema.set("spec.bundle.metadata", json!({"required": ["name"]}));
+    for list in ["spec.directories", "spec.exclude"] {
+        schema.set(list, json!({"maxItems": MAX_DIRECTORIES}));
+    }
+    schema.unbounded_path("spec.directories.[]");
+    schema.set("spec.exclude.[]", json!({"not": {"pattern": format!("{NO_SINGLE_PATTERN}|{CLIMBING_PATTERN}")}}));
+    schema.at("spec.consumer.spec.bundleRef").as_object_mut().unwrap().remove("default");
+    definition(
+        Kind::BundleSet,
+        schema,
+        json!({"name": "Directories", "type": "integer", "jsonPath": ".status.directories"}),
+    )
 }
 
 fn definition(kind: Kind, schema: Structural, first_column: Value) -> Value {
@@ -173,10 +195,40 @@ impl Structural {
 
     fn common(&mut self) {
         self.duration("spec.interval");
-        self.set("spec.shareWith.[]", json!({"maxLength": 63, "pattern": format!(r"^\*$|{NAMESPACE}")}));
         // Tools that judge by kstatus then wait for the first real status.
         self.set("status", json!({"default": {"observedGeneration": -1}}));
         self.set("status.conditions", json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}));
+    }
+
+    fn git(&mut self, git: &str) {
+        self.duration(&format!("{git}.timeout"));
+        for secret in ["secretRef", "proxySecretRef", "verify.secretRef"] {
+            self.name(&format!("{git}.{secret}.name"));
+        }
+        self.set(&format!("{git}.url"), json!({"minLength": 1, "maxLength": MAX_URL}));
+        self.rule(
+            &format!("{git}.url"),
+            "!self.matches('://[^/]*:[^/]*@')",
+            "holds a password; move it to a Secret and name that in secretRef",
+        );
+        let ways = "[has(self.branch) || has(self.commit), has(self.tag), has(self.name), has(self.semver)]";
+        let message = "takes one way to name a commit; only commit and branch go together";
+        self.rule(
+            &format!("{git}.ref"),
+            &format!("{ways}.exists_one(given, given) || !{ways}.exists(given, given)"),
+            message,
+        );
+        self.set(&format!("{git}.ref.commit"), json!({"pattern": "^[0-9a-fA-F]{40}$"}));
+        self.set(&format!("{git}.ref.name"), json!({"pattern": "^(HEAD|refs/.+)$"}));
+    }
+
+    fn share_with(&mut self) {
+        self.set("spec.shareWith.[]", json!({"maxLength": 63, "pattern": format!(r"^\*$|{NAMESPACE}")}));
+    }
+
+    /// For a path in a list, where a rule would be refused as too costly.
+    fn unbounded_path(&mut self, path: &str) {
+        self.set(path, json!({"maxLength": path::MAX_SPELLING, "not": {"pattern": BAD_PATH}}));
     }
 
     fn duration(&mut self, path: &str) {
@@ -196,7 +248,7 @@ impl Structural {
         self.set(path, json!({"maxLength": path::MAX_SPELLING}));
         self.rule(
             path,
-            r"!self.matches(r'\.\./|(^|/)\.\.$|[\\\x00]|[^/]{256}')",
+            &format!("!self.matches(r'{BAD_PATH}')"),
             "must stay inside its root, without \"..\", a backslash or a name of more than 255 bytes",
         );
     }

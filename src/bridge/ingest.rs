@@ -86,7 +86,7 @@ pub fn apply(catalog: &mut Catalog, changes: Changes) {
             Some(old) if !is_ahead_of_store(catalog, &object) => object.take_status_of(&old),
             _ => adopt(catalog, &mut object),
         }
-        let is_deleting = id.kind.has(Ability::Claim) && object.metadata().deletion_timestamp.is_some();
+        let is_deleting = id.kind.has(Ability::CleanUp) && object.metadata().deletion_timestamp.is_some();
         catalog.put(object);
         if is_deleting {
             catalog.delete(&id, false, clock::now());

@@ -101,7 +101,7 @@ impl Mirror {
             before.as_ref().map_or((false, false), |before| (before.is_admitted, before.is_deleting));
         // Nothing may be applied for a Consumer that could vanish without a clean-up; and one that
         // its agent has released must not come back.
-        let is_admissible = !id.kind.has(Ability::Claim)
+        let is_admissible = !id.kind.has(Ability::CleanUp)
             || if seen.is_deleting { !(was_admitted && was_deleting) } else { seen.has_finalizer() };
         let is_still_stored = catalog.get(id).is_some_and(|stored| stored.metadata().uid == seen.uid);
         seen.is_admitted = was_admitted;

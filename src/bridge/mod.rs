@@ -13,6 +13,7 @@ mod flux;
 mod holds;
 mod ingest;
 mod intake;
+mod members;
 mod mirror;
 mod requests;
 mod run;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 pub use flux::WakeScope;
 pub use holds::set_hold;
+pub use members::member_writer;
 pub use run::Bridge;
 
 use crate::{

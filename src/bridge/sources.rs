@@ -1,4 +1,4 @@
-//! Watches the Flux sources that Bundles include, and tells the bundler what each offers.
+//! Watches the Flux sources that Bundles and sets read, and tells the bundler what each offers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ enum Listing {
 #[derive(Default)]
 struct Sources {
     kinds: BTreeMap<FluxKind, Listing>,
-    /// How many Bundles name each source.
+    /// How many of them name each source.
     wanted: BTreeMap<FluxId, usize>,
     /// Those that the bundler has yet to be told of.
     untold: BTreeSet<FluxId>,
@@ -64,6 +64,7 @@ impl Sources {
     fn count_users(&mut self, before: &Catalog, after: &Catalog) -> Vec<FluxId> {
         let named = |object: Option<&Object>| match object {
             Some(Object::Bundle(bundle)) => bundle.flux_sources().collect(),
+            Some(Object::BundleSet(set)) => set.flux_source().into_iter().collect(),
             _ => BTreeSet::new(),
         };
         let mut touched = BTreeMap::new();

@@ -101,7 +101,7 @@ impl Moved {
             match last.as_ref().and_then(|last| last.paths_read(include)) {
                 _ if new.is_same(old) => false,
                 None if !self.is_behind => true,
-                paths => new.differs_from(old, include, paths.into_iter().flatten(), cancel),
+                paths => new.differs_from(old, include, paths, cancel),
             }
         });
         match (is_changed, self.is_behind) {

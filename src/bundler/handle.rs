@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Settings, run::Loop};
+use super::{MemberWriter, Settings, run::Loop};
 use crate::{
     model::{
         FluxId, Key, RemoteStatus,
@@ -66,10 +66,14 @@ impl Bundler {
     }
 
     /// A loop that starts from nothing but the store, writes through `store`, and runs until it is dropped.
-    pub fn start_loop(&self, store: Store) -> impl Future<Output = ()> + Send + use<> {
+    pub fn start_loop(
+        &self,
+        store: Store,
+        members: Option<Arc<dyn MemberWriter>>,
+    ) -> impl Future<Output = ()> + Send + use<> {
         let (commands, received) = mpsc::channel(1024);
         *self.commands.lock() = Some(commands);
-        let (state, this) = (Loop::new(store, self.settings.clone(), self.artifacts.clone()), self.clone());
+        let (state, this) = (Loop::new(store, self.settings.clone(), self.artifacts.clone(), members), self.clone());
         async move {
             tokio::select! {
                 () = state.run(received) => {}

@@ -10,16 +10,18 @@ mod publish;
 mod recovery;
 mod requests;
 mod run;
+mod sets;
 mod sweep;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use handle::Bundler;
 pub use once::{Given, build_once};
 pub use plan::Retention;
+pub use sets::MemberWriter;
 
 use crate::{
-    model::{Bundle, Id, Key, Kind, Object, catalog::Catalog, limits::Limits},
+    model::{Bundle, Id, Key, Kind, Object, Secret, catalog::Catalog, limits::Limits},
     source::{Source, User},
 };
 
@@ -52,11 +54,14 @@ fn as_user(bundle: &Bundle) -> User<'_> {
 /// Has the sources follow what a Bundle includes now. They poll for it only if it `is_active`.
 fn follow(sources: &mut impl Source, catalog: &Catalog, key: &Key, is_active: bool) {
     let Some(bundle) = catalog.bundle(key) else { return sources.forget(key) };
-    let secrets = |key: &Key| match catalog.unreadable(&Id::new(Kind::Secret, key.clone())) {
+    sources.follow(as_user(bundle), is_active.then(|| bundle.spec.interval.get()), &secrets_in(catalog));
+}
+
+fn secrets_in(catalog: &Catalog) -> impl Fn(&Key) -> Result<Arc<Secret>, String> {
+    |key| match catalog.unreadable(&Id::new(Kind::Secret, key.clone())) {
         Some(why) => Err(format!("cannot be read: {why}")),
         None => catalog.secret(key).cloned().ok_or_else(|| "does not exist; create it".to_owned()),
-    };
-    sources.follow(as_user(bundle), is_active.then(|| bundle.spec.interval.get()), &secrets);
+    }
 }
 
 /// Whether an object was created, deleted, or given another spec.

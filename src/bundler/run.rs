@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::{
-    Settings,
+    MemberWriter, Settings,
     arrivals::{Arrival, Arrivals},
     as_user,
     execute::{Builder, Builds},
@@ -21,10 +21,11 @@ use super::{
     publish::publish,
     recovery::{Restorations, heal_sources},
     requests::{Asker, Requests},
+    sets::Sets,
     sweep::{Scope, Sweep},
 };
 use crate::{
-    model::{Bundle, Id, Key, Kind, Object, catalog::Catalog},
+    model::{Bundle, BundleSet, Id, Key, Kind, Object, catalog::Catalog, footprint::Outlook},
     source::{
         LocalFiles, Source, Sources,
         flux::FluxArtifacts,
@@ -51,6 +52,7 @@ pub struct Loop {
     builds: Builds,
     requests: Requests,
     restorations: Restorations,
+    sets: Sets,
     /// One at a time. It ends with the Bundles that it could not publish.
     publishing: JoinSet<(Publication, BTreeSet<Key>)>,
     /// One at a time. It ends with the Bundles that need a look.
@@ -61,11 +63,17 @@ pub struct Loop {
 }
 
 impl Loop {
-    pub fn new(store: Store, settings: Arc<Settings>, artifacts: Arc<Artifacts>) -> Self {
+    pub fn new(
+        store: Store,
+        settings: Arc<Settings>,
+        artifacts: Arc<Artifacts>,
+        members: Option<Arc<dyn MemberWriter>>,
+    ) -> Self {
         let Settings { data_dir, limits, .. } = &*settings;
         let git = Git::new(data_dir.join("mirrors"), *limits, settings.git.clone());
         let builder = Builder::new(data_dir, artifacts, *limits, false);
         Self {
+            sets: Sets::new(store.clone(), builder.clone(), members),
             store,
             catalog: Catalog::default(),
             sources: Sources {
@@ -98,6 +106,7 @@ impl Loop {
                 Ok(()) = snapshots.changed() => {}
                 Some(command) = commands.recv() => self.obey(command),
                 users = self.sources.next_fetched() => self.after_fetch(users).await,
+                set = self.sets.next_due() => self.sets.start(set, &self.catalog, &self.sources),
                 Some(built) = self.builds.next() => self.after_builds(built),
                 Some(published) = self.publishing.join_next() => match unless_aborted(published) {
                     Some((publication, refused)) => self.after_publication(&publication, &refused),
@@ -116,6 +125,7 @@ impl Loop {
     fn start_work(&mut self) {
         let now = Instant::now();
         self.requests.advance(&self.catalog, &self.sources, &mut self.schedule);
+        self.sets.advance_requests(&self.catalog, &self.sources, |key| self.schedule.behind(&self.catalog)(key));
         self.schedule.stop_waiting(now);
         if self.sweeping.is_empty() {
             match self.due_sweep(now) {
@@ -143,6 +153,7 @@ impl Loop {
         let before = std::mem::replace(&mut self.catalog, after.clone());
         let (mut with_new_secret, mut annotated) = (BTreeSet::new(), Vec::new());
         for (id, old, new) in after.changes_since(&before) {
+            self.sets.notice(id, old, new, &after, &mut self.sources);
             match id.kind {
                 Kind::Bundle if is_edit(old, new) => self.after_edit(id, before.bundle(&id.key).map(|old| &**old)),
                 Kind::Secret if is_edit(old, new) => with_new_secret.extend(after.referrers(id, Kind::Bundle)),
@@ -213,7 +224,10 @@ impl Loop {
             }
             Question::Pushed(spellings) => answer.mirrors = self.sources.git.pushed(&spellings),
             Question::Lagging(wave) => {
-                let lagging = self.sources.git.lagging(&wave, self.schedule.behind(&self.catalog)).into_iter();
+                let (sets, is_behind) = (self.sets.behind(), self.schedule.behind(&self.catalog));
+                let lagging = self.sources.git.lagging(&wave, is_behind).into_iter();
+                // Of two entries for one set the later counts, and that tells whether its mirror fails.
+                let lagging = sets.into_iter().map(|user| (user, Outlook::Soon)).chain(lagging);
                 answer.lagging = Some(lagging.map(|(key, outlook)| (key.namespace, key.name, outlook)).collect());
             }
             Question::Describe(bundles) => {
@@ -227,7 +241,8 @@ impl Loop {
         let _ = reply.send(answer);
     }
 
-    async fn after_fetch(&mut self, users: Vec<Key>) {
+    async fn after_fetch(&mut self, mut users: Vec<Key>) {
+        users.retain(|user| BundleSet::of_user(user).inspect(|set| self.sets.look(set)).is_none());
         let is_behind = self.schedule.behind(&self.catalog);
         let behind = users.iter().filter(|key| is_behind(key)).cloned().collect();
         drop(is_behind);

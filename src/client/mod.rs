@@ -28,8 +28,8 @@ use token::Token;
 
 use crate::{
     model::{
-        Applied, Bundle, Id, InvalidField, Key, Kind, List, ProblemCode, Resource, Revision, catalog::Declared,
-        validate,
+        Applied, ApprovalRequest, Bundle, Id, InvalidField, Key, Kind, List, ProblemCode, Resource, Revision,
+        catalog::Declared, validate,
     },
     support::net::{self, download::Downloader},
 };
@@ -312,6 +312,10 @@ impl Client {
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{route}", self.server))
+    }
+
+    pub(crate) async fn approve(&self, id: &Id, request: &ApprovalRequest) -> Result<serde_json::Value, Error> {
+        self.json(self.object(Method::POST, id, "/approve")?.json(request)).await
     }
 
     fn object(&self, method: Method, id: &Id, suffix: &str) -> Result<RequestBuilder, Error> {

@@ -2,3 +2,4 @@
 
 pub mod archive;
 pub mod compose;
+pub mod kustomization;

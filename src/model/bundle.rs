@@ -166,6 +166,12 @@ pub struct Include {
     /// Leave out what these gitignore lines match, relative to the source's root.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore: String,
+    /// Take only the files that building these directories reads. They are relative to `fromPath`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kustomize: Vec<String>,
+    /// The selected files are `.tar.gz` or `.tgz`; take their contents.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unpack: bool,
     /// What to do when an earlier include has a different file at the same path.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_conflict: OnConflict,
@@ -191,6 +197,33 @@ pub(crate) enum IncludeSource<'a> {
 }
 
 impl Include {
+    /// One that has no source yet, and would take all of it.
+    pub(crate) fn named(name: &str) -> Self {
+        let (git, bundle, flux, local, on_conflict) = Default::default();
+        let (from_path, to_path, select, ignore, kustomize, unpack, optional) = Default::default();
+        let name = name.to_owned();
+        Self {
+            name,
+            git,
+            bundle,
+            flux,
+            from_path,
+            to_path,
+            select,
+            ignore,
+            kustomize,
+            unpack,
+            on_conflict,
+            optional,
+            local,
+        }
+    }
+
+    /// Whether kustomizations decide which files of the source it looks at.
+    pub(crate) fn narrows_source(&self) -> bool {
+        !self.kustomize.is_empty() && !self.unpack
+    }
+
     /// Nothing unless it has exactly one source, which validation demands.
     pub(crate) fn source(&self) -> Option<IncludeSource<'_>> {
         match (self.local, &self.git, &self.bundle, &self.flux) {
@@ -300,6 +333,7 @@ pub struct Artifact {
 
 /// What one include gave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct IncludeStatus {
     /// The include's name.
@@ -311,6 +345,9 @@ pub struct IncludeStatus {
     /// The commit at which this checksum was first seen, as `main@sha1:<id>`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// Why it took all files in spite of `kustomize`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_narrowed: Option<String>,
 }
 
 /// The polling of one Git include.

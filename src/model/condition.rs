@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 const MAX_MESSAGE: usize = 4096;
 
 /// Cuts a message to the length that a status may hold.
-pub(super) fn shortened(mut message: String) -> String {
-    if message.len() > MAX_MESSAGE {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE - '…'.len_utf8()));
+pub(super) fn shortened(message: String) -> String {
+    shortened_to(message, MAX_MESSAGE)
+}
+
+pub(super) fn shortened_to(mut message: String, length: usize) -> String {
+    if message.len() > length {
+        message.truncate(message.floor_char_boundary(length - '…'.len_utf8()));
         message.push('…');
     }
     message
@@ -73,6 +77,10 @@ words!(Reason {
     INCLUDE_CYCLE = "IncludeCycle",
     /// `spec.pin` names no retained revision.
     PIN_NOT_FOUND = "PinNotFound",
+    /// A BundleSet would remove so many members that it waits for `sheaf approve`.
+    REMOVAL_HELD = "RemovalHeld",
+    /// A BundleSet passes over some directories.
+    DIRECTORIES_SKIPPED = "DirectoriesSkipped",
     /// Someone else has the name of the ExternalArtifact that a Bundle or a Consumer needs.
     NAME_TAKEN = "NameTaken",
     /// The cluster does not take a write: of an ExternalArtifact, a status, a finalizer, or a request to Flux.
@@ -150,6 +158,8 @@ words!(ConditionType {
     ARTIFACT_OUTDATED = "ArtifactOutdated",
     /// The Bundle cannot have its ExternalArtifact. Present only when true, and only in the cluster.
     PUBLISH_BLOCKED = "PublishBlocked",
+    /// The BundleSet passes over some directories. Present only when true.
+    DIRECTORIES_SKIPPED = "DirectoriesSkipped",
 });
 
 /// Whether a condition holds.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bundle, GitRef, Include, InventoryEntry, git_url::GitUrl};
+use super::{GitRef, Include, InventoryEntry, Metadata, git_url::GitUrl};
 
 /// Where commits come from: a ref of a repository, or a Flux source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,12 +17,12 @@ pub struct Source {
 
 impl Source {
     /// Nothing for an include of another Bundle.
-    pub fn of(include: &Include, bundle: &Bundle) -> Option<Self> {
+    pub fn of(include: &Include, user: &Metadata) -> Option<Self> {
         let repository = include.git.as_ref().and_then(|git| GitUrl::parse(&git.url).ok()?.repository());
         let reference = include.git.as_ref().map(|git| git.reference.clone()).unwrap_or_default();
         let branch = reference.name.as_deref().and_then(|name| name.strip_prefix("refs/heads/"));
         let reference = branch.map_or(reference.clone(), |it| GitRef { branch: Some(it.into()), ..GitRef::default() });
-        let name = repository.unwrap_or_else(|| include.describe_source(&bundle.metadata));
+        let name = repository.unwrap_or_else(|| include.describe_source(user));
         include.bundle.is_none().then_some(Self { name, reference })
     }
 

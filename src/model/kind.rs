@@ -22,8 +22,12 @@ pub(crate) enum Ability {
     Suspend,
     /// It has revisions with files, a history of them, and `spec.pin`.
     Revisions,
-    /// Agents claim it and write its status. Its deletion waits until they have cleaned up.
+    /// Agents claim it and write its status.
     Claim,
+    /// Its deletion may wait for a clean-up.
+    CleanUp,
+    /// It can wait for `sheaf approve`.
+    Approve,
     /// It is a node of the graph, which `tree` and `why` show.
     Graph,
     /// Its values are confidential: they are stored sealed or not at all, and no message quotes them.
@@ -86,7 +90,14 @@ kinds! {
         plural: "consumers",
         short_names: &[],
         api_version: "sheaf.dev/v1",
-        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Claim, Graph],
+        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Claim, CleanUp, Graph],
+    }
+    BundleSet {
+        singular: "bundleset",
+        plural: "bundlesets",
+        short_names: &[],
+        api_version: "sheaf.dev/v1",
+        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, CleanUp, Approve],
     }
     ConfigMap {
         singular: "configmap",

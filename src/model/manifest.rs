@@ -2,7 +2,7 @@
 
 use crate::{
     model::{
-        Ability, Include, Key, Kind, Object,
+        Ability, DependencyKind, GitSource, Key, Kind, Object,
         git_url::GitUrl,
         limits::{Limits, format_size},
         validate,
@@ -32,25 +32,40 @@ impl Document {
                 format!("the object is larger than {limit}; shorten it, or raise --max-object-size"),
             ));
         }
-        let Object::Bundle(bundle) = &self.object else { return Ok(()) };
-        limits.check_includes(bundle.spec.includes.len(), 0).map_err(|message| self.error("spec.includes", message))?;
-        let is_local = |include: &Include| {
-            include.git.as_ref().is_some_and(|git| matches!(GitUrl::parse(&git.url), Ok(GitUrl::Local(_))))
+        let (spec, at) = match &self.object {
+            Object::Bundle(bundle) => (&bundle.spec, "spec"),
+            Object::BundleSet(set) => (&set.spec.bundle.spec, "spec.bundle.spec"),
+            _ => return Ok(()),
         };
-        match bundle.spec.includes.iter().position(is_local) {
-            Some(index) if !allow_local => {
-                Err(self.error(&format!("spec.includes[{index}].git.url"), validate::LOCAL_REFUSED))
-            }
-            _ => Ok(()),
-        }
+        limits
+            .check_includes(spec.includes.len(), 0)
+            .map_err(|message| self.error(&format!("{at}.includes"), message))?;
+        let is_local = |git: &Option<GitSource>| {
+            !allow_local && git.as_ref().is_some_and(|git| matches!(GitUrl::parse(&git.url), Ok(GitUrl::Local(_))))
+        };
+        let field = match &self.object {
+            Object::BundleSet(set) if is_local(&set.spec.git) => Some("spec.git.url".to_owned()),
+            _ => spec
+                .includes
+                .iter()
+                .position(|it| is_local(&it.git))
+                .map(|index| format!("{at}.includes[{index}].git.url")),
+        };
+        field.map_or(Ok(()), |field| Err(self.error(&field, validate::LOCAL_REFUSED)))
     }
 
     /// The same, for a server that takes manifests itself, and so has no cluster.
     pub fn admit_without_cluster(&self, allow_local: bool, limits: &Limits) -> Result<(), Error> {
-        if let Object::Consumer(consumer) = &self.object {
-            let edge = consumer.dependencies().position(|(id, _)| id.kind.is_of_flux());
-            let field = consumer.flux_target().map(|_| "spec.target.flux".to_owned());
-            if let Some(field) = field.or(edge.map(|index| format!("spec.dependsOn[{index}].kind"))) {
+        let consumer = match &self.object {
+            Object::Consumer(consumer) => Some((&consumer.spec, "spec")),
+            Object::BundleSet(set) => set.spec.consumer.spec.as_ref().map(|spec| (spec, "spec.consumer.spec")),
+            _ => None,
+        };
+        if let Some((spec, at)) = consumer {
+            let edge =
+                spec.depends_on.iter().position(|it| it.kind.is_some_and(|kind| kind != DependencyKind::Consumer));
+            let field = spec.target.flux.as_ref().map(|_| format!("{at}.target.flux"));
+            if let Some(field) = field.or(edge.map(|index| format!("{at}.dependsOn[{index}].kind"))) {
                 let fix = "run sheaf serve --kubernetes, and apply the Consumer with kubectl";
                 return Err(
                     self.error(&field, format!("names an object of Flux, and this server has no cluster; {fix}"))

@@ -2,6 +2,7 @@
 //!
 //! Schemas derive from these types. Nothing here does I/O, reads a clock or draws a random number.
 
+mod approval;
 mod backlog;
 mod blame;
 mod bundle;
@@ -33,11 +34,13 @@ pub(crate) mod overview;
 pub(crate) mod path;
 mod problem;
 mod revision;
+pub(crate) mod set;
 mod target;
 pub(crate) mod validate;
 mod verdict;
 pub(crate) mod version_range;
 
+pub(crate) use approval::ApprovalRequest;
 pub(crate) use backlog::Backlog;
 pub use blame::Blame;
 pub use bundle::{
@@ -78,6 +81,10 @@ pub use object::{List, Resource};
 pub use problem::{InvalidField, ProblemCode};
 pub use revision::{Provenance, Revision, RevisionInclude};
 pub(crate) use revision::{artifact_path, changes};
+pub use set::{
+    BundleSet, BundleSetSpec, BundleSetStatus, BundleTemplate, ConsumerTemplate, MemberMetadata, Removal,
+    SkippedDirectory,
+};
 pub(crate) use target::TargetKind;
 pub use target::{CommandTarget, DirectoryTarget, TargetSpec};
 pub(crate) use verdict::{ConsumerState, ConsumerVerdict, Freshness, HOW_TO_FOLLOW};

@@ -39,6 +39,8 @@ pub enum ProblemCode {
     LeaseLost,
     /// The agent reported a clean-up of a Consumer that is not being deleted.
     NotDeleting,
+    /// The object waits for no such approval.
+    NothingToApprove,
     /// The server no longer has the events after this cursor.
     CursorExpired,
     /// The object's generation is not the one that the request was made for.
@@ -74,7 +76,8 @@ impl ProblemCode {
             | Self::OtherAgent
             | Self::SameAgent
             | Self::LeaseLost
-            | Self::NotDeleting => 409,
+            | Self::NotDeleting
+            | Self::NothingToApprove => 409,
             Self::CursorExpired => 410,
             Self::GenerationChanged => 412,
             Self::BodyTooLarge => 413,

@@ -47,6 +47,7 @@ pub struct Revision {
 
 /// What one include gave to a revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RevisionInclude {
     /// The include's name; for a leaf, its path through the included Bundles.
@@ -58,6 +59,9 @@ pub struct RevisionInclude {
     /// Where this checksum was first seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Provenance>,
+    /// Why it took all files in spite of `kustomize`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_narrowed: Option<String>,
     /// For an included Bundle, the includes at the ends of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leaves: Vec<RevisionInclude>,
@@ -117,6 +121,7 @@ impl Revision {
             checksum: status.checksum.clone(),
             files: status.files,
             from: from(status.commit.as_ref()),
+            not_narrowed: status.not_narrowed.clone(),
             leaves: Vec::new(),
         };
         Some(Self {
@@ -141,6 +146,7 @@ impl Revision {
             checksum: include.checksum.clone(),
             files: include.files,
             commit: include.from.as_ref().map(|from| from.commit.clone()),
+            not_narrowed: include.not_narrowed.clone(),
         };
         self.includes.iter().map(status).collect()
     }

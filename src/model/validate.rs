@@ -16,6 +16,8 @@ pub const NAMESPACE_PATTERN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 /// The longest `includes`, `dependsOn` and `url`. Kubernetes runs a schema's rules only on what is bounded.
 pub const MAX_ITEMS: usize = 1024;
 pub const MAX_URL: usize = 1024;
+/// The longest `kustomize`, `directories` and `exclude`.
+pub const MAX_DIRECTORIES: usize = 256;
 
 /// A field that breaks a rule.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -62,13 +64,16 @@ pub(super) fn bundle_spelling(spec: &BundleSpec) -> Checked {
         for (index, pattern) in include.select.iter().enumerate() {
             check(field(&format!("select[{index}]")), pattern_spelling(pattern))?;
         }
+        for (index, directory) in include.kustomize.iter().enumerate() {
+            check(field(&format!("kustomize[{index}]")), path::check_spelling(directory))?;
+        }
         let mut patterns = include.ignore.split('\n').filter(|line| !line.starts_with('#'));
         check(field("ignore"), patterns.try_for_each(pattern_spelling))?;
     }
     Ok(())
 }
 
-fn pattern_spelling(pattern: &str) -> Result<(), String> {
+pub(super) fn pattern_spelling(pattern: &str) -> Result<(), String> {
     let body = pattern.strip_prefix('!').unwrap_or(pattern).trim_end_matches([' ', '\r']);
     if body.split('/').any(|step| step == "..") {
         return Err(format!("{pattern:?} has \"..\", which matches no file; write the path without it"));
@@ -149,19 +154,32 @@ fn include(include: &Include) -> Checked {
     let allowed = |c: u8| c.is_ascii_alphanumeric() || b"-_.".contains(&c);
     let is_name = (1..=253).contains(&include.name.len()) && include.name.bytes().all(allowed);
     require("name", is_name, "must be 1 to 253 letters, digits, \"-\", \"_\" and \".\"")?;
-    match include.source() {
-        Some(IncludeSource::Git(git)) => within("git", super::git::validate(git))?,
-        Some(IncludeSource::Flux(flux)) => check("flux.name", name(&flux.name))?,
-        Some(IncludeSource::Bundle(bundle)) => within("bundle", reference(&bundle.name, bundle.namespace.as_ref()))?,
-        Some(IncludeSource::Local(_)) => {}
-        None => require("", false, "needs exactly one of git, bundle and flux")?,
-    }
+    source(include, "needs exactly one of git, bundle and flux")?;
     check("fromPath", path::clean(&include.from_path))?;
     check("toPath", path::clean(&include.to_path))?;
-    include.select.iter().enumerate().try_for_each(|(index, pattern)| {
-        let is_pattern = !pattern.trim().is_empty() && !pattern.starts_with('#') && !pattern.contains('\n');
-        require(format!("select[{index}]"), is_pattern, "must be one gitignore pattern, such as \"*.yaml\"")
-    })
+    require("kustomize", include.kustomize.len() <= MAX_DIRECTORIES, "has more than 256 entries; split the include")?;
+    for (index, directory) in include.kustomize.iter().enumerate() {
+        check(format!("kustomize[{index}]"), path::clean(directory))?;
+    }
+    let is_free = include.select.is_empty() || !include.narrows_source();
+    require("select", is_free, "cannot go with kustomize, which selects the files; remove it, or use ignore")?;
+    let mut patterns = include.select.iter().enumerate();
+    patterns.try_for_each(|(index, pattern)| one_pattern(&format!("select[{index}]"), pattern))
+}
+
+pub(super) fn source(include: &Include, unless_one: &str) -> Checked {
+    match include.source() {
+        Some(IncludeSource::Git(git)) => within("git", super::git::validate(git)),
+        Some(IncludeSource::Flux(flux)) => check("flux.name", name(&flux.name)),
+        Some(IncludeSource::Bundle(bundle)) => within("bundle", reference(&bundle.name, bundle.namespace.as_ref())),
+        Some(IncludeSource::Local(_)) => Ok(()),
+        None => require("", false, unless_one),
+    }
+}
+
+pub(super) fn one_pattern(field: &str, pattern: &str) -> Checked {
+    let is_pattern = !pattern.trim().is_empty() && !pattern.starts_with('#') && !pattern.contains('\n');
+    require(field, is_pattern, "must be one gitignore pattern, such as \"*.yaml\"")
 }
 
 pub fn consumer_spec(spec: &ConsumerSpec) -> Checked {

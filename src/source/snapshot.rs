@@ -25,13 +25,13 @@ impl Snapshot {
         }
     }
 
-    /// Whether `include` may get other files here than in `earlier`. `paths_read` are those that it looks at outside
-    /// its `fromPath`, such as the targets of symlinks. Blocks, but reads no file.
+    /// Whether `include` may get other files here than in `earlier`. `paths_read` are those that it is known to look at,
+    /// such as the targets of symlinks. Blocks, but reads no file.
     pub fn differs_from<'a>(
         &self,
         earlier: &Self,
         include: &Include,
-        paths_read: impl Iterator<Item = &'a str>,
+        paths_read: Option<impl Iterator<Item = &'a str>>,
         cancel: &Cancel,
     ) -> bool {
         let Ok(from) = path::clean(&include.from_path) else { return true };
@@ -40,11 +40,15 @@ impl Snapshot {
                 let differs = |path: &str| {
                     cancel.is_set() || !compose::is_same_at(path, (&**old, *old_root), (&**new, *new_root))
                 };
-                let above = [""].into_iter().chain(path::ancestors(&from));
-                differs(&from)
-                    || above.into_iter().any(|directory| differs(&path::join(directory, compose::SOURCEIGNORE)))
-                    || paths_read.into_iter().any(differs)
+                let differs_from_top = || {
+                    let mut above = [""].into_iter().chain(path::ancestors(&from));
+                    differs(&from) || above.any(|directory| differs(&path::join(directory, compose::SOURCEIGNORE)))
+                };
+                let reads_only_those = paths_read.is_some() && include.narrows_source();
+                (!reads_only_those && differs_from_top()) || paths_read.into_iter().flatten().any(differs)
             }
+            // Taking its few files again costs less than comparing all.
+            (Self::Listing(_), Self::Listing(_)) if include.narrows_source() => true,
             (Self::Listing(old), Self::Listing(new)) => !under(old, &from).eq(under(new, &from)),
             _ => true,
         }

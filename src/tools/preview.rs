@@ -168,6 +168,7 @@ impl Proposal {
 fn shown(object: &Object) -> anyhow::Result<String> {
     let gist = match object {
         Object::Bundle(bundle) => json!({"spec": bundle.spec}),
+        Object::BundleSet(set) => json!({"spec": set.spec}),
         Object::Consumer(consumer) => json!({"spec": consumer.spec}),
         Object::Kustomization(object) => json!({"spec": object.spec}),
         Object::HelmRelease(object) => json!({"spec": object.spec}),

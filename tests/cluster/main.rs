@@ -26,11 +26,13 @@ mod holds;
 mod isolation;
 mod kstatus;
 mod leaks;
+mod narrowing;
 mod ownership;
 mod random;
 mod rendering;
 mod replicas;
 mod rig;
+mod sets;
 mod target;
 mod waking;
 

@@ -13,14 +13,20 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(files: &[(&str, &str)], args: &[&str]) -> Self {
-        let (git, cluster) = (GitServer::start(), Cluster::start());
-        let (server, repo) = (cluster.sheaf(args), git.repo("r", files));
+        let git = GitServer::start();
+        let repo = git.repo("r", files);
+        let rig = Self::of(git, repo, args);
+        let whole = bundle("b", json!([rig.repo.include("all", json!({}))]));
+        rig.cluster.apply(&[with(whole, json!({"spec": {"shareWith": ["*"]}}))]);
+        rig.server.reason("bundle", "b", "Succeeded");
+        rig
+    }
+
+    /// Without the Bundle.
+    pub fn of(git: GitServer, repo: Repo, args: &[&str]) -> Self {
+        let cluster = Cluster::start();
+        let server = cluster.sheaf(args);
         cluster.grant("admin", true);
-        cluster.apply(&[with(
-            bundle("b", json!([repo.include("all", json!({}))])),
-            json!({"spec": {"shareWith": ["*"]}}),
-        )]);
-        server.reason("bundle", "b", "Succeeded");
         Self { server, cluster, repo, _git: git }
     }
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use crate::support::{http::Answer, server::*, *};
 
 /// The objects are in `apps`, and the Consumer is the agent `edge`'s.
-const CALLERS: [(&str, &str, &str); 10] = [
+const CALLERS: [(&str, &str, &str); 12] = [
+    ("approver", "approver", "apps"),
+    ("foreign-approver", "approver", "elsewhere"),
     ("admin", "admin", "apps"),
     ("reader", "reader", "apps"),
     ("agent", "agent:edge", "apps"),
@@ -22,11 +24,13 @@ const CALLERS: [(&str, &str, &str); 10] = [
 
 const PUBLIC: &str = "";
 const ADMINS: &str = "admin global-admin";
-const READERS: &str = "admin global-admin reader global-reader";
+const APPROVERS: &str = "admin global-admin approver";
+const READERS: &str = "admin global-admin reader global-reader approver";
 const ITS_AGENT: &str = "agent global-agent";
-const READERS_AND_ITS_AGENT: &str = "admin global-admin reader global-reader agent global-agent";
-const READERS_AND_AGENTS: &str = "admin global-admin reader global-reader agent global-agent other-agent";
-const READERS_ANYWHERE: &str = "admin global-admin reader global-reader foreign-admin foreign-reader";
+const READERS_AND_ITS_AGENT: &str = "admin global-admin reader global-reader approver agent global-agent";
+const READERS_AND_AGENTS: &str = "admin global-admin reader global-reader approver agent global-agent other-agent";
+const READERS_ANYWHERE: &str =
+    "admin global-admin reader global-reader approver foreign-admin foreign-reader foreign-approver";
 const ANY_TOKEN: &str = "*";
 
 /// Method, route, who is let in, and the status that they get. All others are refused.
@@ -57,6 +61,14 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("PUT",    "/v1/namespaces/{namespace}/consumers/{name}/status",    ITS_AGENT,             204),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/prune",     ITS_AGENT,             200),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/leave",     ITS_AGENT,             409),
+    ("GET",    "/v1/bundlesets",                                        READERS_ANYWHERE,      200),
+    ("GET",    "/v1/namespaces/{namespace}/bundlesets",                 READERS,               200),
+    ("GET",    "/v1/namespaces/{namespace}/bundlesets/{name}",          READERS,               200),
+    ("PUT",    "/v1/namespaces/{namespace}/bundlesets/{name}",          ADMINS,                200),
+    ("DELETE", "/v1/namespaces/{namespace}/bundlesets/{name}",          ADMINS,                200),
+    ("POST",   "/v1/namespaces/{namespace}/bundlesets/{name}/reconcile", ADMINS,               202),
+    ("POST",   "/v1/namespaces/{namespace}/bundlesets/{name}/hold",     ADMINS,                200),
+    ("POST",   "/v1/namespaces/{namespace}/bundlesets/{name}/approve",  APPROVERS,             409),
     ("GET",    "/v1/configmaps",                                        READERS_ANYWHERE,      200),
     ("GET",    "/v1/namespaces/{namespace}/configmaps",                 READERS,               200),
     ("GET",    "/v1/namespaces/{namespace}/configmaps/{name}",          READERS,               200),
@@ -106,8 +118,11 @@ fn the_table_has_every_route_of_the_openapi_document() {
 
 /// The object that a route is about.
 fn subject(route: &str) -> Value {
-    match route.split('/').find(|part| ["bundles", "consumers", "secrets"].contains(part)) {
+    match route.split('/').find(|part| ["bundles", "bundlesets", "consumers", "secrets"].contains(part)) {
         Some("bundles") => bundle("apps/x", json!([{"name": "i", "bundle": {"name": "missing"}}])),
+        Some("bundlesets") => {
+            bundle_set("apps/x", "http://127.0.0.1:1/r", json!({"git": null, "bundle": {"name": "missing"}}))
+        }
         Some("consumers") => consumer("apps/x", "x", json!({"agent": "edge", "target": {"directory": {"path": "x"}}})),
         Some(_) => object("Secret", "apps/x", json!({"stringData": {"k": "v"}})),
         None => object("ConfigMap", "apps/x", json!({})),
@@ -129,6 +144,8 @@ fn each_route_lets_in_exactly_its_roles_in_its_namespace() {
                 claim.clone()
             } else if route.ends_with("/prune") {
                 json!({"candidates": []}).to_string()
+            } else if route.ends_with("/approve") {
+                "{}".to_owned()
             } else if route.ends_with("/hold") {
                 json!({"suspend": false}).to_string()
             } else {

@@ -87,7 +87,7 @@ pub fn split_name(name: &str) -> (&str, &str) {
 
 pub fn object(kind: &str, name: &str, fields: Value) -> Value {
     let (namespace, name) = split_name(name);
-    let api_version = if matches!(kind, "Bundle" | "Consumer") { "sheaf.dev/v1" } else { "v1" };
+    let api_version = if matches!(kind, "Bundle" | "BundleSet" | "Consumer") { "sheaf.dev/v1" } else { "v1" };
     with(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": namespace}}), fields)
 }
 
@@ -103,6 +103,15 @@ pub fn consumer(name: &str, bundle: &str, spec: Value) -> Value {
         None => json!({"name": bundle}),
     };
     object("Consumer", name, json!({"spec": with(json!({"bundleRef": reference, "interval": "24h"}), spec)}))
+}
+
+/// A set with a narrowed Bundle `APP-ENV` for each `apps/APP/ENV` of a repository, with `spec` laid over that.
+pub fn bundle_set(name: &str, url: &str, spec: Value) -> Value {
+    let includes = json!([{"name": "fleet", "git": {"url": url}, "kustomize": ["{path}"]}]);
+    let template = json!({"metadata": {"name": "{app}-{env}"}, "spec": {"interval": "24h", "includes": includes}});
+    let usual =
+        json!({"interval": "24h", "git": {"url": url}, "directories": ["apps/{app}/{env}"], "bundle": template});
+    object("BundleSet", name, json!({"spec": with(usual, spec)}))
 }
 
 /// A JSON merge patch.

@@ -14,6 +14,8 @@ pub enum Verb {
     Reconcile,
     /// Pin or suspend, and undo that.
     Hold,
+    /// Let go ahead what waits for a person.
+    Approve,
     /// Use the routes for agents. Under which name is [`Action::RunAs`].
     Run,
 }
@@ -68,6 +70,8 @@ impl fmt::Display for Action<'_> {
 pub enum Role {
     Admin,
     Reader,
+    /// A reader who may also approve.
+    Approver,
     /// With the name that its Consumers have in `spec.agent`.
     Agent(String),
 }
@@ -91,6 +95,7 @@ impl Grant {
                     // A claim would give it the values of Secrets.
                     Role::Admin => verb != Verb::Run,
                     Role::Reader => is_read,
+                    Role::Approver => is_read || verb == Verb::Approve,
                     Role::Agent(_) => kind.has(Ability::Claim) && (is_read || verb == Verb::Run),
                 };
                 fits_role && scope.namespace().is_none_or(|namespace| self.covers(namespace))
@@ -103,7 +108,7 @@ impl Grant {
     pub fn agent(&self) -> Option<&str> {
         match &self.role {
             Role::Agent(name) => Some(name),
-            Role::Admin | Role::Reader => None,
+            Role::Admin | Role::Reader | Role::Approver => None,
         }
     }
 

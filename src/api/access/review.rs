@@ -110,6 +110,7 @@ fn verb_of(verb: Verb) -> &'static str {
         Verb::Watch => "watch",
         Verb::Write => "update",
         Verb::Delete => "delete",
+        Verb::Approve => "approve",
         // As it takes to do the same with kubectl.
         Verb::Reconcile | Verb::Hold => "patch",
     }

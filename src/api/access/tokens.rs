@@ -86,10 +86,11 @@ impl Entry {
         let role = match (self.role.as_str(), self.agent) {
             ("admin", None) => Role::Admin,
             ("reader", None) => Role::Reader,
+            ("approver", None) => Role::Approver,
             ("agent", Some(agent)) if validate::name(&agent).is_ok() => Role::Agent(agent),
             ("agent", _) => return Err("set agent to the name that its Consumers have in spec.agent"),
-            ("admin" | "reader", Some(_)) => return Err("only the role agent takes agent; remove it"),
-            _ => return Err("role must be admin, reader or agent"),
+            ("admin" | "reader" | "approver", Some(_)) => return Err("only the role agent takes agent; remove it"),
+            _ => return Err("role must be admin, reader, approver or agent"),
         };
         let namespaces = match &self.namespaces[..] {
             [only] if only == "*" => None,

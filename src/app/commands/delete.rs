@@ -18,10 +18,10 @@ pub struct Args {
     objects: Objects,
     #[command(flatten)]
     files: Files,
-    /// Remove a Consumer at once, and leave what it applied
+    /// Remove a Consumer or a BundleSet at once, and leave what it applied or made
     #[arg(long)]
     force: bool,
-    /// Wait until Consumers have been cleaned up
+    /// Wait until Consumers and BundleSets have been cleaned up
     #[arg(long, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Set)]
     wait: bool,
     /// How long to wait
@@ -49,12 +49,16 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     }
     let deadline = tokio::time::Instant::now() + args.timeout;
     for id in deleted {
-        let is_pending = id.kind.has(Ability::Claim) && !args.force;
+        let is_pending = id.kind.has(Ability::CleanUp) && !args.force;
         if is_pending && args.wait {
             until(client, &id, deadline, |object| match object {
                 Some(Object::Consumer(consumer)) if consumer.is_deleting() => Progress::Pending(format!(
                     "{} To skip the clean-up, use --force.",
                     super::describe::sentence(consumer)
+                )),
+                Some(Object::BundleSet(set)) if set.is_deleting() => Progress::Pending(format!(
+                    "{}. To leave the members, use --force.",
+                    set.status.conditions.ready().map_or("", |ready| &ready.message)
                 )),
                 _ => Progress::Done(String::new()),
             })

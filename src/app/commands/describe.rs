@@ -6,8 +6,8 @@ use super::{
 use crate::{
     client::Client,
     model::{
-        AgentStatus, AttemptReason, Bundle, Conditions, Consumer, ConsumerState, FluxChild, FluxObject, Object,
-        flux::OwnRetries, limits::format_size,
+        AgentStatus, AttemptReason, Bundle, BundleSet, Conditions, Consumer, ConsumerState, FluxChild, FluxObject,
+        Object, flux::OwnRetries, limits::format_size,
     },
     support::clock,
 };
@@ -27,6 +27,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         let object = Object::deserialize(kind, object)?;
         let sections = match &object {
             Object::Bundle(bundle) => describe_bundle(bundle),
+            Object::BundleSet(set) => describe_set(set),
             Object::Consumer(consumer) => describe_consumer(consumer),
             Object::Kustomization(object) => describe_flux(object),
             Object::HelmRelease(object) => describe_flux(object),
@@ -93,7 +94,29 @@ pub fn includes(bundle: &Bundle) -> String {
         ];
         cells.map(|cell| cell.unwrap_or_else(|| "-".into())).to_vec()
     });
-    terminal::table(&["INCLUDE", "FILES", "CHECKSUM", "COMMIT", "SOURCE"], rows)
+    let notes = bundle.status.includes.iter().filter_map(|built| {
+        let note = format!("include {:?} takes all files, since {}", built.name, built.not_narrowed.as_ref()?);
+        Some(format!("\n{}", terminal::one_line(&note)))
+    });
+    terminal::table(&["INCLUDE", "FILES", "CHECKSUM", "COMMIT", "SOURCE"], rows) + &notes.collect::<String>()
+}
+
+fn describe_set(set: &BundleSet) -> Vec<String> {
+    let (spec, status, removal) = (&set.spec, &set.status, set.status.removal.as_ref());
+    let facts = fields([
+        ("Source", Some(set.source().describe_source(&set.metadata))),
+        ("Patterns", Some(spec.directories.join(", "))),
+        ("Excluded", Some(spec.exclude.join(", ")).filter(|patterns| !patterns.is_empty())),
+        ("Directories", status.directories.map(|count| count.to_string())),
+        ("Interval", Some(spec.interval.to_string())),
+        ("Suspended", spec.suspend.then(|| "yes".into())),
+        ("When deleted", Some(if set.orphans() { "its members stay" } else { "its members go too" }.into())),
+        ("Removal", removal.map(|it| format!("{}: {} of {} members", it.id, it.count, it.of))),
+        ("To be removed", removal.map(|it| it.members.join(", "))),
+        ("Approved by", removal.and_then(|it| it.approved_by.clone())),
+    ]);
+    let skipped = status.skipped.iter().map(|it| vec![it.directory.clone(), it.message.clone()]);
+    vec![facts, rows(&["SKIPPED", "WHY"], skipped.collect())]
 }
 
 fn describe_consumer(consumer: &Consumer) -> Vec<String> {

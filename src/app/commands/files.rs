@@ -146,8 +146,15 @@ impl Files {
 
 /// A relative repository path is relative to its manifest.
 fn anchor_local_paths(object: &mut Object, manifest: &Path) {
-    let Object::Bundle(bundle) = object else { return };
-    for git in Arc::make_mut(bundle).spec.includes.iter_mut().filter_map(|include| include.git.as_mut()) {
+    let (own, includes) = match object {
+        Object::Bundle(bundle) => (None, &mut Arc::make_mut(bundle).spec.includes),
+        Object::BundleSet(set) => {
+            let spec = &mut Arc::make_mut(set).spec;
+            (spec.git.as_mut(), &mut spec.bundle.spec.includes)
+        }
+        _ => return,
+    };
+    for git in includes.iter_mut().filter_map(|include| include.git.as_mut()).chain(own) {
         if let Ok(GitUrl::Local(path)) = GitUrl::parse(&git.url)
             && path.is_relative()
         {

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Such as bundles, bundle/shop, helmreleases, or all for Bundles and Consumers
+    /// Such as bundles, bundle/shop, helmreleases, or all for Bundles, Consumers and BundleSets
     #[arg(value_name = "KIND[/NAME]", default_value = "all")]
     words: Vec<String>,
     #[command(flatten)]
@@ -78,6 +78,7 @@ pub fn columns(kind: Kind, with_namespace: bool) -> &'static [&'static str] {
         Kind::Bundle | Kind::Consumer | Kind::Kustomization | Kind::HelmRelease => {
             &["NAMESPACE", "NAME", "READY", "REVISION", "AGE", "STATUS"]
         }
+        Kind::BundleSet => &["NAMESPACE", "NAME", "READY", "DIRECTORIES", "AGE", "STATUS"],
         _ => &["NAMESPACE", "NAME", "KEYS", "AGE"],
     };
     &all[usize::from(!with_namespace)..]
@@ -113,6 +114,13 @@ pub fn row(object: &Object, with_namespace: bool, with_kind: bool) -> Vec<String
             let ready = bundle.status.conditions.ready().map(|it| (it.status, it.reason.as_str(), &*it.message));
             let ready = ready.unwrap_or((ConditionStatus::Unknown, "Progressing", "waiting for the first build"));
             state(ready, bundle.status.artifact.as_ref().map(|artifact| &artifact.revision), mark)
+        }
+        Object::BundleSet(set) => {
+            let skipped = (set.status.skipped_count > 0).then(|| format!("{} skipped", set.status.skipped_count));
+            let mark = set.is_deleting().then_some("deleting").or(set.spec.suspend.then_some("suspended"));
+            let ready = set.status.conditions.ready().map(|it| (it.status, it.reason.as_str(), &*it.message));
+            let ready = ready.unwrap_or((ConditionStatus::Unknown, "Progressing", "looking for directories"));
+            state(ready, set.status.directories.map(|count| count.to_string()).as_ref(), mark.or(skipped.as_deref()))
         }
         Object::Consumer(consumer) => {
             let mark = consumer.is_deleting().then_some("deleting").or(consumer.spec.suspend.then_some("suspended"));

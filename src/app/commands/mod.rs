@@ -2,6 +2,7 @@
 
 mod agent;
 mod apply;
+mod approve;
 mod build;
 mod completions;
 mod delete;
@@ -79,11 +80,13 @@ enum Command {
     Diff(Remote<diff::Args>),
     /// Pin a Bundle to an earlier revision, or undo that
     Rollback(Remote<rollback::Args>),
+    /// Let a BundleSet remove the members that it holds back
+    Approve(Remote<approve::Args>),
     /// Delete objects
     Delete(Remote<delete::Args>),
-    /// Poll a Bundle's remotes, or run a Consumer's target, now
+    /// Poll the remotes of a Bundle or a BundleSet, or run a Consumer's target, now
     Reconcile(Remote<reconcile::Args>),
-    /// Stop building a Bundle or running a Consumer
+    /// Stop building a Bundle, running a Consumer, or changing a BundleSet's members
     Suspend(Remote<suspend::Args>),
     /// Undo suspend
     Resume(Remote<suspend::Args>),
@@ -156,6 +159,7 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
         Command::History(args) => args.run(&connection, history::run).await,
         Command::Diff(args) => args.run(&connection, diff::run).await,
         Command::Rollback(args) => args.run(&connection, rollback::run).await,
+        Command::Approve(args) => args.run(&connection, approve::run).await,
         Command::Delete(args) => args.run(&connection, delete::run).await,
         Command::Reconcile(args) => args.run(&connection, reconcile::run).await,
         Command::Suspend(args) => {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Ability, Bundle, ConditionStatus, Consumer, Id, Kind, Object},
+    model::{Ability, Bundle, BundleSet, ConditionStatus, Consumer, Id, Kind, Object},
 };
 
 #[derive(clap::Args)]
@@ -31,6 +31,8 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         let outcome = match (id.kind, args.wait) {
             (Kind::Bundle, true) => bundle(client, &id, deadline).await?,
             (Kind::Bundle, false) => client.reconcile::<Bundle>(&id.key).await.map(|_| "requested".into())?,
+            (Kind::BundleSet, true) => set(client, &id, deadline).await?,
+            (Kind::BundleSet, false) => client.reconcile::<BundleSet>(&id.key).await.map(|_| "requested".into())?,
             (_, true) => consumer(client, &id, deadline).await?,
             (_, false) => client.reconcile::<Consumer>(&id.key).await.map(|_| "requested".into())?,
         };
@@ -50,6 +52,22 @@ async fn bundle(client: &Client, id: &Id, deadline: Instant) -> anyhow::Result<S
         Some(ready) if ready.status == ConditionStatus::True => Ok(ready.message.clone()),
         ready => bail!("{}: {}", label(id), ready.map(explained).unwrap_or_default()),
     }
+}
+
+async fn set(client: &Client, id: &Id, deadline: Instant) -> anyhow::Result<String> {
+    ensure!(!client.get::<BundleSet>(&id.key).await?.spec.suspend, "{} is suspended; resume it first", label(id));
+    client.reconcile::<BundleSet>(&id.key).await?;
+    until(client, id, deadline, |object| match object {
+        Some(Object::BundleSet(set))
+            if set.status.last_handled_reconcile_at.as_ref() == set.metadata.requested_at()
+                && let Some(failure) =
+                    set.status.conditions.ready().filter(|it| it.status == ConditionStatus::False) =>
+        {
+            Progress::Failed(explained(failure))
+        }
+        _ => settled(object),
+    })
+    .await
 }
 
 async fn consumer(client: &Client, id: &Id, deadline: Instant) -> anyhow::Result<String> {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     client::{Client, EventFilter, Feed},
     model::{
-        Ability, Bundle, Condition, ConditionType, Consumer, FluxObject, FluxState, Id, Kind, Object, ProblemCode,
+        Ability, Condition, ConditionType, Conditions, Consumer, FluxObject, FluxState, Id, Kind, Object, ProblemCode,
     },
 };
 
@@ -60,7 +60,14 @@ pub fn explained(condition: &Condition) -> String {
 
 pub fn settled(object: Option<&Object>) -> Progress {
     match object {
-        Some(Object::Bundle(bundle)) => bundle_progress(bundle),
+        Some(Object::Bundle(bundle)) => {
+            progress(&bundle.status.conditions, bundle.status.observed_generation == bundle.metadata.generation)
+        }
+        Some(Object::BundleSet(set)) => {
+            let is_answered =
+                set.metadata.requested_at().is_none_or(|at| set.status.last_handled_reconcile_at.as_ref() == Some(at));
+            progress(&set.status.conditions, is_answered && set.status.observed_generation == set.metadata.generation)
+        }
         Some(Object::Consumer(consumer)) => consumer_progress(consumer),
         Some(other) if let Some(object) = other.as_flux() => flux_progress(object),
         _ => Progress::Failed("it does not exist".into()),
@@ -75,12 +82,9 @@ fn flux_progress(object: &FluxObject) -> Progress {
     }
 }
 
-fn bundle_progress(bundle: &Bundle) -> Progress {
-    let conditions = &bundle.status.conditions;
+fn progress(conditions: &Conditions, is_current: bool) -> Progress {
     match conditions.ready() {
-        Some(ready) if bundle.status.observed_generation != bundle.metadata.generation => {
-            Progress::Pending(explained(ready))
-        }
+        Some(ready) if !is_current => Progress::Pending(explained(ready)),
         Some(ready) if conditions.is_true(&ConditionType::STALLED) => {
             Progress::Failed(format!("Stalled: {}", explained(ready)))
         }

@@ -198,12 +198,12 @@ impl View {
         }
     }
 
-    /// A Consumer has the finalizer from before its first run until its agent has released it.
+    /// A Consumer or a BundleSet has the finalizer from before it does anything until it has been cleaned up.
     fn new_finalizers(&self) -> Option<Vec<&str>> {
         let InCluster { finalizers, is_deleting, is_admitted, .. } = &self.in_cluster;
         let others = finalizers.iter().map(String::as_str).filter(|name| *name != FINALIZER);
         match self.in_cluster.has_finalizer() {
-            _ if !self.id.kind.has(Ability::Claim) => None,
+            _ if !self.id.kind.has(Ability::CleanUp) => None,
             false if !is_deleting => Some(others.chain([FINALIZER]).collect()),
             true if *is_deleting && *is_admitted && self.stored.is_none() => Some(others.collect()),
             _ => None,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Builder,
-    cache::BuildCache,
+    cache::{BuildCache, Combined},
     record::{Content, Contribution, record},
 };
 use crate::{
@@ -85,7 +85,7 @@ impl<'a> Build<'a> {
             })
             .collect();
         let files = match &self.cache.combined {
-            Some((from, files))
+            Some(Combined { from, files, .. })
                 if from.len() == taken.len() && from.iter().zip(&taken).all(|(a, b)| Arc::ptr_eq(a, b)) =>
             {
                 files.clone()
@@ -97,10 +97,10 @@ impl<'a> Build<'a> {
                 self.cancel,
             )?,
         };
-        self.cache.combined = Some((taken.clone(), files.clone()));
         let checksums =
             spec.includes.iter().zip(&taken).map(|(include, taken)| (taken.placed.checksum, include.on_conflict));
         let revision = compose::revision(checksums);
+        self.cache.combined = Some(Combined { from: taken.clone(), files: files.clone(), revision: revision.clone() });
         if only.is_some_and(|only| only != revision) {
             return Ok(BuildOutcome::default());
         }
@@ -133,19 +133,14 @@ impl<'a> Build<'a> {
             || bundle.status.conditions.is_true(&model::ConditionType::ARTIFACT_OUTDATED);
         let (mut results, mut problems) = (Vec::new(), Vec::new());
         let rules = self.flux_rules(bundle, inputs)?;
+        let Builder { limits, explain, scratch, .. } = self.builder;
+        let taker = included::Taker { limits, explain: *explain, cancel: self.cancel, scratch: Some(scratch) };
         self.cache.taken.resize(inputs.len(), None);
         for ((include, input), remembered) in bundle.spec.includes.iter().zip(inputs).zip(&mut self.cache.taken) {
             let result = input.as_ref().map_err(Clone::clone).and_then(|input| {
-                let taken = included::take(
-                    include,
-                    &input.files,
-                    rules.as_ref(),
-                    remembered.as_ref(),
-                    &self.builder.limits,
-                    self.builder.explain,
-                    self.cancel,
-                )
-                .and_then(|taken| without_pointers(include, taken));
+                let taken = taker
+                    .take(include, &input.files, rules.as_ref(), remembered.as_ref())
+                    .and_then(|taken| without_pointers(include, taken));
                 let is_published = taken.as_ref().is_ok_and(|taken| {
                     let checksum = taken.placed.checksum.to_string();
                     newest.is_some_and(|newest| {
@@ -203,10 +198,8 @@ impl<'a> Build<'a> {
 
     fn unpack(&mut self, revision: &Revision) -> Option<Listing> {
         if self.cache.unpacked.as_ref().is_none_or(|(digest, _)| *digest != revision.digest) {
-            let (file, _) = self.builder.artifacts.open(&self.key, &revision.digest).ok()??;
-            let files = archive::unpack(self.cancel.guard(file), &self.builder.scratch, &self.builder.limits)
-                .inspect_err(|error| tracing::warn!(bundle = %self.key, %error, "cannot read an artifact for the Bundles that include it"));
-            self.cache.unpacked = Some((revision.digest.clone(), files.ok()?));
+            let files = self.builder.unpack(&self.key, revision, self.cancel)?;
+            self.cache.unpacked = Some((revision.digest.clone(), files));
         }
         self.cache.unpacked.as_ref().map(|(_, files)| files.clone())
     }

@@ -25,7 +25,7 @@ use crate::{
         archive::{self, RunCache},
         compose::Listing,
     },
-    model::{Key, limits::Limits},
+    model::{Key, Revision, limits::Limits},
     source::IncludedFiles,
     store::Artifacts,
     support::{cancel::Cancel, hash::Digest, metrics::METRICS},
@@ -66,10 +66,24 @@ impl Builder {
         self.caches.lock().peek(key)?.taken.get(index)?.clone()
     }
 
+    /// The files of one of a Bundle's revisions, unless its artifact cannot be read. Blocks.
+    pub fn files_of(&self, key: &Key, revision: &Revision, cancel: &Cancel) -> Option<Listing> {
+        let known = self.caches.lock().peek(key).and_then(|cache| cache.files_of(revision));
+        known.or_else(|| self.unpack(key, revision, cancel))
+    }
+
+    fn unpack(&self, key: &Key, revision: &Revision, cancel: &Cancel) -> Option<Listing> {
+        let (file, _) = self.artifacts.open(key, &revision.digest).ok()??;
+        let files = archive::unpack(cancel.guard(file), &self.scratch, &self.limits);
+        files
+            .inspect_err(|error| tracing::warn!(bundle = %key, %error, "cannot read an artifact for those that use it"))
+            .ok()
+    }
+
     /// Removes the cached runs that no Bundle's present files would use. Blocks.
     pub fn sweep_runs(&self, grace: Duration) {
         let listings: Vec<Listing> =
-            self.caches.lock().iter().filter_map(|(_, cache)| Some(cache.combined.clone()?.1)).collect();
+            self.caches.lock().iter().filter_map(|(_, cache)| Some(cache.combined.as_ref()?.files.clone())).collect();
         let used: HashSet<Digest> = listings.iter().flat_map(|files| archive::run_ids(files)).collect();
         self.runs.sweep(&used, grace);
     }

@@ -51,8 +51,10 @@ pub fn record(
             checksum,
             files: placed.files.len() as u64,
             from: input.from.clone(),
+            not_narrowed: None,
             leaves: Vec::new(),
         });
+        recorded.not_narrowed.clone_from(&placed.not_narrowed);
         // These two are also missing from a record that was recovered from a status.
         if recorded.leaves.is_empty() {
             recorded.leaves = input.revision.as_deref().map(leaves).unwrap_or_default();

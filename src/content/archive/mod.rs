@@ -6,5 +6,5 @@ mod unpack;
 mod write;
 
 pub use runs::{RunCache, run_ids};
-pub use unpack::{UnpackError, unpack};
+pub use unpack::{Links, UnpackError, Unpacker, unpack};
 pub use write::write;

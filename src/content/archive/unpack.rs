@@ -53,64 +53,98 @@ impl Blobs for Unpacked {
 ///
 /// As in Flux, symlinks are skipped and the last of two entries with one name wins.
 pub fn unpack(archive: impl Read, scratch: &Path, limits: &Limits) -> Result<Listing, UnpackError> {
-    // Headers, long names and skipped entries cost memory and time too.
-    let headers = (limits.max_files as u64).saturating_mul(4096);
-    let allowance = limits.max_bundle_size.saturating_add(headers).saturating_add(64 << 10);
-    let mut tar = MultiGzDecoder::new(BufReader::new(archive)).take(allowance);
-    let files = read_files(&mut tar, scratch, limits);
-    // A tar that is cut off between two entries looks whole.
-    if tar.limit() == 0 {
-        let size = format_size(allowance);
-        return Err(UnpackError::Limit(format!("more than {size} with its headers; raise --max-bundle-size")));
-    }
-    files
+    Unpacker::new(scratch, limits, Links::Skip)?.read(archive)
 }
 
-fn read_files(tar: impl Read, scratch: &Path, limits: &Limits) -> Result<Listing, UnpackError> {
-    let unpacked = Arc::new(Unpacked(disk::unnamed_file(scratch)?));
-    let mut out = io::BufWriter::with_capacity(128 << 10, &unpacked.0);
-    let mut tar = tar::Archive::new(tar);
-    let mut files: BTreeMap<Arc<str>, File> = BTreeMap::new();
-    let (mut names, mut path_bytes) = (LongNames::default(), 0);
-    let (mut offset, mut buffer) = (0u64, vec![0; 128 << 10]);
-    for entry in tar.entries()?.raw(true) {
-        let mut entry = entry?;
-        let Some(name) = names.name_of(&mut entry)? else { continue };
-        let kind = entry.header().entry_type();
-        path_bytes += name.len();
-        limits.check_paths(path_bytes).map_err(UnpackError::Limit)?;
-        limits.check_content(0, entry.size()).map_err(UnpackError::Limit)?;
-        if kind.is_dir() || kind.is_symlink() {
-            continue;
-        }
-        let path = name.trim_start_matches("./");
-        let defect = path::defect(path).or((!kind.is_file()).then_some("is not a regular file"));
-        if let Some(defect) = defect {
-            return Err(UnpackError::Invalid(format!("{path:?} in the artifact {defect}")));
-        }
-        let size = entry.size();
-        limits.check_content(files.len() + 1, offset.saturating_add(size)).map_err(UnpackError::Limit)?;
-        let (mut hasher, mut left) = (BulkHasher::default(), size);
-        while left > 0 {
-            let piece = &mut buffer[..left.min(128 << 10) as usize];
-            entry.read_exact(piece)?;
-            hasher.update(&*piece);
-            out.write_all(piece)?;
-            left -= piece.len() as u64;
-        }
-        let mut id = [0; 32];
-        id[..16].copy_from_slice(&[offset.to_le_bytes(), size.to_le_bytes()].concat());
-        let blob = Blob::stored(unpacked.clone(), ObjectId(id), hasher.finish(), size);
-        let path: Arc<str> = path.into();
-        files.insert(path.clone(), File { path, executable: entry.header().mode()? & 0o100 != 0, blob });
-        offset += size;
+#[derive(Clone, Copy, PartialEq)]
+pub enum Links {
+    Skip,
+    Refuse,
+}
+
+/// Unpacks archives into one file, and holds them to the limits together.
+pub struct Unpacker<'a> {
+    unpacked: Arc<Unpacked>,
+    limits: &'a Limits,
+    links: Links,
+    /// The bytes of tar that may be read in all, and that have been.
+    allowance: u64,
+    spent: u64,
+    offset: u64,
+    files: usize,
+    path_bytes: usize,
+}
+
+impl<'a> Unpacker<'a> {
+    pub fn new(scratch: &Path, limits: &'a Limits, links: Links) -> io::Result<Self> {
+        // Headers, long names and skipped entries cost memory and time too.
+        let headers = (limits.max_files as u64).saturating_mul(4096);
+        let allowance = limits.max_bundle_size.saturating_add(headers).saturating_add(64 << 10);
+        let unpacked = Arc::new(Unpacked(disk::unnamed_file(scratch)?));
+        Ok(Self { unpacked, limits, links, allowance, spent: 0, offset: 0, files: 0, path_bytes: 0 })
     }
-    out.flush()?;
-    if let Some(clash) = files.keys().flat_map(|below| path::ancestors(below)).find(|above| files.contains_key(*above))
-    {
-        return Err(UnpackError::Invalid(format!("{clash:?} in the artifact is both a file and a directory")));
+
+    pub fn read(&mut self, archive: impl Read) -> Result<Listing, UnpackError> {
+        let mut tar = MultiGzDecoder::new(BufReader::new(archive)).take(self.allowance - self.spent);
+        let files = self.read_files(&mut tar);
+        self.spent = self.allowance - tar.limit();
+        // A tar that is cut off between two entries looks whole.
+        if tar.limit() == 0 {
+            let size = format_size(self.allowance);
+            return Err(UnpackError::Limit(format!("more than {size} with its headers; raise --max-bundle-size")));
+        }
+        files.inspect(|files| self.files += files.len())
     }
-    Ok(files.into_values().collect())
+
+    fn read_files(&mut self, tar: impl Read) -> Result<Listing, UnpackError> {
+        let Self { unpacked, limits, offset, path_bytes, .. } = self;
+        let mut out = io::BufWriter::with_capacity(128 << 10, &unpacked.0);
+        let mut tar = tar::Archive::new(tar);
+        let mut files: BTreeMap<Arc<str>, File> = BTreeMap::new();
+        let (mut names, mut buffer) = (LongNames::default(), vec![0; 128 << 10]);
+        for entry in tar.entries()?.raw(true) {
+            let mut entry = entry?;
+            let Some(name) = names.name_of(&mut entry)? else { continue };
+            let kind = entry.header().entry_type();
+            *path_bytes += name.len();
+            limits.check_paths(*path_bytes).map_err(UnpackError::Limit)?;
+            limits.check_content(0, entry.size()).map_err(UnpackError::Limit)?;
+            if kind.is_dir() || (kind.is_symlink() && self.links == Links::Skip) {
+                continue;
+            }
+            let path = name.trim_start_matches("./");
+            let defect = path::defect(path).or((kind.is_symlink() || kind.is_hard_link()).then_some("is a link"));
+            let defect = defect.or((!kind.is_file()).then_some("is not a regular file"));
+            if let Some(defect) = defect {
+                return Err(UnpackError::Invalid(format!("{path:?} in the archive {defect}")));
+            }
+            let size = entry.size();
+            limits
+                .check_content(self.files + files.len() + 1, offset.saturating_add(size))
+                .map_err(UnpackError::Limit)?;
+            let (mut hasher, mut left) = (BulkHasher::default(), size);
+            while left > 0 {
+                let piece = &mut buffer[..left.min(128 << 10) as usize];
+                entry.read_exact(piece)?;
+                hasher.update(&*piece);
+                out.write_all(piece)?;
+                left -= piece.len() as u64;
+            }
+            let mut id = [0; 32];
+            id[..16].copy_from_slice(&[offset.to_le_bytes(), size.to_le_bytes()].concat());
+            let blob = Blob::stored(unpacked.clone(), ObjectId(id), hasher.finish(), size);
+            let path: Arc<str> = path.into();
+            files.insert(path.clone(), File { path, executable: entry.header().mode()? & 0o100 != 0, blob });
+            *offset += size;
+        }
+        out.flush()?;
+        if let Some(clash) =
+            files.keys().flat_map(|below| path::ancestors(below)).find(|above| files.contains_key(*above))
+        {
+            return Err(UnpackError::Invalid(format!("{clash:?} in the archive is both a file and a directory")));
+        }
+        Ok(files.into_values().collect())
+    }
 }
 
 /// Reads the entries that carry the next entry's name. The tar crate would read them too, but
@@ -131,7 +165,7 @@ impl LongNames {
             let name = self.0.take().unwrap_or_else(|| entry.header().path_bytes().into_owned());
             return String::from_utf8(name).map(Some).map_err(|error| {
                 let name = String::from_utf8_lossy(error.as_bytes());
-                UnpackError::Invalid(format!("{name:?} in the artifact has a name that is not UTF-8"))
+                UnpackError::Invalid(format!("{name:?} in the archive has a name that is not UTF-8"))
             });
         }
         if entry.size() > Self::MAX_SIZE {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, File, Part};
+use super::{Error, File, Part, files_below};
 use crate::model::{Include, path};
 
 /// They are listed in the Bundle's status.
@@ -20,7 +20,7 @@ pub fn empty_directories(parts: &[Part<'_>], files: &[File]) -> Result<Vec<Strin
         if steps().any(|step| files.binary_search_by(|file| (*file.path).cmp(step)).is_ok()) {
             continue;
         }
-        for directory in steps().filter(|directory| !has_file_below(files, directory)) {
+        for directory in steps().filter(|directory| files_below(files, directory).is_empty()) {
             bytes += if found.insert(directory.to_owned()) { directory.len() } else { 0 };
         }
         if bytes > MAX_BYTES {
@@ -31,26 +31,26 @@ pub fn empty_directories(parts: &[Part<'_>], files: &[File]) -> Result<Vec<Strin
     Ok(found.into_iter().collect())
 }
 
-/// Its own place if it gave nothing, and the places of its source's empty directories.
+/// Its own place if it gave nothing, those of its `kustomize`, and the places of its source's empty directories.
 fn directories_of(part: &Part<'_>) -> Option<Vec<String>> {
     let include = part.include;
     let (from, to) = (path::clean(&include.from_path).ok()?, path::clean(&include.to_path).ok()?);
-    let inherited = part.empty_in_source.iter().filter_map(|directory| path::below(directory, &from));
+    let built: Vec<String> = include.kustomize.iter().filter_map(|directory| path::clean(directory).ok()).collect();
+    let is_taken = |relative: &&str| {
+        !include.unpack
+            && (built.is_empty() || built.iter().any(|it| it == relative || path::below(relative, it).is_some()))
+    };
+    let inherited = part.empty_in_source.iter().filter_map(|directory| path::below(directory, &from)).filter(is_taken);
+    let gone = built.iter().map(String::as_str).filter(|_| include.optional);
     let own = own_directory(include, &to).filter(|_| include.optional && part.files.is_empty());
-    Some(inherited.map(|relative| path::join(&to, relative)).chain(own.map(str::to_owned)).collect())
+    Some(inherited.chain(gone).map(|relative| path::join(&to, relative)).chain(own.map(str::to_owned)).collect())
 }
 
 fn own_directory<'a>(include: &Include, to: &'a str) -> Option<&'a str> {
     // What `fromPath` named is gone, so only the spelling tells a file from a directory.
     let has_extension = |path: &str| std::path::Path::new(path::file_name(path)).extension().is_some();
-    let is_file = has_extension(&include.from_path) && has_extension(&include.to_path);
+    let is_file = !include.unpack && has_extension(&include.from_path) && has_extension(&include.to_path);
     if is_file { path::ancestors(to).last() } else { Some(to) }
-}
-
-fn has_file_below(files: &[File], directory: &str) -> bool {
-    let inside = format!("{directory}/");
-    let next = files.get(files.partition_point(|file| *file.path < *inside));
-    next.is_some_and(|file| file.path.starts_with(&inside))
 }
 
 #[cfg(test)]

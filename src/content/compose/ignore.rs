@@ -1,7 +1,12 @@
 //! Which rule, if any, keeps a file of a source out of a bundle.
 
-use super::{Error, pattern::Pattern};
-use crate::support::yaml::encoding;
+use super::{
+    Error, Node, NodeKind, ObjectId, Tree,
+    pattern::Pattern,
+    tree::{self, Found},
+    walk::{Item, Walk},
+};
+use crate::{model::path, support::yaml::encoding};
 
 pub const SOURCEIGNORE: &str = ".sourceignore";
 
@@ -130,6 +135,29 @@ impl SourceignoreReader {
             encoding::decode(&bytes).map_err(|why| Error::Invalid(format!("{path:?}, line {}: {why}", why.line)))?;
         self.found.push((path.to_owned(), text.into_owned()));
         Ok(())
+    }
+
+    /// Adds the file at `path` in a repository, if there is one.
+    pub fn add_at(&mut self, walk: &mut Walk<'_>, path: &str) -> Result<(), Error> {
+        match walk.find(path)? {
+            Found::At { node: Node { kind: NodeKind::File | NodeKind::Executable, id }, .. } => {
+                self.add_blob(walk.tree, path, id)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds those below `node`, which appears at `path` and really stands at `real`.
+    pub fn add_below(&mut self, walk: &mut Walk<'_>, node: Node, path: &str, real: &str) -> Result<(), Error> {
+        let tree = walk.tree;
+        walk.run(node, path, real, &mut |path, item| match (item, path::file_name(path)) {
+            (Item::File { id, .. }, SOURCEIGNORE) => self.add_blob(tree, path, id),
+            _ => Ok(()),
+        })
+    }
+
+    fn add_blob(&mut self, tree: &dyn Tree, path: &str, id: ObjectId) -> Result<(), Error> {
+        self.add(path, tree.measure(id)?.1, || Ok(tree::read(tree, id)?))
     }
 }
 

@@ -1,14 +1,18 @@
 //! Select, place, merge and checksum: plain functions over listings and a reader of blobs.
 
 mod combine;
+mod discover;
 mod emptied;
+mod extract;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod ignore;
 mod like_flux;
 mod merge;
+mod narrow;
 mod pattern;
 mod place;
+mod reach;
 mod revision;
 mod select;
 mod tree;
@@ -19,7 +23,9 @@ use std::{io, sync::Arc};
 use bytes::Bytes;
 
 pub use combine::{Part, combine};
+pub use discover::Search;
 pub use emptied::empty_directories;
+pub use extract::extract;
 pub use ignore::SOURCEIGNORE;
 pub use like_flux::FluxRules;
 pub use pattern::{is_wildcard, wildcard};
@@ -103,6 +109,13 @@ impl File {
 
 /// Files sorted by the bytes of their paths, none of them at another's path or above it.
 pub type Listing = Arc<[File]>;
+
+/// The part of a listing that is below `directory`.
+pub fn files_below<'a>(files: &'a [File], directory: &str) -> &'a [File] {
+    let inside = if directory.is_empty() { String::new() } else { format!("{directory}/") };
+    let rest = &files[files.partition_point(|file| *file.path < *inside)..];
+    &rest[..rest.partition_point(|file| file.path.starts_with(&inside))]
+}
 
 #[cfg(test)]
 pub mod testing {

@@ -32,6 +32,8 @@ pub struct Placed {
     pub dropped: Vec<Dropped>,
     /// The files that are Git LFS pointers, by their paths in the bundle.
     pub lfs_pointers: Vec<(Arc<str>, ObjectId)>,
+    /// Why all files were taken in spite of `kustomize`.
+    pub not_narrowed: Option<String>,
 }
 
 /// A file of the source that the include left out.
@@ -41,18 +43,19 @@ pub struct Dropped {
     pub rule: String,
 }
 
-/// Applies one include's `fromPath`, `ignore`, `select` and `toPath`.
+/// Applies one include's `fromPath`, `ignore`, `select`, `kustomize` and `toPath`. Of one with `unpack`, it takes the archives.
 pub struct Placer<'a> {
-    include: &'a Include,
+    pub(super) include: &'a Include,
     pub(super) limits: &'a Limits,
     pub(super) from: String,
     to: String,
     select: Selection,
     /// The Bundle's `likeFlux` rules, which apply to the paths in the bundle.
-    flux_ignores: Option<Ignores>,
+    flux_ignores: Option<Arc<Ignores>>,
     flux_kind: Option<LikeFluxKind>,
-    explain: bool,
+    pub(super) explain: bool,
     dropped: Vec<Dropped>,
+    pub(super) not_narrowed: Option<String>,
     pub(super) cancel: Cancel,
 }
 
@@ -68,6 +71,7 @@ impl<'a> Placer<'a> {
             flux_kind: None,
             explain,
             dropped: Vec::new(),
+            not_narrowed: None,
             cancel: Cancel::default(),
         })
     }
@@ -77,11 +81,28 @@ impl<'a> Placer<'a> {
     }
 
     pub fn like_flux(self, rules: Option<&FluxRules>) -> Self {
-        Self { flux_ignores: rules.map(FluxRules::ignores), flux_kind: rules.map(|rules| rules.like.kind), ..self }
+        // An archive is not itself in the bundle.
+        let flux_ignores = rules.filter(|_| !self.include.unpack).map(|rules| Arc::new(rules.ignores()));
+        Self { flux_ignores, flux_kind: rules.map(|rules| rules.like.kind), ..self }
+    }
+
+    /// One with the same rules, whose notes are thrown away.
+    pub(super) fn for_walk(&self) -> Self {
+        Self {
+            from: self.from.clone(),
+            to: self.to.clone(),
+            select: Selection::new(&[]),
+            flux_ignores: self.flux_ignores.clone(),
+            explain: false,
+            dropped: Vec::new(),
+            not_narrowed: None,
+            cancel: self.cancel.clone(),
+            ..*self
+        }
     }
 
     /// Whether a repository is taken as source-controller checks it out, with no rules of Sheaf's.
-    fn is_flux_checkout(&self) -> bool {
+    pub(super) fn is_flux_checkout(&self) -> bool {
         self.flux_kind == Some(LikeFluxKind::GitRepository)
     }
 
@@ -95,6 +116,11 @@ impl<'a> Placer<'a> {
 
     /// Takes from the files of another artifact.
     pub fn place_listing(mut self, source: &[File]) -> Result<Placed, Error> {
+        if self.include.narrows_source()
+            && let Some(placed) = self.narrow_listing(source)?
+        {
+            return Ok(placed);
+        }
         let ignores = self.own_ignores();
         let (mut files, mut exists) = (Vec::new(), self.from.is_empty());
         for file in source {
@@ -120,6 +146,11 @@ impl<'a> Placer<'a> {
     pub fn place_tree(mut self, tree: &Arc<dyn Tree>, root: ObjectId) -> Result<(Placed, Probes), Error> {
         let mut walk = Walk::new(&**tree, root, self.limits);
         walk.follows_symlinks = !self.is_flux_checkout();
+        if self.include.narrows_source()
+            && let Some(placed) = self.narrow_tree(tree, &mut walk)?
+        {
+            return Ok((placed, walk.prober.finish()));
+        }
         let from = self.from.clone();
         let (node, real) = match walk.find(&from)? {
             Found::InSubmodule { id, real } | Found::At { node: Node { kind: NodeKind::Submodule, id }, real } => {
@@ -142,50 +173,58 @@ impl<'a> Placer<'a> {
             true => self.own_ignores(),
             false => self.ignores_of_repository(&mut walk, node, &real)?,
         };
-        let mut taken = Vec::new();
-        walk.run(node, &from, &real, &mut |path, item| {
-            self.cancel.check()?;
-            match item {
-                Item::Submodule(id) => {
-                    if self.may_take_from(path, &ignores) {
-                        self.may_leave_out(&**tree, id, path)?;
-                    }
-                    self.drop_file(path, "it is a submodule");
-                }
-                Item::Symlink => self.drop_file(path, "likeFlux: it is a symlink"),
-                Item::File { id, executable } if self.takes(path, false, &ignores) => {
-                    taken.push((Arc::<str>::from(self.destination(path)?), executable, id));
-                }
-                // What a broken link was meant to be is unknown, so a rule for directories counts.
-                Item::Unusable(why) if self.takes(path, true, &ignores) => {
-                    return Err(Error::Invalid(format!("{path:?} {why}; fix it, or add it to ignore")));
-                }
-                _ => {}
-            }
-            self.limits.check_content(taken.len(), 0).map_err(Error::Limit)
-        })?;
+        let mut taken = self.take_below(&mut walk, node, &from, &real, &ignores)?;
+        for (path, ..) in &mut taken {
+            *path = self.destination(path)?.into();
+        }
         let files = measure(tree, &taken, self.limits, &self.cancel)?;
         let pointers = taken.into_iter().filter(|(_, _, id)| tree.is_lfs_pointer(*id));
         let lfs_pointers = pointers.map(|(path, _, id)| (path, id)).collect();
         Ok((Placed { lfs_pointers, ..self.finish(files)? }, walk.prober.finish()))
     }
 
+    /// The files below `node`, which appears at `place` and really stands at `real`: each one's path in the source,
+    /// whether it is executable, and its id.
+    pub(super) fn take_below(
+        &mut self,
+        walk: &mut Walk<'_>,
+        node: Node,
+        place: &str,
+        real: &str,
+        ignores: &Ignores,
+    ) -> Result<Vec<(Arc<str>, bool, ObjectId)>, Error> {
+        let (mut taken, tree) = (Vec::new(), walk.tree);
+        walk.run(node, place, real, &mut |path, item| {
+            self.cancel.check()?;
+            match item {
+                Item::Submodule(id) => {
+                    if self.may_take_from(path, ignores) {
+                        self.may_leave_out(tree, id, path)?;
+                    }
+                    self.drop_file(path, "it is a submodule");
+                }
+                Item::Symlink => self.drop_file(path, "likeFlux: it is a symlink"),
+                Item::File { id, executable } if self.takes(path, false, ignores) => {
+                    taken.push((Arc::from(path), executable, id));
+                }
+                // What a broken link was meant to be is unknown, so a rule for directories counts.
+                Item::Unusable(why) if self.takes(path, true, ignores) => {
+                    return Err(Error::Invalid(format!("{path:?} {why}; fix it, or add it to ignore")));
+                }
+                _ => {}
+            }
+            self.limits.check_content(taken.len(), 0).map_err(Error::Limit)
+        })?;
+        Ok(taken)
+    }
+
     /// The rules from each `.sourceignore` above, in and below `fromPath`, which is `node` and really stands at `real`.
     fn ignores_of_repository(&self, walk: &mut Walk<'_>, node: Node, real: &str) -> Result<Ignores, Error> {
-        let (mut reader, tree) = (SourceignoreReader::new(), walk.tree);
-        let mut add = |path: &str, id| reader.add(path, tree.measure(id)?.1, || Ok(tree::read(tree, id)?));
+        let mut reader = SourceignoreReader::new();
         for directory in [""].into_iter().chain(path::ancestors(&self.from)).filter(|_| !self.from.is_empty()) {
-            let path = path::join(directory, SOURCEIGNORE);
-            if let Found::At { node, .. } = walk.find(&path)?
-                && matches!(node.kind, NodeKind::File | NodeKind::Executable)
-            {
-                add(&path, node.id)?;
-            }
+            reader.add_at(walk, &path::join(directory, SOURCEIGNORE))?;
         }
-        walk.run(node, &self.from, real, &mut |path, item| match (item, path::file_name(path)) {
-            (Item::File { id, .. }, SOURCEIGNORE) => add(path, id),
-            _ => Ok(()),
-        })?;
+        reader.add_below(walk, node, &self.from, real)?;
         Ok(Ignores::of_repository(&reader.found, self.own_ignores()))
     }
 
@@ -210,11 +249,14 @@ impl<'a> Placer<'a> {
             self.drop_file(source_path, rule);
             return false;
         }
-        let objection = self.select.objection(relative, is_directory).or_else(|| {
-            let (ignores, place) = (self.flux_ignores.as_ref()?, self.place_of(source_path));
-            Some(ignores.rule_against(&place.split('/').collect::<Vec<_>>(), is_directory)?.to_string())
-        });
+        let objection =
+            self.select.objection(relative, is_directory).or_else(|| self.flux_rule_against(source_path, is_directory));
         objection.map(|rule| self.drop_file(source_path, rule)).is_none()
+    }
+
+    pub(super) fn flux_rule_against(&self, source_path: &str, is_directory: bool) -> Option<String> {
+        let (ignores, place) = (self.flux_ignores.as_ref()?, self.place_of(source_path));
+        Some(ignores.rule_against(&place.split('/').collect::<Vec<_>>(), is_directory)?.to_string())
     }
 
     /// Whether the include could take any file from a directory whose contents are unknown.
@@ -226,7 +268,7 @@ impl<'a> Placer<'a> {
     }
 
     /// A submodule that the include would take from may be missing only if someone has said so.
-    fn may_leave_out(&self, tree: &dyn Tree, submodule: ObjectId, path: &str) -> Result<(), Error> {
+    pub(super) fn may_leave_out(&self, tree: &dyn Tree, submodule: ObjectId, path: &str) -> Result<(), Error> {
         match self.include.git.as_ref().and_then(|git| git.recurse_submodules) {
             None => Err(Error::Invalid(format!(
                 "{path:?} is a submodule; set git.recurseSubmodules: true to take its files, or leave it out with recurseSubmodules: false or ignore"
@@ -239,7 +281,7 @@ impl<'a> Placer<'a> {
     }
 
     /// Records a drop. Without `explain` only the first is kept, to explain an empty selection.
-    fn drop_file(&mut self, path: &str, rule: impl Display) {
+    pub(super) fn drop_file(&mut self, path: &str, rule: impl Display) {
         if self.explain || self.dropped.is_empty() {
             self.dropped.push(Dropped { path: path.to_owned(), rule: rule.to_string() });
         }
@@ -275,7 +317,7 @@ impl<'a> Placer<'a> {
     }
 
     /// The file's place, if it can be unpacked there.
-    fn destination(&self, source_path: &str) -> Result<String, Error> {
+    pub(super) fn destination(&self, source_path: &str) -> Result<String, Error> {
         let destination = self.place_of(source_path);
         match path::defect(&destination) {
             Some(defect) => Err(Error::Invalid(format!("{source_path:?} {defect}; rename it, or add it to ignore"))),
@@ -283,7 +325,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    fn missing(self, hint: &str) -> Result<Placed, Error> {
+    fn missing(&mut self, hint: &str) -> Result<Placed, Error> {
         if self.include.optional {
             return self.finish(Vec::new());
         }
@@ -291,7 +333,7 @@ impl<'a> Placer<'a> {
         Err(Error::Invalid(format!("fromPath {:?} does not exist{advice}", self.include.from_path)))
     }
 
-    fn finish(mut self, mut files: Vec<File>) -> Result<Placed, Error> {
+    pub(super) fn finish(&mut self, mut files: Vec<File>) -> Result<Placed, Error> {
         if !self.include.optional {
             let place = if self.from.is_empty() { "the root".to_owned() } else { format!("{:?}", self.from) };
             if let Some(pattern) = self.select.first_unmatched() {
@@ -311,7 +353,8 @@ impl<'a> Placer<'a> {
             self.dropped.clear();
         }
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        Ok(Placed { checksum: checksum(&files), files: files.into(), dropped: self.dropped, lfs_pointers: Vec::new() })
+        let (dropped, not_narrowed) = (std::mem::take(&mut self.dropped), self.not_narrowed.take());
+        Ok(Placed { checksum: checksum(&files), files: files.into(), dropped, lfs_pointers: Vec::new(), not_narrowed })
     }
 }
 
@@ -333,7 +376,7 @@ fn near_miss(tree: &dyn Tree, root: ObjectId, missing: &str) -> Result<String, E
 }
 
 /// Hashes the blobs that are new, on all cores, and stops as soon as they are too large together.
-fn measure(
+pub(super) fn measure(
     tree: &Arc<dyn Tree>,
     taken: &[(Arc<str>, bool, ObjectId)],
     limits: &Limits,

@@ -104,7 +104,18 @@ impl Prober {
     }
 
     pub fn finish(self) -> Probes {
-        Probes(self.0.into_iter().collect())
+        let needed = self.0.iter().filter(|(path, found)| !self.is_implied(path, found));
+        Probes(needed.map(|(path, found)| (path.clone(), found.clone())).collect())
+    }
+
+    /// Whether the probe of a directory above gives this answer too, since no symlink lies between the two.
+    fn is_implied(&self, path: &str, found: &Found) -> bool {
+        let is_plain_directory = |above: &str| matches!(self.0.get(above), Some(Found::At { node, real }) if node.kind == NodeKind::Directory && real == above);
+        match found {
+            Found::At { real, .. } => real == path && path::ancestors(path).any(is_plain_directory),
+            Found::Missing => path::ancestors(path).last().is_some_and(is_plain_directory),
+            Found::InSubmodule { .. } | Found::Broken(_) => false,
+        }
     }
 }
 

@@ -40,7 +40,7 @@ impl Catalog {
 
     pub fn refuse_if_deleting(&self, id: &Id) -> Result<(), String> {
         if self.get(id).is_some_and(|object| object.metadata().deletion_timestamp.is_some()) {
-            return Err(format!("{id} is being deleted; wait for its agent, or delete it with --force"));
+            return Err(format!("{id} is being deleted; wait for its clean-up, or delete it with --force"));
         }
         Ok(())
     }
@@ -54,18 +54,22 @@ impl Catalog {
         self.put(object);
     }
 
-    /// Removes an object, or marks a Consumer whose agent may have something to clean up.
+    /// Removes an object, or marks one that may have something to clean up.
     /// Returns the object as it was last, if there was one.
     pub fn delete(&mut self, id: &Id, force: bool, now: Timestamp) -> Option<Object> {
         let mut object = self.get(id)?.clone();
         let is_held =
             self.runtimes.get(&id.key).is_some_and(|runtime| runtime.seats().any(|(_, seat)| seat.lease.is_some()));
-        match &object {
-            Object::Consumer(consumer) if !force && (is_held || consumer.status.last_attempted_revision.is_some()) => {
-                object.metadata_mut().deletion_timestamp.get_or_insert(now);
-                self.put(object.clone());
-            }
-            _ => self.remove(id),
+        let needs_clean_up = match &object {
+            Object::Consumer(consumer) => is_held || consumer.status.last_attempted_revision.is_some(),
+            Object::BundleSet(set) => !set.orphans(),
+            _ => false,
+        };
+        if needs_clean_up && !force {
+            object.metadata_mut().deletion_timestamp.get_or_insert(now);
+            self.put(object.clone());
+        } else {
+            self.remove(id);
         }
         Some(object)
     }

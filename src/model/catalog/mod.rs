@@ -16,7 +16,9 @@ pub use log::{Log, log_served, with_assumed_log};
 pub use runtime::*;
 pub use site_status::SiteStatus;
 
-use crate::model::{Ability, Bundle, Consumer, FluxObject, Id, Key, Kind, Object, Revision, Secret, object::Variant};
+use crate::model::{
+    Ability, Bundle, BundleSet, Consumer, FluxObject, Id, Key, Kind, Object, Revision, Secret, object::Variant,
+};
 
 /// A Bundle's retained revisions, newest first.
 pub type History = Vec<Arc<Revision>>;
@@ -64,6 +66,10 @@ impl Catalog {
     }
 
     pub fn consumer(&self, key: &Key) -> Option<&Arc<Consumer>> {
+        self.typed(key)
+    }
+
+    pub fn set(&self, key: &Key) -> Option<&Arc<BundleSet>> {
         self.typed(key)
     }
 

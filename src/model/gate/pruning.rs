@@ -1,6 +1,7 @@
 //! Decides whether an object may be pruned, by what all the Consumers of its cluster want.
 
 mod doubt;
+mod sets;
 #[cfg(test)]
 mod tests;
 mod wave;
@@ -40,7 +41,7 @@ pub fn judge_pruning(
         };
         let judge_bundle = || {
             let is_reached = overlap(&sources(catalog, consumer), &wave.sources);
-            (is_reached, is_reached.then(|| wave.delay(catalog, asker, consumer, lagging)).flatten())
+            (is_reached, is_reached.then(|| wave.delay(catalog, asker, consumer.bundle(), lagging)).flatten())
         };
         let namespace = &consumer.metadata.namespace;
         let (is_in_wave, delay) =
@@ -60,7 +61,8 @@ pub fn judge_pruning(
     let deleted = peers.iter().find(|peer| peer.is_asker() && asker.is_deleting() && peer.has_rendered());
     let is_unmoved = |candidate: &Candidate| deleted.is_some_and(|asker| asker.renders(&candidate.object));
 
-    let mut verdicts = vec![Verdict::Delete; request.candidates.len()];
+    let of_sets = sets::verdicts(catalog, asker, &wave, lagging).max_by_key(weight);
+    let mut verdicts = vec![of_sets.unwrap_or(Verdict::Delete); request.candidates.len()];
     for peer in &peers {
         let (inventory, doubt) = (LazyCell::new(|| peer.consumer.status.inventory.iter().collect()), peer.doubt());
         for (candidate, verdict) in request.candidates.iter().zip(&mut verdicts) {

@@ -291,7 +291,6 @@ fn search(
     let source = Snapshot::Tree(tree, root);
     let gather = |like| included::gather(like, vec![(include.clone(), source.clone())], None, limits, cancel);
     let rules = like_flux.as_ref().map(gather).transpose().ok()?.map(|gathered| gathered.rules.clone());
-    included::take(include, &source, rules.as_ref(), earlier.as_ref(), limits, false, cancel)
-        .ok()
-        .map(IncludedFiles::without_files)
+    let taker = included::Taker { limits, explain: false, cancel, scratch: None };
+    taker.take(include, &source, rules.as_ref(), earlier.as_ref()).ok().map(IncludedFiles::without_files)
 }

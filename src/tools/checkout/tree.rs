@@ -7,12 +7,12 @@ use std::{
 };
 
 use super::{Gap, Object, object::weight};
+pub use crate::content::kustomization::FILE_NAMES as KUSTOMIZATION_FILES;
 use crate::{
     model::{Duration, manifest::objects_in, path},
     support::yaml::{self, Dialect, Node},
 };
 
-pub const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// Bounds what aliases, bases, patches and variables can multiply the files to. A unit is about 64 bytes of an object.
 const MAX_WORK: usize = 4_000_000;
 

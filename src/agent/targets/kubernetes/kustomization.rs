@@ -16,13 +16,15 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    content::compose::{Blob, File, Listing},
+    content::{
+        compose::{Blob, File, Listing},
+        kustomization::{self, FILE_NAMES, Usage, texts},
+    },
     model::{KubernetesTarget, path},
     support::yaml::{self, Dialect, Node, encoding},
 };
 use text::Role;
 
-const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 const MAX_FILE_SIZE: u64 = 64 << 20;
 
 pub struct Plan {
@@ -82,25 +84,13 @@ fn check_inline(yaml: &str, role: Role) -> Result<Vec<Node>, String> {
     Err("inline YAML has a byte order mark, a lone carriage return, a stray tab or an empty document; remove it".into())
 }
 
-/// The values of a field. Go matches field names without regard to case.
-fn field<'a>(node: &'a Node, name: &'a str) -> impl Iterator<Item = &'a Node> {
-    let named = node.fields().iter().filter(move |field| rewrite::folded(&field.key.text) == name);
-    named.flat_map(|field| {
-        if field.value.items().is_empty() { std::slice::from_ref(&field.value) } else { field.value.items() }
-    })
-}
-
-fn texts<'a>(node: &'a Node, names: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
-    names.iter().flat_map(|name| field(node, name)).filter_map(Node::text).filter(|text| !text.is_empty())
-}
-
 impl Planner<'_> {
     fn file(&self, path: &str) -> Option<&File> {
         self.artifact.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| &self.artifact[at])
     }
 
     fn kustomization_in(&self, directory: &str) -> Option<&File> {
-        NAMES.iter().find_map(|name| self.file(&path::join(directory, name)))
+        FILE_NAMES.iter().find_map(|name| self.file(&path::join(directory, name)))
     }
 
     /// Every YAML file below `directory`; a directory with a kustomization of its own counts as one.
@@ -118,7 +108,7 @@ impl Planner<'_> {
         let text =
             json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": resources})
                 .to_string();
-        File { path: path::join(directory, NAMES[0]).into(), executable: false, blob: Blob::inline(text) }
+        File { path: path::join(directory, FILE_NAMES[0]).into(), executable: false, blob: Blob::inline(text) }
     }
 
     fn add_kustomization(
@@ -142,55 +132,42 @@ impl Planner<'_> {
 
     /// Follows the references of a kustomization, or of a built-in plugin's configuration.
     fn follow(&mut self, node: &Node, directory: &str) -> Result<(), String> {
-        if ["helmcharts", "helmchartinflationgenerator"]
-            .iter()
-            .any(|name| field(node, name).any(|chart| !chart.fields().is_empty()))
-        {
+        if kustomization::uses_helm(node) {
             return Err("uses helmCharts, which is not run; render the chart into Git, or use a HelmRelease".into());
         }
-        for reference in texts(node, &["resources", "bases", "components"]) {
-            let place = self.resolve(directory, reference)?;
-            match self.kustomization_in(&place).cloned() {
-                Some(file) if self.seen_directories.insert(place.clone()) => self.pending.push((place, file)),
-                Some(_) => {}
-                None => {
-                    self.may_be_empty = false;
-                    self.take(directory, reference, Role::Resources)?;
+        for (usage, text) in kustomization::references(node) {
+            match usage {
+                Usage::Resource => self.follow_resource(directory, text)?,
+                Usage::InlinePatch => drop(check_inline(text, Role::Patch)?),
+                Usage::PatchOrInline => drop(self.take_or_check(directory, text, Role::Patch)?),
+                Usage::Patch => drop(self.take(directory, text, Role::Patch)?),
+                Usage::Bytes => drop(self.take(directory, text, Role::Bytes)?),
+                Usage::Variables => drop(self.take(directory, text, Role::Variables)?),
+                Usage::Settings => drop(self.take(directory, text, Role::Settings)?),
+                Usage::Plugins => {
+                    let configurations = self.take_or_check(directory, text, Role::Plugins)?;
+                    configurations.iter().try_for_each(|configuration| self.follow_plugin(configuration, directory))?;
                 }
             }
         }
-        for patch in texts(node, &["patch", "patches", "jsonop"]) {
-            check_inline(patch, Role::Patch)?;
-        }
-        for patch in texts(node, &["patchesstrategicmerge", "paths"]) {
-            self.take_or_check(directory, patch, Role::Patch)?;
-        }
-        for source in texts(node, &["files"]) {
-            self.take(directory, source.split_once('=').map_or(source, |(_, file)| file), Role::Bytes)?;
-        }
-        for (names, role) in [
-            (&["path"][..], Role::Patch),
-            (&["envs", "env"], Role::Variables),
-            (&["crds", "configurations", "targetfilepath"], Role::Settings),
-        ] {
-            for file in texts(node, names) {
-                self.take(directory, file, role)?;
+        Ok(())
+    }
+
+    fn follow_resource(&mut self, directory: &str, reference: &str) -> Result<(), String> {
+        let place = self.resolve(directory, reference)?;
+        match self.kustomization_in(&place).cloned() {
+            Some(file) if self.seen_directories.insert(place.clone()) => self.pending.push((place, file)),
+            Some(_) => {}
+            None => {
+                self.may_be_empty = false;
+                self.take(directory, reference, Role::Resources)?;
             }
         }
-        for plugin in texts(node, &["generators", "transformers", "validators"]) {
-            let configurations = self.take_or_check(directory, plugin, Role::Plugins)?;
-            configurations.iter().try_for_each(|configuration| self.follow_plugin(configuration, directory))?;
-        }
-        let holders =
-            ["patches", "patchesjson6902", "replacements", "configmapgenerator", "secretgenerator", "openapi"];
-        holders.iter().flat_map(|name| field(node, name)).try_for_each(|holder| self.follow(holder, directory))
+        Ok(())
     }
 
     fn follow_plugin(&mut self, configuration: &Node, directory: &str) -> Result<(), String> {
-        let is_simple = ["items", "generators", "transformers", "validators"]
-            .iter()
-            .all(|name| field(configuration, name).next().is_none());
-        if configuration.get("apiVersion").and_then(Node::text) != Some("builtin") || !is_simple {
+        if !kustomization::is_built_in(configuration) {
             return Err("uses a plugin, which is not run; only configurations with apiVersion: builtin are".into());
         }
         self.follow(configuration, directory)
@@ -201,7 +178,7 @@ impl Planner<'_> {
         let first = reference.split('/').next().unwrap_or_default().to_lowercase();
         // kustomize tries a file before a repository, so `system:reader.yaml` is local.
         let is_file = inside.as_ref().is_some_and(|place| self.file(place).is_some()) && !first.starts_with("http");
-        if (first.contains([':', '@']) || first == "github.com") && !is_file {
+        if kustomization::looks_remote(reference) && !is_file {
             let shown = reference.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
             return Err(format!(
                 "{shown:?} is a remote base or file, which is not fetched; add it to the Bundle as an include"

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::doubt::BundleDelay;
 use crate::model::{
-    Backlog, Bundle, ConditionType, Consumer, Duration, Key, Reason, Timestamp,
+    Backlog, Bundle, BundleSet, ConditionType, Consumer, Duration, Key, Reason, Timestamp,
     catalog::Catalog,
     footprint::{Outlook, Source},
     graph,
@@ -26,7 +26,8 @@ pub struct Wave {
     pub has_fetched: bool,
 }
 
-/// The Bundles that may not have seen a wave's commit, each with when it will. `None` if no bundler answered.
+/// The Bundles and sets, by their keys as users, that may not have seen a wave's commit, each with when it will.
+/// `None` if no bundler answered.
 pub type Lagging = Option<BTreeMap<Key, Outlook>>;
 
 /// A Bundle and those under it, leaving out one and what is reached only through that.
@@ -37,7 +38,10 @@ fn under<'a>(catalog: &'a Catalog, top: Option<Key>, except: Option<&Key>) -> Ve
 }
 
 fn leaves(bundles: Vec<&Bundle>) -> BTreeSet<Source> {
-    bundles.into_iter().flat_map(|bundle| bundle.spec.includes.iter().filter_map(|it| Source::of(it, bundle))).collect()
+    bundles
+        .into_iter()
+        .flat_map(|bundle| bundle.spec.includes.iter().filter_map(|it| Source::of(it, &bundle.metadata)))
+        .collect()
 }
 
 /// The sources under a Consumer's Bundle.
@@ -47,6 +51,13 @@ pub fn sources(catalog: &Catalog, consumer: &Consumer) -> BTreeSet<Source> {
 
 pub(super) fn overlap(some: &BTreeSet<Source>, others: &BTreeSet<Source>) -> bool {
     some.iter().any(|one| others.iter().any(|other| one.may_be(other)))
+}
+
+/// The sources under the one that a set looks in.
+pub(super) fn sources_of_set(catalog: &Catalog, set: &BundleSet) -> BTreeSet<Source> {
+    let mut sources = leaves(under(catalog, set.source_bundle(), None));
+    sources.extend(Source::of(&set.source(), &set.metadata));
+    sources
 }
 
 fn fetch_failure(bundle: &Bundle) -> Option<&Reason> {
@@ -77,19 +88,21 @@ impl Wave {
         let is_refused = fetch_failure(bundle)
             .is_some_and(|reason| [Reason::AUTHENTICATION_FAILED, Reason::HOST_NOT_ALLOWED].contains(reason));
         bundle.spec.includes.iter().any(|include| {
-            let Some((git, source)) = include.git_source().zip(Source::of(include, bundle)) else { return false };
+            let Some((git, source)) = include.git_source().zip(Source::of(include, &bundle.metadata)) else {
+                return false;
+            };
             let lacks_secret =
                 git.secrets().any(|(_, name)| catalog.secret(&bundle.metadata.key().sibling(&name.name)).is_none());
             (is_refused || lacks_secret) && self.sources.iter().any(|own| own.may_be(&source))
         })
     }
 
-    /// Why the Bundle of `peer` may not serve the commit that `asker` prunes for.
+    /// Why the Bundle `top` may not serve the commit that `asker` prunes for.
     pub(super) fn delay(
         &self,
         catalog: &Catalog,
         asker: &Consumer,
-        peer: &Consumer,
+        top: Option<Key>,
         lagging: &Lagging,
     ) -> Option<BundleDelay> {
         // A deletion does not wait for a repository that its own Bundle cannot reach either.
@@ -121,6 +134,6 @@ impl Wave {
                 _ => None,
             }
         };
-        under(catalog, peer.bundle(), None).into_iter().filter_map(delay).max_by_key(|delay| (delay.outlook(), *delay))
+        under(catalog, top, None).into_iter().filter_map(delay).max_by_key(|delay| (delay.outlook(), *delay))
     }
 }

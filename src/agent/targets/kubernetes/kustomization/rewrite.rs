@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::text;
 use crate::{
+    content::kustomization::folded,
     model::KubernetesTarget,
     support::yaml::{self, Dialect, Error, Node, Position},
 };
@@ -62,11 +63,6 @@ pub fn write(document: &Node, target: Option<&KubernetesTarget>) -> String {
         }
     }
     text::json_for_yaml_parser(&fields.into())
-}
-
-/// A field's name as Go compares it.
-pub fn folded(name: &str) -> String {
-    name.to_uppercase().to_lowercase()
 }
 
 fn typed(name: &str, node: &Node) -> Value {
