@@ -12,6 +12,7 @@ mod fleet;
 mod flux;
 mod idle;
 mod large_file;
+mod overlays;
 mod report;
 mod repositories;
 mod sheaf;
@@ -52,11 +53,12 @@ impl Options {
 
 type Row = (&'static str, fn(&Options));
 
-const ROWS: [Row; 18] = [
+const ROWS: [Row; 20] = [
     ("builds", builds::at_normal_size),
     ("builds-10x", builds::at_ten_times_the_size),
     ("monorepo", fan_out::one_of_many_on_a_monorepo),
     ("base", fan_out::a_base_of_many),
+    ("overlays", overlays::a_base_of_some),
     ("idle", idle::while_polling),
     ("idle-10x", idle::at_ten_times_the_size),
     ("subscribers", subscribers::one_event_to_many),
@@ -65,6 +67,7 @@ const ROWS: [Row; 18] = [
     ("flux-builds", flux::builds::first_and_after_a_change),
     ("flux-monorepo", flux::fan_out::one_of_many_on_a_monorepo),
     ("flux-base", flux::fan_out::a_base_of_many),
+    ("flux-overlays", flux::fan_out::a_base_of_some_overlays),
     ("flux-chain", flux::chain::from_push_to_last_applied),
     ("flux-idle", flux::idle::memory),
     ("flux-wake", flux::waking::a_chain_of_kustomizations),

@@ -32,12 +32,14 @@ use crate::{
         git::{Git, Mode, Remotes},
     },
     store::{Artifacts, Store},
-    support::metrics::METRICS,
+    support::{metrics::METRICS, queue::Queue},
 };
 
 const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(1);
 /// Waves start only between sweeps, however long those take.
 const MIN_PAUSE_BETWEEN_SWEEPS: Duration = Duration::from_millis(100);
+/// How long the Bundles that a fetch has left unchanged leave the processors to those that it has changed.
+const HEAD_START_OF_CHANGES: Duration = Duration::from_millis(250);
 
 pub struct Loop {
     store: Store,
@@ -53,6 +55,8 @@ pub struct Loop {
     requests: Requests,
     restorations: Restorations,
     sets: Sets,
+    /// The Bundles that get a routine look once that head start is over.
+    put_off: Queue<Key>,
     /// One at a time. It ends with the Bundles that it could not publish.
     publishing: JoinSet<(Publication, BTreeSet<Key>)>,
     /// One at a time. It ends with the Bundles that need a look.
@@ -74,6 +78,7 @@ impl Loop {
         let builder = Builder::new(data_dir, artifacts, *limits, false);
         Self {
             sets: Sets::new(store.clone(), builder.clone(), members),
+            put_off: Queue::default(),
             store,
             catalog: Catalog::default(),
             sources: Sources {
@@ -107,6 +112,7 @@ impl Loop {
                 Some(command) = commands.recv() => self.obey(command),
                 users = self.sources.next_fetched() => self.after_fetch(users).await,
                 set = self.sets.next_due() => self.sets.start(set, &self.catalog, &self.sources),
+                first = self.put_off.next() => self.check_put_off(first),
                 Some(built) = self.builds.next() => self.after_builds(built),
                 Some(published) = self.publishing.join_next() => match unless_aborted(published) {
                     Some((publication, refused)) => self.after_publication(&publication, &refused),
@@ -248,6 +254,8 @@ impl Loop {
         drop(is_behind);
         let arrivals = self.arrivals.compare(users, &behind, &self.catalog, &self.sources, &self.builder).await;
         let (mut wave, asked) = (Trigger::default(), self.requests.fetching());
+        let has_changes = arrivals.values().any(|arrival| matches!(arrival, Arrival::Change));
+        let later = Instant::now() + HEAD_START_OF_CHANGES;
         for (user, arrival) in arrivals {
             match arrival {
                 Arrival::Change => drop(wave.bundles.insert(user, MemberState::CHANGED)),
@@ -256,10 +264,20 @@ impl Loop {
                 }
                 // Whoever asked for the fetch is answered once all that it changed is published.
                 Arrival::Nothing if asked.contains(&user) => drop(wave.bundles.insert(user, MemberState::default())),
+                Arrival::Nothing if has_changes => self.put_off.schedule(user, later),
                 Arrival::Nothing => self.schedule.trigger(Trigger::routine(user)),
             }
         }
         self.schedule.trigger(wave);
+    }
+
+    fn check_put_off(&mut self, first: Key) {
+        let mut next = Some(first);
+        while let Some(key) = next {
+            self.put_off.done(&key);
+            self.schedule.trigger(Trigger::routine(key));
+            next = self.put_off.next().now_or_never();
+        }
     }
 
     /// Takes all that have ended, so that one transaction and one plan serve them together.

@@ -151,11 +151,9 @@ impl Generator {
                         )
                     }
                     _ => {
-                        let check = json!([{"op": "test", "path": "/data/value", "value": "x"}]);
-                        (
-                            "validators",
-                            plugin("PatchTransformer", json!({"target": target, "path": self.file(draft, check)})),
-                        )
+                        let same = json!({"select": target, "fieldPaths": ["data.value"]});
+                        let path = self.file(draft, with(replacement, json!({"targets": [same]})));
+                        ("validators", plugin("ReplacementTransformer", json!({"replacements": [{"path": path}]})))
                     }
                 };
                 (

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     fan_out::{bundles, of_directory, on_the_base},
+    overlays,
     report::{Samples, Target::*, judge},
     repositories,
     support::git::GitServer,
@@ -17,9 +18,13 @@ use crate::{
 
 /// The same artifacts, as each contender declares them.
 struct Layout {
-    bundles: Vec<Value>,
+    ours: Vec<Value>,
     sources: Vec<Value>,
     generators: Vec<Value>,
+    /// How many each makes.
+    artifacts: (usize, usize),
+    /// The directory that changes, and a Bundle that reads it.
+    changing: (&'static str, &'static str),
 }
 
 /// Makes the artifact `dN` of each such directory of the source `own`, with any `extra` copy.
@@ -42,7 +47,9 @@ pub fn one_of_many_on_a_monorepo(options: &Options) {
     println!("one of {count} Bundles on a monorepo changes, beside a GitRepository and an ArtifactGenerator");
     let repo = repositories::generated(&git, count);
     let layout = Layout {
-        bundles: (0..count).map(|n| of_directory(&repo, n)).collect(),
+        artifacts: (count, count),
+        changing: ("d0/", "d0"),
+        ours: (0..count).map(|n| of_directory(&repo, n)).collect(),
         sources: vec![git_repository("changing", &repo, json!({}))],
         // It builds its artifacts in order, so `d0` is Flux's best case.
         generators: vec![generator("all", &[("own", "changing")], &Vec::from_iter(0..count), None)],
@@ -56,7 +63,9 @@ pub fn a_base_of_many(options: &Options) {
     // In a repository of its own, the base spares Flux a clone of the rest.
     let (repo, base) = (repositories::generated(&git, count + 1), repositories::generated(&base_git, 1));
     let mut layout = Layout {
-        bundles: [of_directory(&base, 0)].into_iter().chain((1..=count).map(|n| on_the_base(&repo, n))).collect(),
+        artifacts: (count + 1, count),
+        changing: ("d0/", "d0"),
+        ours: [of_directory(&base, 0)].into_iter().chain((1..=count).map(|n| on_the_base(&repo, n))).collect(),
         sources: vec![git_repository("changing", &base, json!({}))],
         generators: Vec::new(),
     };
@@ -72,8 +81,32 @@ pub fn a_base_of_many(options: &Options) {
     judge("speed over Flux's", race(options, &layout, &base, (count + 1, count)), "×", AtLeast(5.0));
 }
 
-/// Times changes to `d0` in `repo` until so many of our artifacts, and of theirs, are `revised`. Returns the ratio.
+pub fn a_base_of_some_overlays(options: &Options) {
+    let (git, count) = (GitServer::start(), overlays::count(options));
+    println!("a base that some of {count} overlays read changes, beside an ArtifactGenerator with pathPattern");
+    let repo = overlays::repository(&git, count);
+    // Flux cannot tell what an overlay reads. Here its directory names its base, which is Flux's best case.
+    let copy = ["apps/{app}/{env}", "bases/{app}"]
+        .map(|it| json!({"from": format!("@own/{it}/**"), "to": format!("@artifact/{it}/")}));
+    let spec = json!({
+        "sources": [{"alias": "own", "kind": "GitRepository", "name": "changing"}],
+        "pathPattern": "@own/apps/{app}/{env}",
+        "artifacts": [{"name": "{app}-{env}", "copy": copy}],
+    });
+    let layout = Layout {
+        ours: vec![bundle_set("apps", &repo.url, json!({}))],
+        sources: vec![git_repository("changing", &repo, json!({}))],
+        generators: vec![theirs("ArtifactGenerator", "all", spec)],
+        artifacts: (count, count),
+        changing: (overlays::BASE, overlays::USER),
+    };
+    let users = overlays::USERS_OF_A_BASE;
+    show("speed over Flux's", format!("{:.1}×", race(options, &layout, &repo, (users, users))));
+}
+
+/// Times changes in `repo` until so many of our artifacts, and of theirs, are `revised`. Returns the ratio.
 fn race(options: &Options, layout: &Layout, repo: &Repo, revised: (usize, usize)) -> f64 {
+    let (directory, bundle) = layout.changing;
     let arena = Arena::start(options);
     let (api, server, flux) = (&arena.api, arena.sheaf(), [SOURCE, WATCHER].map(|name| arena.controller(name)));
     let rest = || {
@@ -81,15 +114,15 @@ fn race(options: &Options, layout: &Layout, repo: &Repo, revised: (usize, usize)
         usage::await_rest(&[&server.process, &flux[0].process, &flux[1].process]);
         rustix::fs::sync();
     };
-    api.time(OURS, "ExternalArtifact", ARTIFACT, layout.bundles.len(), || api.create(&layout.bundles));
+    api.time(OURS, "ExternalArtifact", ARTIFACT, layout.artifacts.0, || api.create(&layout.ours));
     api.time(THEIRS, "GitRepository", ARTIFACT, layout.sources.len(), || api.create(&layout.sources));
-    api.time(THEIRS, "ExternalArtifact", ARTIFACT, bundles(options), || api.create(&layout.generators));
+    api.time(THEIRS, "ExternalArtifact", ARTIFACT, layout.artifacts.1, || api.create(&layout.generators));
 
     let [mut ours, mut theirs] = [(); 2].map(|()| Samples::times());
     for round in 0..options.rounds(5) {
-        repositories::touch(repo, "d0/", round);
+        repositories::touch(repo, directory, round);
         rest();
-        ours.add_time(api.time(OURS, "ExternalArtifact", ARTIFACT, revised.0, || api.request(OURS, "Bundle", "d0")));
+        ours.add_time(api.time(OURS, "ExternalArtifact", ARTIFACT, revised.0, || api.request(OURS, "Bundle", bundle)));
         rest();
         let request = || api.request(THEIRS, "GitRepository", "changing");
         theirs.add_time(api.time(THEIRS, "ExternalArtifact", ARTIFACT, revised.1, request));
