@@ -35,7 +35,7 @@ impl KubeApi {
     pub fn collection(&self, namespace: &str, kind: &str) -> String {
         let group = match kind {
             "ConfigMap" | "Secret" | "Event" => "api/v1",
-            "Bundle" | "Consumer" => "apis/sheaf.dev/v1",
+            "Bundle" | "BundleSet" | "Consumer" => "apis/sheaf.dev/v1",
             "Kustomization" => "apis/kustomize.toolkit.fluxcd.io/v1",
             "HelmRelease" => "apis/helm.toolkit.fluxcd.io/v2",
             "ArtifactGenerator" => "apis/source.extensions.fluxcd.io/v1beta1",

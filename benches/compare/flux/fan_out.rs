@@ -108,6 +108,18 @@ pub fn a_base_of_some_overlays(options: &Options) {
 fn race(options: &Options, layout: &Layout, repo: &Repo, revised: (usize, usize)) -> f64 {
     let (directory, bundle) = layout.changing;
     let arena = Arena::start(options);
+    if layout.generators.iter().any(|generator| generator["spec"]["pathPattern"].is_string()) {
+        // The CRD that the `flux` command exports is older than that field.
+        let mut crd = arena.cluster.get("crd", "artifactgenerators.source.extensions.fluxcd.io");
+        let versions = &mut crd["spec"]["versions"];
+        versions[0]["schema"]["openAPIV3Schema"] =
+            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        arena.cluster.patch(
+            "crd",
+            "artifactgenerators.source.extensions.fluxcd.io",
+            json!({"spec": {"versions": versions}}),
+        );
+    }
     let (api, server, flux) = (&arena.api, arena.sheaf(), [SOURCE, WATCHER].map(|name| arena.controller(name)));
     let rest = || {
         flux.iter().for_each(Controller::await_idle);
