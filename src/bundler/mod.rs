@@ -11,14 +11,16 @@ mod recovery;
 mod requests;
 mod run;
 mod sets;
+mod stand_ins;
 mod sweep;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use handle::Bundler;
-pub use once::{Given, build_once};
+pub use once::{BuiltOnce, Given, Workshop, build_once};
 pub use plan::Retention;
 pub use sets::MemberWriter;
+pub use stand_ins::StandIns;
 
 use crate::{
     model::{Bundle, Id, Key, Kind, Object, Secret, catalog::Catalog, limits::Limits},

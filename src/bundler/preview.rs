@@ -1,21 +1,18 @@
 //! Builds some Bundles without a server, on top of what a server has built of the others.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Given, once::build_all};
+use super::Workshop;
 use crate::{
     content::compose::Listing,
-    model::{Bundle, BundleStatus, Key, Kind, catalog::Catalog, limits::Limits},
-    source::Snapshot,
+    model::{Bundle, BundleStatus, Key, Kind, catalog::Catalog},
 };
 
 #[derive(Clone)]
 pub struct Content {
     pub revision: String,
     pub files: Listing,
+    pub empty_directories: Vec<String>,
 }
 
 /// The content of a Bundle, or why it has none.
@@ -26,9 +23,7 @@ pub async fn build(
     catalog: &Catalog,
     keys: &BTreeSet<Key>,
     served: &BTreeMap<Key, Built>,
-    mut given: Given,
-    work_dir: &Path,
-    limits: Limits,
+    workshop: &mut Workshop,
 ) -> BTreeMap<Key, Built> {
     let mut trimmed = Catalog::default();
     catalog.list(Kind::Secret, None).for_each(|secret| trimmed.put(secret.clone()));
@@ -45,7 +40,7 @@ pub async fn build(
                 None => continue,
                 Some(Err(why)) => why.clone(),
                 Some(Ok(content)) => {
-                    include.local = Some(given.local.add(Snapshot::Listing(content.files.clone())));
+                    include.local = Some(workshop.add_local(content.files.clone()));
                     continue;
                 }
             };
@@ -53,11 +48,14 @@ pub async fn build(
         }
         trimmed.put(bundle);
     }
-    let outcomes = build_all(trimmed, &given, work_dir, limits, false).await.into_iter();
+    let outcomes = workshop.build_all(trimmed).await.into_iter();
     let built = outcomes.map(|(key, outcome)| {
         let why = refused.remove(&key).or(outcome.problem.map(|problem| problem.message));
         match (why, outcome.built, outcome.files) {
-            (None, Some(record), Some(files)) => (key, Ok(Content { revision: record.revision.clone(), files })),
+            (None, Some(record), Some(files)) => {
+                let (revision, empty_directories) = (record.revision.clone(), record.empty_directories.clone());
+                (key, Ok(Content { revision, files, empty_directories }))
+            }
             (why, ..) => (key, Err(why.unwrap_or_else(|| "the build did not run".into()))),
         }
     });

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     bundler::{
-        Given,
+        Given, Workshop,
         preview::{self, Built, Content},
     },
     client::Client,
@@ -126,7 +126,9 @@ impl Proposal {
             let wanted = if bundle.spec.pin.is_empty() { revisions::served(bundle) } else { Ok(&*bundle.spec.pin) };
             contents.insert(bundle.metadata.key(), served.content(&bundle.metadata.key(), wanted).await?);
         }
-        contents.extend(preview::build(&self.to_build, &keys, &contents, given, work_dir, limits).await);
+        contents.extend(
+            preview::build(&self.to_build, &keys, &contents, &mut Workshop::new(&given, work_dir, limits, false)).await,
+        );
 
         let (mut bundles, mut errors) = (Vec::new(), Vec::new());
         let mut changes = Changes { uncompared: self.uncompared, ..Changes::default() };
@@ -211,7 +213,8 @@ impl Served<'_> {
         self.client.archive(&id, record, tokio::fs::File::from_std(file.try_clone()?)).await?;
         file.rewind()?;
         let files = work::blocking(move || archive::unpack(file, &scratch, &limits)).await?;
-        let content = Content { revision: wanted.to_owned(), files };
+        let content =
+            Content { revision: wanted.to_owned(), files, empty_directories: record.empty_directories.clone() };
         self.fetched.insert(wanted.to_owned(), content.clone());
         Ok(Ok(content))
     }

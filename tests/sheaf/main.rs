@@ -9,6 +9,7 @@ mod api;
 mod bad_days;
 mod bombs;
 mod build;
+mod build_sets;
 mod cleartext;
 mod commands;
 mod credentials;

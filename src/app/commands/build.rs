@@ -1,7 +1,16 @@
-use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc, time::Duration};
+mod sets;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 
+use self::sets::{Maker, Report};
 use super::{
     bad_input, daemon,
     files::{self, Files},
@@ -10,9 +19,9 @@ use super::{
     terminal,
 };
 use crate::{
-    bundler::{Given, build_once},
+    bundler::{BuiltOnce, Given, StandIns, Workshop},
     model::{
-        Bundle, Id, Include, Key, Kind, OnConflict, Reason,
+        Bundle, BundleSet, Id, Key, Kind, OnConflict, Reason,
         catalog::Catalog,
         limits::{Limits, format_size},
     },
@@ -22,7 +31,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The Bundle to build [default: the only one that no other includes]
+    /// A Bundle, a set's member, or bundleset/NAME for all its members [default: the only object that no other uses]
     name: Option<String>,
     #[command(flatten)]
     files: Files,
@@ -31,43 +40,89 @@ pub struct Args {
     /// Write the artifact here
     #[arg(long, value_name = "FILE.tar.gz")]
     out: Option<PathBuf>,
-    /// Take the files of the include, Flux source or Bundle NAME from a directory; may be repeated
+    /// Take the files of the include, Flux source, Bundle or BundleSet NAME from a directory; may be repeated
     #[arg(long = "source", value_name = "NAME=DIR", value_parser = super::options::parse_named_path)]
     sources: Vec<(String, PathBuf)>,
     /// Say which include gave each file, and which rule dropped each other one
     #[arg(long)]
     explain: bool,
-    /// Print the Bundle with its status; an explanation then goes to standard error
+    /// Print the Bundle with its status, or a set's members; an explanation then goes to standard error
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]
     limits: Limits,
 }
 
+enum Outcome {
+    One(Box<BuiltOnce>),
+    Members(Box<Report>),
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     // `-n` picks the Bundle here, and its includes may be in other namespaces.
-    let mut catalog = files::catalog(&args.files.load_own(args.namespace.get())?);
-    let key = choose(&catalog, args.name.as_deref(), args.namespace.given.as_deref())?;
-    let spec = catalog.bundle(&key).context("the Bundle is gone")?.spec.clone();
-    let given: Vec<Id> = catalog.list(Kind::Bundle, None).map(|bundle| bundle.id()).collect();
-    let local = use_directories(&mut catalog, &given, &args.sources)?;
+    let manifests = args.files.load_own(args.namespace.get())?;
+    let (catalog, given) = (files::catalog(&manifests), manifests.iter().map(|it| it.document.object.id()).collect());
+    let (local, stand_ins) = open_directories(&catalog, given, &args.sources)?;
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-build-").tempdir().context("cannot create a temporary directory")?;
-    let built = tokio::select! {
-        built = build_once(&catalog, &key, &local, work_dir.path(), args.limits, args.explain) => built.context("the build did not run")?,
-        never = show_progress(&key) => match never {},
+    let mut workshop = Workshop::new(&local, work_dir.path(), args.limits, args.explain);
+    let maker = Maker { workshop: &mut workshop, stand_ins: &stand_ins, catalog, made: BTreeMap::new() };
+    let outcome = tokio::select! {
+        outcome = build(maker, &args) => outcome?,
+        never = show_progress() => match never {},
         () = daemon::stop_signal()? => bail!("interrupted"),
     };
+    match outcome {
+        Outcome::One(built) => finish(*built, &args, work_dir.path()),
+        Outcome::Members(report) => report.print(args.output),
+    }
+}
 
-    let mut bundle = Bundle { spec, ..built.bundle };
+async fn build(mut maker: Maker<'_>, args: &Args) -> anyhow::Result<Outcome> {
+    let (name, namespace) = (args.name.as_deref(), args.namespace.given.as_deref());
+    let mut chosen = choose(&maker.catalog, name, namespace);
+    if chosen.is_err() && name.is_some_and(|name| !name.starts_with("bundleset/")) {
+        maker.make_all().await;
+        chosen = choose(&maker.catalog, name, namespace);
+    }
+    let Id { kind, key } = match chosen {
+        Ok(id) => id,
+        Err(error) => {
+            if let Some(why) = maker.made.values().find_map(|made| made.as_ref().err()) {
+                bail!("{why}");
+            }
+            maker.made.values().flatten().filter_map(|made| sets::skipped(&made.status)).for_each(terminal::note);
+            return Err(error);
+        }
+    };
+    if kind == Kind::BundleSet {
+        if args.out.is_some() || args.explain {
+            return Err(bad_input(format!("--out and --explain take one Bundle; name a member of BundleSet {key}")));
+        }
+        return Ok(Outcome::Members(maker.build_set(&key).await?.into()));
+    }
+    if sets::lacks_bundle(&maker.catalog, [key.clone()]) {
+        maker.make_all().await;
+        maker
+            .made
+            .values()
+            .filter_map(|made| made.as_ref().err())
+            .for_each(|why| terminal::note(format!("note: {why}")));
+    }
+    let placed = maker.stand_ins.placed_in(&maker.catalog);
+    let built = maker.workshop.build(&placed, std::slice::from_ref(&key)).await.remove(&key);
+    let mut built = built.context("the build did not run")?;
+    built.bundle.spec = maker.catalog.bundle(&key).context("the Bundle is gone")?.spec.clone();
+    Ok(Outcome::One(built.into()))
+}
+
+fn finish(built: BuiltOnce, args: &Args, work_dir: &Path) -> anyhow::Result<()> {
+    let mut bundle = built.bundle;
     if let Some(artifact) = &mut bundle.status.artifact {
         artifact.url.clear();
         if let Some(out) = &args.out {
             let mut file = Out::stage(out)?;
-            std::io::copy(
-                &mut fs::File::open(work_dir.path().join("artifacts").join(&artifact.path))?,
-                &mut file.staged,
-            )?;
+            std::io::copy(&mut fs::File::open(work_dir.join("artifacts").join(&artifact.path))?, &mut file.staged)?;
             if file.is_standard_output() {
                 return file.finish();
             }
@@ -86,70 +141,78 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
         None => explanation.into_iter().chain(summary(&bundle)).try_for_each(terminal::print)?,
     }
-    match bundle.status.conditions.ready().filter(|ready| ready.reason != Reason::SUCCEEDED) {
-        Some(ready) => bail!("Bundle {key}: {}: {}", ready.reason, ready.message),
-        None => Ok(()),
-    }
+    failure(&bundle).map_or(Ok(()), |why| bail!("{why}"))
 }
 
-fn choose(catalog: &Catalog, name: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Key> {
-    let all: Vec<Key> = catalog.bundles().map(|bundle| bundle.metadata.key()).collect();
-    let included: Vec<Key> = all.iter().flat_map(|key| catalog.included_by(key)).collect();
-    let name = name.map(|name| name.strip_prefix("bundle/").unwrap_or(name));
-    let is_meant = |key: &&Key| match name {
-        Some(name) => key.name == name || key.to_string() == name,
-        None => all.len() == 1 || !included.contains(key),
+fn failure(bundle: &Bundle) -> Option<String> {
+    let ready = bundle.status.conditions.ready().filter(|ready| ready.reason != Reason::SUCCEEDED)?;
+    Some(format!("Bundle {}: {}: {}", bundle.metadata.key(), ready.reason, ready.message))
+}
+
+/// A Bundle or a BundleSet. A bare name means the Bundle if there are both.
+fn choose(catalog: &Catalog, name: Option<&str>, namespace: Option<&str>) -> anyhow::Result<Id> {
+    let all: Vec<Id> =
+        [Kind::Bundle, Kind::BundleSet].iter().flat_map(|it| catalog.list(*it, None)).map(|it| it.id()).collect();
+    let of_sets = catalog.all::<BundleSet>().flat_map(|set| {
+        let includes = set.spec.bundle.spec.includes.iter();
+        includes.filter_map(|include| include.included_bundle(&set.metadata)).chain(set.source_bundle())
+    });
+    let used: BTreeSet<Key> =
+        catalog.bundles().flat_map(|it| catalog.included_by(&it.metadata.key())).chain(of_sets).collect();
+    let is_meant = |id: &&Id| match name {
+        Some(name) => {
+            let name = name.strip_prefix(&format!("{}/", id.kind.singular())).unwrap_or(name);
+            id.key.name == name || id.key.to_string() == name
+        }
+        None => all.len() == 1 || id.kind == Kind::BundleSet || !used.contains(&id.key),
     };
-    let meant: Vec<&Key> =
-        all.iter().filter(|key| namespace.is_none_or(|given| given == key.namespace)).filter(is_meant).collect();
-    let listed = all.iter().take(20).map(Key::to_string).collect::<Vec<_>>().join(", ");
+    let mut meant: Vec<&Id> =
+        all.iter().filter(|id| namespace.is_none_or(|given| given == id.key.namespace)).filter(is_meant).collect();
+    if name.is_some() && meant.iter().any(|id| id.kind == Kind::Bundle) {
+        meant.retain(|id| id.kind == Kind::Bundle);
+    }
+    let typed = |id: &Id| if id.kind == Kind::Bundle { id.key.to_string() } else { format!("bundleset/{}", id.key) };
+    let listed = all.iter().take(20).map(typed).collect::<Vec<_>>().join(", ");
     match (&meant[..], name) {
         ([only], _) => Ok((*only).clone()),
         _ if all.is_empty() => Err(bad_input("the files hold no Bundle")),
         ([], Some(name)) => {
-            let hint = suggest::hint(name, all.iter().map(|key| &*key.name));
-            Err(bad_input(format!("the files hold no Bundle {name:?}, only {listed}{hint}")))
+            let (kind, name) = match name.strip_prefix("bundleset/") {
+                Some(name) => (Kind::BundleSet, name),
+                None => (Kind::Bundle, name.strip_prefix("bundle/").unwrap_or(name)),
+            };
+            let hint = suggest::hint(name, all.iter().map(|id| &*id.key.name));
+            Err(bad_input(format!("the files hold no {kind} {name:?}, only {listed}{hint}")))
         }
         _ => Err(bad_input(format!("name the Bundle to build: one of {listed}"))),
     }
 }
 
-/// Points each include that `sources` names at its directory. The name of an include counts only in
-/// the Bundles among `given`, and that of a source only in their namespaces.
-pub fn use_directories(catalog: &mut Catalog, given: &[Id], sources: &[(String, PathBuf)]) -> anyhow::Result<Given> {
-    let mut found = Given::default();
+/// The directories that `sources` names. `given` has the objects of the user's files.
+pub fn open_directories(
+    catalog: &Catalog,
+    given: BTreeSet<Id>,
+    sources: &[(String, PathBuf)],
+) -> anyhow::Result<(Given, StandIns)> {
+    let (mut found, mut named) = (Given::default(), Vec::new());
     for (name, directory) in sources {
         let files = Snapshot::directory(directory, git::ignored_files(directory))
             .map_err(|error| bad_input(format!("cannot read {}: {error}", directory.display())))?;
-        let files = found.local.add(files);
-        let is_meant = |include: &Include, bundle: &Id| {
-            let source_name =
-                include.flux.as_ref().map(|flux| &flux.name).or(include.bundle.as_ref().map(|bundle| &bundle.name));
-            (include.name == *name && given.contains(bundle))
-                || (source_name == Some(name) && given.iter().any(|id| id.key.namespace == bundle.key.namespace))
-        };
-        let mut is_used = false;
-        for mut bundle in catalog.clone().bundles().map(|bundle| Bundle::clone(bundle)) {
-            let id = Id::new(Kind::Bundle, bundle.metadata.key());
-            for include in bundle.spec.includes.iter_mut().filter(|include| is_meant(include, &id)) {
-                include.local = Some(files);
-                is_used = true;
-            }
-            catalog.put(bundle);
-        }
-        if !is_used {
-            return Err(bad_input(format!("--source {name}: no include has that name, or a source of that name")));
-        }
+        named.push((name.clone(), found.local.add(files)));
     }
-    Ok(found)
+    let stand_ins = StandIns::new(named, given);
+    if let Some(name) = stand_ins.unused(catalog) {
+        return Err(bad_input(format!("--source {name}: no include has that name, or a source or a set of that name")));
+    }
+    Ok((found, stand_ins))
 }
 
-async fn show_progress(key: &Key) -> std::convert::Infallible {
-    let spinner = terminal::progress(format!("building {key}"));
+async fn show_progress() -> std::convert::Infallible {
+    let spinner = terminal::progress("building");
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
         let (fetched, runs) = (format_size(METRICS.fetched_bytes.get()), METRICS.runs_compressed.get());
-        spinner.set_message(format!("building {key}: {fetched} fetched, {runs} runs compressed"));
+        spinner.set_message(format!("building: {fetched} fetched, {runs} runs compressed"));
     }
 }
 

@@ -97,11 +97,12 @@ async fn manifests(client: &Client, args: &Args) -> anyhow::Result<bool> {
         return Err(bad_input("name a Bundle or give -f, not both"));
     }
     let manifests = args.files.load_own(args.objects.namespace.get())?;
-    let given: Vec<_> = manifests.iter().map(|manifest| manifest.document.object.id()).collect();
+    let given = manifests.iter().map(|manifest| manifest.document.object.id()).collect();
     let objects = manifests.iter().map(|manifest| (&manifest.document).into()).collect();
     let spinner = terminal::progress("building what would change");
     let mut proposal = Proposal::new(client, objects).await?;
-    let local = build::use_directories(&mut proposal.to_build, &given, &args.sources)?;
+    let (local, stand_ins) = build::open_directories(&proposal.to_build, given, &args.sources)?;
+    proposal.to_build = stand_ins.placed_in(&proposal.to_build);
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-diff-").tempdir().context("cannot create a temporary directory")?;
     let preview = tokio::select! {

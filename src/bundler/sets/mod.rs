@@ -2,7 +2,7 @@
 //!
 //! What a pass acts on is always a discovery by this process, so nothing that was stored long ago can remove a member.
 
-mod discover;
+pub(super) mod discover;
 mod pass;
 
 use std::{
