@@ -1,5 +1,5 @@
-// Package sheaf reads Bundles and Consumers from a Sheaf server, follows their changes, and
-// downloads artifacts with a digest check. It needs only the standard library; package
+// Package sheaf reads Bundles, BundleSets and Consumers from a Sheaf server, follows their changes,
+// and downloads artifacts with a digest check. It needs only the standard library; package
 // [sheaf.dev/go/sheafsource] connects it to controller-runtime.
 //
 // Later releases may add fields to any struct here, so name the fields in literals.
@@ -125,12 +125,20 @@ func collection[T object](namespace string) string {
 	return "/v1/namespaces/" + url.PathEscape(namespace) + "/" + kindOf[T]() + "s"
 }
 
-func get[T object](ctx context.Context, c *Client, key Key) (*T, error) {
+func routeOf[T object](key Key) (string, error) {
 	if key.Namespace == "" || key.Name == "" {
-		return nil, fmt.Errorf("sheaf: get %s %q: give a namespace and a name", kindOf[T](), key)
+		return "", errors.New("give a namespace and a name")
 	}
+	return collection[T](key.Namespace) + "/" + url.PathEscape(key.Name), nil
+}
+
+func get[T object](ctx context.Context, c *Client, key Key) (*T, error) {
 	var item T
-	if err := c.read(ctx, collection[T](key.Namespace)+"/"+url.PathEscape(key.Name), &item); err != nil {
+	route, err := routeOf[T](key)
+	if err == nil {
+		err = c.call(ctx, reading(route), &item)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("sheaf: get %s %s: %w", kindOf[T](), key, err)
 	}
 	return &item, nil
@@ -141,7 +149,7 @@ func list[T object](ctx context.Context, c *Client, namespace string) ([]T, stri
 		Items  []T    `json:"items"`
 		Cursor string `json:"cursor"`
 	}
-	err := c.read(ctx, collection[T](namespace), &answer)
+	err := c.call(ctx, reading(collection[T](namespace)), &answer)
 	if err == nil && answer.Cursor == "" {
 		// Taken for an empty list, a stranger's JSON would say that everything has vanished.
 		err = errors.New("the answer has no cursor; is this a Sheaf server?")
@@ -152,8 +160,8 @@ func list[T object](ctx context.Context, c *Client, namespace string) ([]T, stri
 	return answer.Items, answer.Cursor, nil
 }
 
-func (c *Client) read(ctx context.Context, route string, into any) error {
-	body, err := c.open(ctx, &c.calls, route, "application/json")
+func (c *Client) call(ctx context.Context, asked request, into any) error {
+	body, err := c.open(ctx, &c.calls, asked, "application/json")
 	if err != nil {
 		return err
 	}
@@ -169,7 +177,7 @@ func (c *Client) read(ctx context.Context, route string, into any) error {
 }
 
 // open is the only place where the token is sent.
-func (c *Client) open(ctx context.Context, via *http.Client, route, mediaType string) (io.ReadCloser, error) {
+func (c *Client) open(ctx context.Context, via *http.Client, asked request, mediaType string) (io.ReadCloser, error) {
 	token, err := c.token()
 	if err != nil {
 		return nil, err
@@ -178,7 +186,11 @@ func (c *Client) open(ctx context.Context, via *http.Client, route, mediaType st
 	if token != "" {
 		header.Set("Authorization", "Bearer "+token)
 	}
-	response, err := send(ctx, via, c.server+route, header)
+	if asked.body != nil {
+		header.Set("Content-Type", "application/json")
+	}
+	asked.url = c.server + asked.url
+	response, err := send(ctx, via, asked, header)
 	if err != nil {
 		return nil, err
 	}

@@ -99,7 +99,7 @@ func (c *Client) fetchOnce(ctx context.Context, url string, limit int64, to *os.
 		return nil, 0, err
 	}
 	// Otherwise net/http would unzip an archive that a proxy labels as gzip-encoded.
-	response, err := send(ctx, &c.downloads, url, http.Header{"Accept-Encoding": {"identity"}})
+	response, err := send(ctx, &c.downloads, reading(url), http.Header{"Accept-Encoding": {"identity"}})
 	if err != nil {
 		return nil, 0, err
 	}

@@ -28,15 +28,16 @@ type ProblemCode string
 
 // The codes that this client's requests can meet. Later releases may add more.
 const (
-	BadRequest      ProblemCode = "BadRequest"
-	Unauthenticated ProblemCode = "Unauthenticated"
-	Forbidden       ProblemCode = "Forbidden"
-	NotFound        ProblemCode = "NotFound"
-	ContentNotFound ProblemCode = "ContentNotFound"
-	NoSuchRoute     ProblemCode = "NoSuchRoute"
-	CursorExpired   ProblemCode = "CursorExpired"
-	Busy            ProblemCode = "Busy"
-	Unavailable     ProblemCode = "Unavailable"
+	BadRequest       ProblemCode = "BadRequest"
+	Unauthenticated  ProblemCode = "Unauthenticated"
+	Forbidden        ProblemCode = "Forbidden"
+	NotFound         ProblemCode = "NotFound"
+	ContentNotFound  ProblemCode = "ContentNotFound"
+	NoSuchRoute      ProblemCode = "NoSuchRoute"
+	NothingToApprove ProblemCode = "NothingToApprove"
+	CursorExpired    ProblemCode = "CursorExpired"
+	Busy             ProblemCode = "Busy"
+	Unavailable      ProblemCode = "Unavailable"
 )
 
 // StatusError is an HTTP answer other than 200. Find it with errors.As.
@@ -90,10 +91,17 @@ func mediaTypeOf(response *http.Response) string {
 	return mediaType
 }
 
-// send makes a GET that fails on any status but 200, and on silence before or within the body.
-func send(ctx context.Context, via *http.Client, url string, header http.Header) (*http.Response, error) {
+type request struct {
+	method, url string
+	body        io.Reader
+}
+
+func reading(url string) request { return request{http.MethodGet, url, nil} }
+
+// send makes a request that fails on any status but 200, and on silence before or within the body.
+func send(ctx context.Context, via *http.Client, asked request, header http.Header) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	request, err := http.NewRequestWithContext(ctx, asked.method, asked.url, asked.body)
 	if err != nil {
 		cancel(nil)
 		return nil, err

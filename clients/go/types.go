@@ -68,7 +68,19 @@ type BundleSpec struct {
 	// Pin is a retained revision that is served instead of the newest.
 	Pin string `json:"pin"`
 	// ShareWith lists the other namespaces that may refer to the Bundle, or "*" for all.
-	ShareWith []string `json:"shareWith"`
+	ShareWith []string  `json:"shareWith"`
+	Includes  []Include `json:"includes"`
+}
+
+// Include is the part of an include that says which files it takes, and where it puts them.
+type Include struct {
+	Name     string `json:"name"`
+	FromPath string `json:"fromPath"`
+	ToPath   string `json:"toPath"`
+	// Kustomize narrows it to the files that building these directories reads.
+	Kustomize []string `json:"kustomize"`
+	// Unpack says that it takes the contents of archives.
+	Unpack bool `json:"unpack"`
 }
 
 // BundleStatus is what a Bundle serves, and how it fares.
@@ -112,6 +124,8 @@ type IncludeStatus struct {
 	Files    int    `json:"files"`
 	// Commit is where this checksum was first seen, as "main@sha1:<id>".
 	Commit string `json:"commit"`
+	// NotNarrowed says why it took all files in spite of Kustomize, or is empty.
+	NotNarrowed string `json:"notNarrowed"`
 }
 
 // Consumer applies a Bundle's artifact to a target, or has Flux apply.

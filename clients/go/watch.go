@@ -125,7 +125,7 @@ func (w *watcher[T]) follow(ctx context.Context) error {
 	if w.namespace != "" {
 		query.Set("namespace", w.namespace)
 	}
-	stream, err := w.client.open(ctx, &w.client.streams, "/v1/events?"+query.Encode(), "text/event-stream")
+	stream, err := w.client.open(ctx, &w.client.streams, reading("/v1/events?"+query.Encode()), "text/event-stream")
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,10 @@ use prometheus_client::{
 
 use super::Shared;
 use crate::{
-    model::{Ability, Bundle, ConditionStatus, ConditionType, Kind, Metadata, Object, RemoteStatus, catalog::Catalog},
+    model::{
+        Ability, Bundle, BundleSet, ConditionStatus, ConditionType, Kind, Metadata, Object, RemoteStatus,
+        catalog::Catalog,
+    },
     support::{metrics::METRICS, work},
 };
 
@@ -47,7 +50,7 @@ impl fmt::Debug for Objects {
     }
 }
 
-/// What the gauges say of one Bundle or Consumer.
+/// What the gauges say of one Bundle, BundleSet or Consumer.
 struct Flags {
     is_ready: bool,
     is_stalled: bool,
@@ -83,7 +86,7 @@ impl Flags {
 }
 
 impl Objects {
-    /// One sample for each Bundle and Consumer.
+    /// One sample for each Bundle, BundleSet and Consumer.
     fn flags(&self, is_set: fn(Flags) -> bool) -> impl Iterator<Item = (impl EncodeLabelSet, i64)> {
         let objects = Kind::with(Ability::Status).into_iter().flat_map(|kind| self.catalog.list(kind, None));
         objects.filter_map(move |object| {
@@ -104,6 +107,11 @@ impl Collector for Objects {
         gauges(&mut page, "object_stalled", "1 while the object is Stalled.", stalled)?;
         let suspended = self.flags(|flags| flags.is_suspended);
         gauges(&mut page, "object_suspended", "1 while the object is suspended.", suspended)?;
+        let sets = || self.catalog.all::<BundleSet>().map(|set| (labels(&set.metadata), &set.status));
+        let found = sets().filter_map(|(labels, status)| Some((labels, status.directories? as i64)));
+        gauges(&mut page, "bundleset_directories", "Directories that match the BundleSet's patterns.", found)?;
+        let skipped = sets().map(|(labels, status)| (labels, status.skipped_count as i64));
+        gauges(&mut page, "bundleset_skipped_directories", "Directories that the BundleSet passes over.", skipped)?;
         let fetched = (self.catalog.bundles().zip(&self.remotes))
             .filter_map(|(bundle, remotes)| Some((labels(&bundle.metadata), last_fetch(bundle, remotes)?.as_second())));
         let help = "When all of the Bundle's Git remotes had last answered.";

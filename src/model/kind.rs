@@ -97,7 +97,7 @@ kinds! {
         plural: "bundlesets",
         short_names: &[],
         api_version: "sheaf.dev/v1",
-        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, CleanUp, Approve],
+        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, CleanUp, Approve, Graph],
     }
     ConfigMap {
         singular: "configmap",

@@ -1,4 +1,4 @@
-//! The graph of sources, Bundles, Consumers and Flux objects, as `/v1/graph` gives it.
+//! The graph of sources, BundleSets, Bundles, Consumers and Flux objects, as `/v1/graph` gives it.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Id, Kind, is_default};
 
-/// Sources, Bundles, Consumers, Kustomizations and HelmReleases, from one snapshot.
+/// Sources, BundleSets, Bundles, Consumers, Kustomizations and HelmReleases, from one snapshot.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Graph {
     /// Sorted by id.
@@ -47,13 +47,26 @@ pub struct Node {
     /// The id of the next node on the way to its root cause, as `sheaf why` goes. Absent for a root cause.
     #[serde(rename = "explainedBy", skip_serializing_if = "Option::is_none")]
     pub explained_by: Option<String>,
-    /// For a Ready node, the id of the next one on the way down to a Flux object that it feeds or applies, and that
-    /// has failed, waits or is under way. `sheaf why` goes this way first.
+    /// For a Ready node, the id of the next one on the way down to a member of it, or a Flux object that it feeds or
+    /// applies, which has failed, waits or is under way. `sheaf why` goes this way first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unfinished: Option<String>,
     /// The revision that it serves, or has last applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// Present if a BundleSet of this graph has made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<Member>,
+}
+
+/// Where a Bundle or a Consumer comes from.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "GraphMember")]
+pub struct Member {
+    /// The id of its BundleSet.
+    pub set: String,
+    /// The directory that it was made for.
+    pub directory: String,
 }
 
 pub fn node_id(id: &Id) -> String {
@@ -64,6 +77,7 @@ pub fn node_id(id: &Id) -> String {
 pub enum NodeKind {
     Repository,
     FluxSource,
+    BundleSet,
     Bundle,
     Consumer,
     Kustomization,
@@ -74,6 +88,7 @@ impl NodeKind {
     /// `kind` is one that has nodes.
     pub fn of(kind: Kind) -> Self {
         match kind {
+            Kind::BundleSet => Self::BundleSet,
             Kind::Bundle => Self::Bundle,
             Kind::Kustomization => Self::Kustomization,
             Kind::HelmRelease => Self::HelmRelease,
@@ -130,7 +145,7 @@ impl fmt::Display for NodeState {
     }
 }
 
-/// A reference in the spec of `to`; or, for `target` and `applies`, from `from` to the Flux object that it acts on.
+/// A reference in the spec of `to`; or, for `target`, `applies` and `member`, from `from` to the object that it acts on.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "GraphEdge")]
 pub struct Edge {
@@ -139,7 +154,9 @@ pub struct Edge {
     /// The id of the node that it goes to.
     pub to: String,
     /// The field that links them. `sourceRef` also stands for the chart of a HelmRelease, and `applies` for a
-    /// Kustomization's inventory and health checks.
+    /// Kustomization's inventory and health checks. `directories` leads from a source to a BundleSet. `member` leads on to
+    /// each Bundle that the set has made, in place of that Bundle's `include` of the same source, and to each Consumer that
+    /// reads none of those.
     pub kind: EdgeKind,
     /// It is part of a cycle.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -155,6 +172,8 @@ pub enum EdgeKind {
     Target,
     Applies,
     SourceRef,
+    Directories,
+    Member,
 }
 
 /// x and y in pixels, from the top left.

@@ -200,3 +200,33 @@ fn flux_objects_lead_to_their_root_cause_and_follow_the_cluster() {
     assert_eq!((browser.count("main img"), browser.count("#panel .error")), (json!(0), json!(0)));
     assert_eq!(browser.errors(), [] as [Value; 0]);
 }
+
+#[test]
+fn a_set_shows_its_members_what_it_skips_and_a_held_removal_as_they_come() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("README", ""), ("apps/web/dev/v", ""), ("apps/web/prod/v", "")]);
+    let browser = Browser::open(&server.url);
+    browser.sees("#notice", "Nothing here yet");
+    server.put(bundle_set("apps", &repo.url, json!({})));
+    browser.click(&node("bundleset/default/apps", "Ready"));
+    browser.sees("#panel dl", "apps/{app}/{env}");
+    browser.sees("#panel .users", "web-prod");
+
+    repo.commit(&[("apps/<img src=x onerror='window.hacked = 1'>/dev/v", "")]);
+    server.cli("reconcile bundleset/apps").ok();
+    browser.sees(&node("bundleset/default/apps", "Ready"), "skips some");
+    browser.sees("#panel .skipped", "<img src=x");
+
+    repo.remove("apps");
+    server.cli("reconcile bundleset/apps");
+    browser.sees(&node("bundleset/default/apps", "Failed"), "RemovalHeld");
+    browser.sees("#panel .removal", "2 of 2 members");
+    browser.sees("#panel .removal", "sheaf approve bundleset/apps -n default --revision ");
+    browser.press(&["/apps/web/prod", ENTER].concat());
+    browser.sees("#panel h2", "web-prodBundle for apps/web/prod");
+    browser.sees("#panel .root", "no directory matches any more");
+    browser.sees("#panel .users", "Made by");
+
+    assert_eq!(browser.count("main img"), 0);
+    assert_eq!(browser.errors(), [] as [Value; 0]);
+}

@@ -32,6 +32,7 @@ mod random;
 mod rendering;
 mod replicas;
 mod rig;
+mod set_rights;
 mod sets;
 mod target;
 mod waking;

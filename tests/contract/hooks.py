@@ -5,7 +5,7 @@ import zlib
 
 import schemathesis
 
-KINDS = {"bundles": "Bundle", "consumers": "Consumer", "configmaps": "ConfigMap", "secrets": "Secret"}
+KINDS = {"bundles": "Bundle", "bundlesets": "BundleSet", "consumers": "Consumer", "configmaps": "ConfigMap", "secrets": "Secret"}
 
 
 @schemathesis.hook
@@ -28,6 +28,6 @@ def before_call(ctx, case, kwargs):
         case.body["lease"] = os.environ["LEASE"]
     elif is_object:
         kind = KINDS[case.path.split("/")[4]]
-        case.body.update(kind=kind, apiVersion="sheaf.dev/v1" if kind in ("Bundle", "Consumer") else "v1")
+        case.body.update(kind=kind, apiVersion="v1" if kind in ("ConfigMap", "Secret") else "sheaf.dev/v1")
         if isinstance(case.body.get("metadata"), dict):
             case.body["metadata"].update(case.path_parameters)

@@ -31,6 +31,8 @@ fn no_generated_request_causes_a_server_error() {
         command.args(["--webhook-secret-file", "hook-secret"]);
     });
     server.build(bundle("kept", json!([git.repo("r", &[("f", "1")]).include("i", json!({}))])));
+    let sets = git.repo("sets", &[("apps/web/dev/f", "1"), ("apps/Skipped/dev/f", "1")]);
+    server.put(bundle_set("kept", &sets.url, json!({})));
     for name in ["kept", "leased"] {
         server.put(consumer(name, "kept", json!({"target": {"directory": {"path": name}}})));
     }

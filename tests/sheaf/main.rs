@@ -42,6 +42,7 @@ mod retries;
 mod rig;
 mod roles;
 mod saved_files;
+mod set_commands;
 mod sets;
 mod shared_mirrors;
 mod slow_builds;

@@ -43,6 +43,17 @@ func Bundles(client *sheaf.Client, options Options) source.Source {
 	}
 }
 
+// BundleSets is [Bundles] for BundleSets.
+func BundleSets(client *sheaf.Client, options Options) source.Source {
+	return &watchSource[sheaf.BundleSet]{
+		name:    "Sheaf BundleSets",
+		client:  client,
+		options: options,
+		watch:   client.WatchBundleSets,
+		key:     func(set sheaf.BundleSet) sheaf.Key { return set.Metadata.Key() },
+	}
+}
+
 // Consumers is [Bundles] for Consumers.
 func Consumers(client *sheaf.Client, options Options) source.Source {
 	return &watchSource[sheaf.Consumer]{

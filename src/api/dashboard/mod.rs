@@ -25,6 +25,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "nodes.js",
     "panel.css",
     "panel.js",
+    "set.js",
     "style.css",
     "theme.css",
     "viewport.js"

@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     files::{Files, Manifest},
+    members::Notes,
     options::{Namespace, label},
     terminal,
 };
@@ -25,10 +26,11 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let manifests = args.files.load(&args.namespace)?;
     let spinner = terminal::progress(format!("applying {} objects", manifests.len()));
     let objects: Vec<Declared> = manifests.iter().map(|manifest| (&manifest.document).into()).collect();
+    let stored = stored(client, &objects).await;
     let applied = client.apply(&objects, args.dry_run).await;
     let results = applied.map_err(|error| locate(&error, &manifests).unwrap_or_else(|| error.into()))?;
-    let stored = stored(client, &objects).await;
     drop(spinner);
+    let mut notes = Notes::new(client);
     for (declared, result) in objects.iter().zip(results) {
         let id = declared.object.id();
         let mut line = format!("{} {result}{}", label(&id), if args.dry_run { " (dry run)" } else { "" });
@@ -38,6 +40,9 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
             line += &format!("; held: {}, until {}", describe_holds(&holds), advice.join(" and "));
         }
         terminal::print(line)?;
+        if let Some(found) = found {
+            notes.replaced(found, &declared.object).await;
+        }
     }
     if let Err(error) = stored {
         terminal::note(format!("note: cannot tell which of them are held: {error}"));
@@ -45,7 +50,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The server's Bundles and Consumers, in the namespaces of those among `objects`.
+/// The server's objects that can be held, in the namespaces of those among `objects`.
 async fn stored(client: &Client, objects: &[Declared]) -> anyhow::Result<BTreeMap<Id, Object>> {
     let ids = objects.iter().map(|declared| declared.object.id()).filter(|id| id.kind.has(Ability::Status));
     let places: BTreeSet<_> = ids.map(|id| (id.kind, id.key.namespace)).collect();

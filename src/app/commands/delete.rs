@@ -3,6 +3,7 @@ use std::time::Duration;
 use super::{
     bad_input,
     files::Files,
+    members::Notes,
     options::{Objects, label, parse_positive},
     terminal,
     wait::{Progress, until},
@@ -40,8 +41,9 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         }
         (false, false) => return Err(bad_input("name the objects or give -f, not both")),
     };
-    let (mut deleted, mut missing) = (Vec::new(), Vec::new());
-    for id in dependents_first(client, ids).await {
+    let catalog = stored(client, &ids).await;
+    let (mut deleted, mut missing, mut notes) = (Vec::new(), Vec::new(), Notes::new(client));
+    for id in in_order(&catalog, ids) {
         match client.delete_by_id(&id, args.force).await {
             Err(error) if error.is(ProblemCode::NotFound) => missing.push(error.to_string()),
             result => deleted.push(result.map(|()| id)?),
@@ -49,7 +51,9 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     }
     let deadline = tokio::time::Instant::now() + args.timeout;
     for id in deleted {
-        let is_pending = id.kind.has(Ability::CleanUp) && !args.force;
+        let before = catalog.get(&id);
+        let leaves_members = matches!(before, Some(Object::BundleSet(set)) if set.orphans() || args.force);
+        let is_pending = id.kind.has(Ability::CleanUp) && !args.force && !leaves_members;
         if is_pending && args.wait {
             until(client, &id, deadline, |object| match object {
                 Some(Object::Consumer(consumer)) if consumer.is_deleting() => Progress::Pending(format!(
@@ -69,20 +73,33 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
             label(&id),
             if is_pending && !args.wait { "marked for deletion" } else { "deleted" }
         ))?;
+        if leaves_members {
+            terminal::note(format!("note: the members of {} stay, and go on as objects of their own", label(&id)));
+        } else if let Some(before) = before {
+            notes.deleted(before).await;
+        }
     }
     anyhow::ensure!(missing.is_empty() || args.ignore_not_found, missing.join("\nerror: "));
     Ok(())
 }
 
-/// Consumers come first, each before those that it depends on.
-async fn dependents_first(client: &Client, ids: Vec<Id>) -> Vec<Id> {
+/// Whoever may delete an object need not be allowed to read it.
+async fn stored(client: &Client, ids: &[Id]) -> Catalog {
     let mut catalog = Catalog::default();
-    for id in ids.iter().filter(|id| id.kind == Kind::Consumer) {
-        if let Ok(consumer) = client.get::<crate::model::Consumer>(&id.key).await {
-            catalog.put(consumer);
+    for id in ids.iter().filter(|id| id.kind.has(Ability::Status)) {
+        let json = client.get_as::<serde_json::Value>(id).await.ok();
+        if let Some(object) = json.and_then(|json| Object::deserialize(id.kind, json).ok()) {
+            catalog.put(object);
         }
     }
+    catalog
+}
+
+/// BundleSets come first, lest they make a member again. Then come Consumers, each before those that it depends on.
+fn in_order(catalog: &Catalog, ids: Vec<Id>) -> Vec<Id> {
+    let (sets, ids): (Vec<Id>, Vec<Id>) = ids.into_iter().partition(|id| id.kind == Kind::BundleSet);
     let (consumers, others): (Vec<Id>, Vec<Id>) = ids.into_iter().partition(|id| id.kind == Kind::Consumer);
     let order = graph::analyze(consumers.into_iter().map(|id| id.key), |key| catalog.dependencies_of(key)).order;
-    order.into_iter().rev().map(|key| Id::new(Kind::Consumer, key)).chain(others).collect()
+    let consumers = order.into_iter().rev().map(|key| Id::new(Kind::Consumer, key));
+    sets.into_iter().chain(consumers).chain(others).collect()
 }

@@ -1,13 +1,13 @@
 use super::{
     get,
-    options::{Scope, selectors},
+    options::Scope,
     terminal::{self, abbreviate, distance},
 };
 use crate::{
     client::Client,
     model::{
         AgentStatus, AttemptReason, Bundle, BundleSet, Conditions, Consumer, ConsumerState, FluxChild, FluxObject,
-        Object, flux::OwnRetries, limits::format_size,
+        Object, flux::OwnRetries, limits::format_size, set::Mark,
     },
     support::clock,
 };
@@ -23,7 +23,8 @@ pub struct Args {
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let mut pages = Vec::new();
-    for (kind, object) in get::fetch(client, &selectors(&args.words)?, &args.scope).await? {
+    let selectors = get::selected(client, &args.words, &args.scope).await?;
+    for (kind, object) in get::fetch(client, &selectors, &args.scope).await? {
         let object = Object::deserialize(kind, object)?;
         let sections = match &object {
             Object::Bundle(bundle) => describe_bundle(bundle),
@@ -34,7 +35,11 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
             Object::ConfigMap(map) => vec![fields(map.data.iter().map(|(key, value)| (&**key, Some(value.clone()))))],
             Object::Secret(secret) => vec![fields(secret.keys.iter().map(|key| (&**key, Some("(hidden)".into()))))],
         };
-        let sections = sections.into_iter().chain(object.conditions().map(conditions)).filter(|text| !text.is_empty());
+        let origin = Mark::of(object.metadata()).map(|mark| {
+            fields([("Made by", Some(format!("bundleset/{}", mark.set))), ("Directory", Some(mark.directory.into()))])
+        });
+        let sections = origin.into_iter().chain(sections).chain(object.conditions().map(conditions));
+        let sections = sections.filter(|text| !text.is_empty());
         pages.push([object.id().to_string()].into_iter().chain(sections).collect::<Vec<_>>().join("\n\n"));
     }
     terminal::print(pages.join("\n\n\n"))
@@ -108,11 +113,12 @@ fn describe_set(set: &BundleSet) -> Vec<String> {
         ("Patterns", Some(spec.directories.join(", "))),
         ("Excluded", Some(spec.exclude.join(", ")).filter(|patterns| !patterns.is_empty())),
         ("Directories", status.directories.map(|count| count.to_string())),
+        ("Skipped", (status.skipped_count > 0).then(|| status.skipped_count.to_string())),
         ("Interval", Some(spec.interval.to_string())),
         ("Suspended", spec.suspend.then(|| "yes".into())),
         ("When deleted", Some(if set.orphans() { "its members stay" } else { "its members go too" }.into())),
         ("Removal", removal.map(|it| format!("{}: {} of {} members", it.id, it.count, it.of))),
-        ("To be removed", removal.map(|it| it.members.join(", "))),
+        ("Among them", removal.map(|it| it.members.join(", "))),
         ("Approved by", removal.and_then(|it| it.approved_by.clone())),
     ]);
     let skipped = status.skipped.iter().map(|it| vec![it.directory.clone(), it.message.clone()]);

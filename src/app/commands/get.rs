@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{ConditionStatus, FluxObject, HOW_TO_FOLLOW, Id, Key, Kind, Object},
+    model::{ConditionStatus, FluxObject, HOW_TO_FOLLOW, Id, Key, Kind, Object, ProblemCode},
 };
 
 #[derive(clap::Args)]
@@ -23,6 +23,22 @@ pub struct Args {
     /// Then print each object again when it changes
     #[arg(short, long)]
     watch: bool,
+}
+
+/// What `words` select. Rights that predate BundleSets still do for `all`, which then leaves those out.
+pub async fn selected(client: &Client, words: &[String], scope: &Scope) -> anyhow::Result<Vec<Selector>> {
+    let mut selectors = selectors(words)?;
+    if let [kinds, names @ ..] = words
+        && kinds == "all"
+        && (!names.is_empty()
+            || client
+                .list_as::<Value>(Kind::BundleSet, scope.get())
+                .await
+                .is_err_and(|it| it.is(ProblemCode::Forbidden)))
+    {
+        selectors.retain(|(kind, _)| *kind != Kind::BundleSet);
+    }
+    Ok(selectors)
 }
 
 /// The selected objects as the server sent them, so that printing loses no field.
@@ -46,7 +62,7 @@ pub async fn fetch(client: &Client, selectors: &[Selector], scope: &Scope) -> an
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let selectors = selectors(&args.words)?;
+    let selectors = selected(client, &args.words, &args.scope).await?;
     if args.watch {
         return super::watch::run(client, &selectors, &args.scope, args.output).await;
     }

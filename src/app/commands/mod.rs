@@ -25,6 +25,7 @@ mod why;
 
 mod daemon;
 mod files;
+mod members;
 mod memory;
 mod options;
 mod out;
@@ -70,7 +71,7 @@ enum Command {
     Get(Remote<get::Args>),
     /// Explain the state of objects
     Describe(Remote<describe::Args>),
-    /// Show repositories, their Bundles, their Consumers and Flux's objects, with the state of each
+    /// Show repositories, BundleSets, Bundles, Consumers and Flux's objects, with the state of each
     Tree(Remote<tree::Args>),
     /// Follow an object's waits down to the root cause
     Why(Remote<why::Args>),

@@ -138,6 +138,10 @@ impl Objects {
             _ if !kinds.contains(&kind) && kind.is_of_flux() => Err(bad_input(format!(
                 "this command does not apply to a {kind}, which is Flux's; use flux or kubectl, or name a Consumer that drives it"
             ))),
+            name if kind == Kind::BundleSet && !kinds.contains(&kind) => Err(bad_input(format!(
+                "this command does not apply to a {kind}; name one of its members, which `sheaf tree bundleset/{}` lists",
+                name.as_deref().unwrap_or("NAME")
+            ))),
             _ if !kinds.contains(&kind) => Err(bad_input(format!("this command does not apply to a {kind}"))),
             Some(name) => Ok(Id::new(kind, Key::new(self.namespace.get(), name))),
             None => Err(unnamed(kind)),

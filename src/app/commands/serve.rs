@@ -33,10 +33,10 @@ pub struct Args {
     artifact_url: Option<String>,
     #[command(flatten)]
     files: Files,
-    /// Let Bundles include repositories on this machine's disk
+    /// Let Bundles and BundleSets read repositories on this machine's disk
     #[arg(long)]
     allow_local: bool,
-    /// Take Bundles and Consumers from the cluster, and publish ExternalArtifacts for Flux
+    /// Take Bundles, BundleSets and Consumers from the cluster, and publish ExternalArtifacts for Flux
     #[arg(long, conflicts_with = "paths")]
     kubernetes: bool,
     /// The address of Flux's notification-controller, to post events to

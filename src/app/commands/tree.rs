@@ -10,8 +10,8 @@ use crate::{
         overview::{NodeState, node_id},
     },
     tools::explain::{
-        tree::{self, Row},
-        why::label,
+        tree::{self, Folded, Row},
+        why::{label, skips_directories},
     },
 };
 
@@ -48,12 +48,17 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         );
         return Ok(());
     }
-    let cells = |Row { branch, node, is_repeat, after }: Row| {
+    let cells = |Row { branch, node, is_repeat, after, folded }: Row| {
+        if let Some(Folded { count, unready }) = folded {
+            let state = if unready == 0 { "Ready".to_owned() } else { format!("{unready} not Ready") };
+            return vec![format!("{branch}({count} more)"), state];
+        }
         let standing = &node.standing;
         let cause = standing.cause.as_deref().and_then(|id| nodes.get(id));
         let state = match (standing.state, cause) {
             (NodeState::Waiting, Some(cause)) => format!("Waiting for {}", label(cause, namespace)),
             (NodeState::Progressing, Some(cause)) => format!("Progressing: {}", label(cause, namespace)),
+            _ if skips_directories(node) => format!("Ready: {}", standing.reason),
             (NodeState::Ready | NodeState::Progressing | NodeState::Missing, _) => standing.state.to_string(),
             (NodeState::Held | NodeState::Unknown, _) => standing.reason.clone(),
             (state, _) => format!("{state}: {}", standing.reason),
@@ -70,5 +75,10 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
             after.collect::<Vec<_>>().join(", "),
         ]
     };
-    terminal::print(terminal::table(&["NAME", "STATE", "REVISION", "AFTER"], rows.into_iter().map(cells)))
+    let is_folded = rows.iter().any(|row| row.folded.is_some());
+    terminal::print(terminal::table(&["NAME", "STATE", "REVISION", "AFTER"], rows.into_iter().map(cells)))?;
+    if is_folded {
+        terminal::note("note: `sheaf tree bundleset/NAME` lists all the members of a set");
+    }
+    Ok(())
 }

@@ -7,9 +7,17 @@ use super::{
     terminal,
 };
 use crate::{
-    model::{FluxTargetKind, Id, Key, Kind, graph, group_of, limits::Limits, manifest},
+    model::{
+        FluxTargetKind, Id, Key, Kind, Object, graph, group_of,
+        limits::Limits,
+        manifest,
+        set::{self, DirectoryPattern, Mark},
+    },
     support::yaml::Node,
 };
+
+/// Stands for each capture of a BundleSet, whose source is not read here.
+const ANY_NAME: &str = "0zq9";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,29 +35,54 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         of_flux.extend(flux_id(node, args.namespace.get()));
         !manifest::is_foreign(node)
     })?;
-    let catalog = files::catalog(&manifests);
+    let mut catalog = files::catalog(&manifests);
+    let samples: Vec<Vec<Object>> =
+        manifests.iter().map(|it| sample_members(&it.document.object, &args.limits)).collect();
+    for sample in samples.iter().flatten() {
+        if catalog.get(&sample.id()).is_none() {
+            catalog.put(sample.clone());
+        }
+    }
     let keys = |kind: Kind| catalog.list(kind, None).map(|object| object.metadata().key());
     let includes = graph::analyze(keys(Kind::Bundle), |key| catalog.included_by(key));
     let dependencies = graph::analyze(keys(Kind::Consumer), |key| catalog.dependencies_of(key));
 
     let (mut errors, mut reported) = (Vec::new(), BTreeSet::new());
-    for manifest in &manifests {
-        let (document, id) = (&manifest.document, manifest.document.object.id());
+    for (manifest, members) in manifests.iter().zip(&samples) {
+        let (document, own_id) = (&manifest.document, manifest.document.object.id());
         errors.extend(document.admit(true, &args.limits).err().map(|error| manifest.refuse(&error).to_string()));
-        let (analysis, field) = match id.kind {
-            Kind::Bundle => (&includes, "spec.includes"),
-            Kind::Consumer => (&dependencies, "spec.dependsOn"),
-            _ => continue,
-        };
-        if let Some(cycle) = analysis.cycles.get(&id.key)
-            && reported.insert((id.kind, analysis.groups.get(&id.key)))
-        {
-            let message = format!("forms a cycle: {}; remove one of these edges", graph::format_path(cycle));
-            errors.push(manifest.refuse(&document.error(field, message)).to_string());
+        let objects = || [&document.object].into_iter().chain(members);
+        for id in objects().map(Object::id) {
+            let (analysis, field) = match id.kind {
+                Kind::Bundle => (&includes, "includes"),
+                Kind::Consumer => (&dependencies, "dependsOn"),
+                _ => continue,
+            };
+            if let Some(cycle) = analysis.cycles.get(&id.key)
+                && reported.insert((id.kind, analysis.groups.get(&id.key)))
+            {
+                let spec = if id == own_id { "spec".to_owned() } else { format!("spec.{}.spec", id.kind.singular()) };
+                let path = graph::format_path(cycle).replace(ANY_NAME, "*");
+                let message = format!("forms a cycle: {path}; remove one of these edges");
+                errors.push(manifest.refuse(&document.error(&format!("{spec}.{field}"), message)).to_string());
+            }
         }
-        let is_missing = |target: &&Id| catalog.get(target).is_none() && !of_flux.contains(target);
-        for missing in document.object.references().iter().filter(is_missing) {
-            terminal::note(format!("note: {id} refers to {missing}, which is not in these files"));
+        let is_missing = |target: &Id| {
+            catalog.get(target).is_none() && !of_flux.contains(target) && !target.key.to_string().contains(ANY_NAME)
+        };
+        for missing in objects().flat_map(Object::references).filter(is_missing).collect::<BTreeSet<_>>() {
+            let maker = samples.iter().flatten().find(|sample| stands_for(&sample.id(), &missing));
+            let maker = maker.and_then(|sample| Mark::set_of(sample.metadata()));
+            let unless = maker.map(|set| format!(", unless BundleSet {set} makes it")).unwrap_or_default();
+            terminal::note(format!("note: {own_id} refers to {missing}, which is not in these files{unless}"));
+        }
+        let has_one_name = |sample: &&Object| {
+            let directory = Mark::of(sample.metadata()).map_or("", |mark| mark.directory);
+            directory.contains(ANY_NAME) && !sample.metadata().name.contains(ANY_NAME)
+        };
+        if let Some(sample) = members.iter().find(has_one_name) {
+            let id = sample.id();
+            terminal::note(format!("note: {own_id} can make {id} for only one directory; put a capture in that name"));
         }
     }
     if !errors.is_empty() {
@@ -60,6 +93,24 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     } else {
         format!("{} objects are valid", manifests.len())
     })
+}
+
+/// What a BundleSet would make for one directory of each pattern.
+fn sample_members(object: &Object, limits: &Limits) -> Vec<Object> {
+    let Object::BundleSet(set) = object else { return Vec::new() };
+    let patterns = set.spec.directories.iter().filter_map(|text| DirectoryPattern::parse(text).ok());
+    let directories: Vec<String> = patterns.map(|pattern| pattern.example(ANY_NAME)).collect();
+    set::render(set, &directories, limits).into_iter().flatten().filter_map(|it| it.objects.ok()).flatten().collect()
+}
+
+/// Whether some directory could give a member of this name.
+fn stands_for(sample: &Id, id: &Id) -> bool {
+    let parts: Vec<&str> = sample.key.name.split(ANY_NAME).collect();
+    let [first, between @ .., last] = &parts[..] else { return false };
+    let middle = id.key.name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let has_parts =
+        |middle| between.iter().try_fold(middle, |rest: &str, part| Some(rest.split_once(part)?.1)).is_some();
+    (sample.kind, &sample.key.namespace) == (id.kind, &id.key.namespace) && middle.is_some_and(has_parts)
 }
 
 /// What a document is called, if it is a Kustomization or a HelmRelease.

@@ -12,8 +12,10 @@ use super::{
 use crate::{
     client::{Client, EventFilter, Feed},
     model::{
-        Ability, Condition, ConditionType, Conditions, Consumer, FluxObject, FluxState, Id, Kind, Object, ProblemCode,
+        Ability, BundleSet, Condition, ConditionType, Conditions, Consumer, FluxObject, FluxState, Id, Kind, Object,
+        ProblemCode,
     },
+    tools::explain::sets::has_made,
 };
 
 /// A Flux object reads differently when its Bundle has changed, and has no event for that.
@@ -25,6 +27,9 @@ pub struct Args {
     objects: Objects,
     #[command(flatten)]
     files: Files,
+    /// After a BundleSet, also wait for each Bundle and Consumer that it has made
+    #[arg(long)]
+    members: bool,
     /// How long to wait for all of them
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_positive)]
     timeout: Duration,
@@ -43,6 +48,25 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     for id in ids {
         let message = until(client, &id, deadline, settled).await?;
         terminal::print(format!("{} is Ready: {message}", label(&id)))?;
+        if args.members && id.kind == Kind::BundleSet {
+            members(client, &id, deadline).await?;
+            terminal::print(format!("the members of {} are Ready", label(&id)))?;
+        }
+    }
+    Ok(())
+}
+
+/// A member that goes meanwhile does not fail the wait.
+async fn members(client: &Client, id: &Id, deadline: Instant) -> anyhow::Result<()> {
+    let set = client.get::<BundleSet>(&id.key).await?;
+    for kind in [Kind::Bundle, Kind::Consumer] {
+        for json in client.list_as::<serde_json::Value>(kind, Some(&id.key.namespace)).await?.items {
+            let member = Object::deserialize(kind, json)?;
+            if has_made(&set, member.metadata()) && !matches!(settled(Some(&member)), Progress::Done(_)) {
+                let judge = |now: Option<&Object>| now.map_or(Progress::Done(String::new()), |_| settled(now));
+                until(client, &member.id(), deadline, judge).await?;
+            }
+        }
     }
     Ok(())
 }

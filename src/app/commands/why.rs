@@ -8,7 +8,7 @@ use crate::{
         Kind,
         overview::{NodeState, node_id},
     },
-    tools::explain::why::{chain, deadlock, label, next_step},
+    tools::explain::why::{chain, deadlock, label, next_step, skips_directories},
 };
 
 /// Deeper steps stay in this column.
@@ -24,7 +24,8 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let id = args.objects.one(&[Kind::Consumer, Kind::Bundle, Kind::Kustomization, Kind::HelmRelease])?;
+    let id =
+        args.objects.one(&[Kind::Consumer, Kind::Bundle, Kind::BundleSet, Kind::Kustomization, Kind::HelmRelease])?;
     let namespace = Some(&*id.key.namespace);
     let graph = client.graph(namespace).await?;
     let chain = chain(&graph, &node_id(&id));
@@ -35,7 +36,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         return format.print(&chain);
     }
     let message = one_line(&abbreviate(&root.standing.message));
-    if root.standing.state == NodeState::Ready {
+    if root.standing.state == NodeState::Ready && !skips_directories(root) {
         return terminal::print(format!(
             "{} is Ready, and waits for nothing: {message}",
             one_line(&label(root, namespace))
@@ -44,6 +45,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     for (depth, node) in chain.iter().enumerate() {
         let branch = depth.checked_sub(1).map(|above| "   ".repeat(above.min(MAX_INDENT)) + "└─ ").unwrap_or_default();
         let state = match node.standing.state {
+            NodeState::Ready if skips_directories(node) => "Ready, but skips directories".to_owned(),
             NodeState::Ready if chain.get(depth + 1).is_some_and(|next| node.unfinished.as_ref() == Some(&next.id)) => {
                 "Ready, but what it delivers is not".to_owned()
             }

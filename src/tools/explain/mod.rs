@@ -5,6 +5,7 @@ pub mod files;
 mod flux;
 pub mod impact;
 pub mod overview;
+pub mod sets;
 mod standing;
 #[cfg(test)]
 mod tests;

@@ -1,15 +1,15 @@
-//! Makes the graph of a catalog's sources, Bundles, Consumers and Flux objects.
+//! Makes the graph of a catalog's sources, BundleSets, Bundles, Consumers and Flux objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    flux,
+    flux, sets,
     standing::{Standings, source_id, standing},
     unfinished,
     why::explains,
 };
 use crate::model::{
-    Ability, Bundle, Consumer, FluxObject, Id, Include, Kind, Object,
+    Ability, Consumer, FluxObject, Id, Include, Kind, Metadata, Object,
     catalog::Catalog,
     flux::FluxId,
     gate, graph,
@@ -37,11 +37,18 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
         let (standing, revision) = match catalog.get(id) {
             Some(Object::Bundle(bundle)) => {
                 let found = standings.bundle(bundle);
+                let complaint = bundle.status.blame.as_ref().map_or(&found.message, |blame| &blame.message);
                 for include in &bundle.spec.includes {
-                    edges.insert((source_id(bundle, include), node_id(id), EdgeKind::Include));
-                    add_included_source(&mut nodes, bundle, include, &found);
+                    edges.insert((source_id(&bundle.metadata, include), node_id(id), EdgeKind::Include));
+                    add_included_source(&mut nodes, &bundle.metadata, include, &found, complaint);
                 }
                 (found, bundle.status.artifact.as_ref().map(|artifact| artifact.revision.clone()))
+            }
+            Some(Object::BundleSet(set)) => {
+                let (found, source) = (standings.set(set), set.source());
+                edges.insert((source_id(&set.metadata, &source), node_id(id), EdgeKind::Directories));
+                add_included_source(&mut nodes, &set.metadata, &source, &found, &found.message);
+                (found, None)
             }
             Some(Object::Consumer(consumer)) => {
                 edges.extend(edges_of(consumer, &node_id(id)));
@@ -61,6 +68,7 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
         let node = quiet_node(node_id(id), NodeKind::of(id.kind), &id.key.namespace, id.key.name.clone());
         nodes.insert(node.id.clone(), Node { standing, revision, ..node });
     }
+    sets::link(catalog, &mut nodes, &mut edges);
     let explanation = |node: &Node| {
         let cause = nodes.get(node.standing.cause.as_ref()?)?;
         let is_target =
@@ -99,7 +107,11 @@ fn shown(catalog: &Catalog, namespace: Option<&str>) -> BTreeSet<Id> {
     });
     graph::reachable(own.chain(readers).map(Object::id), |id| match catalog.get(id) {
         Some(other) if let Some(object) = other.as_flux() => flux::named(catalog, object),
-        other => other.into_iter().flat_map(Object::references).filter(|id| id.kind.has(Ability::Graph)).collect(),
+        other => {
+            let set = other.and_then(|member| sets::set_of(catalog, member.metadata())).map(sets::id_of);
+            let named = other.into_iter().flat_map(Object::references).filter(|id| id.kind.has(Ability::Graph));
+            named.chain(set).collect()
+        }
     })
 }
 
@@ -123,7 +135,7 @@ fn cycle_members(catalog: &Catalog, groups: &BTreeMap<Id, usize>) -> BTreeMap<St
 
 fn quiet_node(id: String, kind: NodeKind, namespace: &str, name: String) -> Node {
     let (namespace, standing) = (namespace.to_owned(), standing(NodeState::Unknown, "", ""));
-    Node { id, kind, namespace, name, standing, revision: None, explained_by: None, unfinished: None }
+    Node { id, kind, namespace, name, standing, revision: None, explained_by: None, unfinished: None, member: None }
 }
 
 fn flux_source_node(id: String, source: &FluxId) -> Node {
@@ -131,17 +143,17 @@ fn flux_source_node(id: String, source: &FluxId) -> Node {
     quiet_node(id, NodeKind::FluxSource, &source.key.namespace, name)
 }
 
-/// A source has no status. It has failed if a Bundle blames it.
-fn add_included_source(nodes: &mut Nodes, bundle: &Bundle, include: &Include, found: &Standing) {
-    let id = source_id(bundle, include);
+/// A source has no status. It has failed if a Bundle or a BundleSet blames it.
+fn add_included_source(nodes: &mut Nodes, user: &Metadata, include: &Include, found: &Standing, complaint: &str) {
+    let id = source_id(user, include);
     let quiet = match (&include.git, &include.flux) {
-        (Some(_), _) => quiet_node(id, NodeKind::Repository, "", include.describe_source(&bundle.metadata)),
-        (_, Some(flux)) => flux_source_node(id, &flux.resolve(&bundle.metadata)),
+        (Some(_), _) => quiet_node(id, NodeKind::Repository, "", include.describe_source(user)),
+        (_, Some(flux)) => flux_source_node(id, &flux.resolve(user)),
         _ => return,
     };
     let node = nodes.entry(quiet.id.clone()).or_insert(quiet);
-    if let Some(blame) = bundle.status.blame.as_ref().filter(|_| found.cause.as_ref() == Some(&node.id)) {
-        node.standing = standing(NodeState::Failed, &found.reason, &blame.message);
+    if found.cause.as_ref() == Some(&node.id) {
+        node.standing = standing(NodeState::Failed, &found.reason, complaint);
     }
 }
 

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::flux;
+use super::{flux, sets};
 use crate::model::{
-    Bundle, ConditionStatus, Consumer, ConsumerState, ConsumerVerdict, FluxObject, Freshness, Id, Include, Kind,
-    Reason,
+    Bundle, BundleSet, ConditionStatus, Consumer, ConsumerState, ConsumerVerdict, FluxObject, Freshness, Id, Include,
+    Kind, Metadata, Reason,
     catalog::Catalog,
     gate,
     overview::{NodeState, Standing, node_id},
 };
 
 /// The reasons for which a repository is to blame, and not what a Bundle makes of its files.
-const OF_REMOTES: [Reason; 4] =
+pub const OF_REMOTES: [Reason; 4] =
     [Reason::FETCH_FAILED, Reason::AUTHENTICATION_FAILED, Reason::REF_NOT_FOUND, Reason::HOST_NOT_ALLOWED];
 
 /// The reason of a Bundle that is held by a pin.
@@ -22,10 +22,10 @@ pub fn standing(state: NodeState, reason: impl ToString, message: impl ToString)
     Standing { state, reason: reason.to_string(), message: message.to_string(), cause: None }
 }
 
-pub fn source_id(bundle: &Bundle, include: &Include) -> String {
+pub fn source_id(user: &Metadata, include: &Include) -> String {
     match &include.bundle {
-        Some(included) => node_id(&Id::new(Kind::Bundle, included.resolve(&bundle.metadata))),
-        None => format!("source/{}", include.describe_source(&bundle.metadata)),
+        Some(included) => node_id(&Id::new(Kind::Bundle, included.resolve(user))),
+        None => format!("source/{}", include.describe_source(user)),
     }
 }
 
@@ -50,6 +50,15 @@ impl<'a> Standings<'a> {
             found.cause = included.map(|key| Id::new(Kind::Bundle, key)).find_map(|id| self.if_blocked(&id));
         }
         self.judged.insert(Id::new(Kind::Bundle, bundle.metadata.key()), found.clone());
+        found
+    }
+
+    pub fn set(&self, set: &BundleSet) -> Standing {
+        let mut found = sets::judge(set);
+        if found.state == NodeState::Ready {
+            let source = set.source_bundle().map(|key| Id::new(Kind::Bundle, key));
+            found.cause = source.and_then(|id| self.if_blocked(&id));
+        }
         found
     }
 
@@ -135,7 +144,7 @@ fn of_bundle(bundle: &Bundle) -> Standing {
             let blamed = blame.and_then(|blame| spec.includes.iter().find(|include| include.name == blame.include));
             let is_bundle = blamed.is_some_and(|include| include.bundle.is_some());
             let state = if is_bundle { NodeState::Waiting } else { NodeState::Failed };
-            Standing { cause: blamed.map(|include| source_id(bundle, include)), ..as_said(state) }
+            Standing { cause: blamed.map(|include| source_id(&bundle.metadata, include)), ..as_said(state) }
         }
     }
 }

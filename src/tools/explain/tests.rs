@@ -1,4 +1,5 @@
 mod flux;
+mod sets;
 
 use serde_json::{Value, json};
 

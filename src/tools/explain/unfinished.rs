@@ -1,5 +1,5 @@
 //! Finds what is not Ready below a node that is. A Bundle is Ready whatever Flux makes of it, and so is a Kustomization
-//! without health checks whatever becomes of its HelmReleases.
+//! without health checks whatever becomes of its HelmReleases, and a BundleSet whatever becomes of its members.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,11 +25,14 @@ fn ways_down(graph: &Graph) -> BTreeMap<String, String> {
         let leads_to_flux = match edge.kind {
             EdgeKind::SourceRef | EdgeKind::Target | EdgeKind::Applies => true,
             EdgeKind::BundleRef => drivers.contains(&edge.to),
-            EdgeKind::DependsOn | EdgeKind::Include => false,
+            EdgeKind::DependsOn | EdgeKind::Include | EdgeKind::Directories | EdgeKind::Member => false,
         };
         if leads_to_flux {
             above.entry(&edge.to).or_default().push(&edge.from);
         }
+    }
+    for (node, member) in graph.nodes.iter().filter_map(|node| Some((node, node.member.as_ref()?))) {
+        above.entry(&node.id).or_default().push(&member.set);
     }
     let mut found = BTreeMap::new();
     if above.is_empty() {

@@ -79,8 +79,16 @@ pub fn next_step(graph: &Graph, root: &Node) -> Option<String> {
         (NodeState::Failed, _) if has_reason(root, &[Reason::APPLY_FAILED, Reason::RETRIES_EXCEEDED]) => {
             Some(format!("sheaf describe {object}"))
         }
+        _ if has_reason(root, &[Reason::REMOVAL_HELD, Reason::DIRECTORIES_SKIPPED]) => {
+            Some(format!("sheaf describe {object}"))
+        }
         _ => None,
     }
+}
+
+/// Whether it is a BundleSet that is Ready, and yet passes over some directories.
+pub fn skips_directories(node: &Node) -> bool {
+    has_reason(node, &[Reason::DIRECTORIES_SKIPPED])
 }
 
 fn next_step_in_flux(graph: &Graph, root: &Node) -> Option<String> {

@@ -156,7 +156,7 @@ func route(kind string, key sheaf.Key) string {
 	return fmt.Sprintf("/v1/namespaces/%s/%ss/%s", key.Namespace, strings.ToLower(kind), key.Name)
 }
 
-// Put stores a Bundle or a Consumer, whose spec is given as YAML on one line.
+// Put stores one of Sheaf's objects, whose spec is given as YAML on one line.
 func (s *Server) Put(kind string, key sheaf.Key, spec string) {
 	s.t.Helper()
 	manifest := "apiVersion: sheaf.dev/v1\nkind: %s\nmetadata: {namespace: %s, name: %s}\nspec: %s"
@@ -217,6 +217,9 @@ func NewRepo(t *testing.T) *Repo {
 	repo.Commit("app.yaml", "1")
 	return repo
 }
+
+// URL is where the repository is served.
+func (r *Repo) URL() string { return r.url }
 
 // Commit writes one file, commits all that has changed, and returns the commit's id.
 func (r *Repo) Commit(name, content string) string {

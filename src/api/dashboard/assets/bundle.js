@@ -89,6 +89,9 @@ async function includesView(route) {
           .join(" "),
         Commit: built?.commit && el("code", "", short(built.commit)),
         Paths: (fromPath || toPath) && el("code", "", `${fromPath || "/"} → ${toPath || "/"}`),
+        Kustomize: include.kustomize && el("code", "", include.kustomize.join(", ")),
+        "Takes all": built?.notNarrowed,
+        Archives: include.unpack && "unpacked",
       }),
     );
   });

@@ -10,6 +10,17 @@ const BY_URGENCY = ["Failed", "Missing", "Waiting", "Held", "Progressing", "Read
 const MAX_ROWS = 200;
 
 /**
+ * Sorts the most urgent first, and what is unknown last.
+ * @param {GraphNode} a
+ * @param {GraphNode} b
+ */
+export function byUrgency(a, b) {
+  const rank = (/** @type {GraphNode} */ node) => (BY_URGENCY.indexOf(node.state) + 7) % 7;
+  // A set comes before its members, which may be many and fail for its reason.
+  return rank(a) - rank(b) || Number(b.kind === "BundleSet") - Number(a.kind === "BundleSet");
+}
+
+/**
  * @param {Graph} graph
  * @param {string} chosen
  * @param {(state: string) => void} onChoose
@@ -34,9 +45,8 @@ export function drawCounts(graph, chosen, onChoose) {
  * @returns {boolean} Whether there is anything to show.
  */
 export function drawList(graph, filter, onSelect) {
-  const rank = (/** @type {GraphNode} */ node) => (BY_URGENCY.indexOf(node.state) + 7) % 7;
   const isBroken = (/** @type {GraphNode} */ node) => isObject(node) && ["Failed", "Missing"].includes(node.state);
-  const nodes = graph.nodes.filter(filter ?? isBroken).sort((a, b) => rank(a) - rank(b));
+  const nodes = graph.nodes.filter(filter ?? isBroken).sort(byUrgency);
   const rest = nodes.length - MAX_ROWS;
   refill(
     byId("list", HTMLElement),

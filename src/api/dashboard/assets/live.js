@@ -14,7 +14,8 @@ import { get, Refusal, request } from "./api.js";
 /** Three of the server's keep-alives. */
 const SILENCE_MS = 45_000;
 const MAX_BACKOFF_MS = 5_000;
-const TYPES = ["bundle", "consumer", "kustomization", "helmrelease"].map((kind) => `dev.sheaf.${kind}.*`).join();
+const KINDS = ["bundleset", "bundle", "consumer", "kustomization", "helmrelease"];
+const TYPES = KINDS.map((kind) => `dev.sheaf.${kind}.*`).join();
 
 /** @param {number} ms */
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));

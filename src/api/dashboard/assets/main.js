@@ -81,7 +81,8 @@ function onError(error) {
 function draw() {
   if (!graph) return;
   const [node, text] = [graph.byId.get(selected), search.value.trim().toLowerCase()];
-  const isNamed = (/** @type {GraphNode} */ { kind, namespace, name }) =>
+  const isNamed = (/** @type {GraphNode} */ { kind, namespace, name, member }) =>
+    Boolean(member?.directory.toLowerCase().includes(text)) ||
     `${namespace}/${name}`.toLowerCase().includes(text) ||
     (text.includes("/") && `${kind}/${name}`.toLowerCase().startsWith(text));
   const matches = (/** @type {GraphNode} */ node) => (!state || node.state === state) && isNamed(node);

@@ -9,6 +9,7 @@ const ICONS = {
   Repository:
     "M5 5.5v5M5 2a1.75 1.75 0 1 0 .01 0M5 10.5a1.75 1.75 0 1 0 .01 0M11.5 3.5a1.75 1.75 0 1 0 .01 0M11.5 7c0 2.5-6.5 1-6.5 3.5",
   FluxSource: "M8 2v8M4.5 6.5 8 10l3.5-3.5M3 13.5h10",
+  BundleSet: "M2 2h5v5H2zM9 2h5v5H9zM2 9h5v5H2zM9 9h5v5H9z",
   Bundle: "M8 1.75 13.5 4.75v6.5L8 14.25l-5.5-3v-6.5zM2.5 4.75 8 7.75l5.5-3M8 7.75v6.5",
   Consumer: "M2 3h12v10H2zM5 6.25 7 8 5 9.75M8.75 10h2.5",
   Kustomization: "M8 2 14 5 8 8 2 5zM2 8l6 3 6-3M2 11l6 3 6-3",
@@ -60,8 +61,10 @@ export function gist(node, graph) {
     const name = cause.kind === "FluxSource" ? "its source" : cause.name === node.name && `its ${cause.kind}`;
     return `Waits for ${name || nameOf(cause)}`;
   }
+  if (node.reason === "DirectoriesSkipped") return "Ready · skips some";
   if (node.unfinished) return "Ready · not below";
   if (node.reason === "AgentPending") return "Waits for its agent";
+  if (node.state === "Ready" && node.kind === "BundleSet") return "Ready";
   if (node.state === "Ready")
     return `Ready · ${short(node.revision ?? "")
       .split("@sha256:")

@@ -3,18 +3,22 @@
 import { get, routeOf } from "./api.js";
 import { bundleTabs } from "./bundle.js";
 import { button, byId, el, facts, failure, fill, refill, short, time } from "./dom.js";
+import { byUrgency } from "./list.js";
 import { causes, icon, isObject, link, title } from "./nodes.js";
+import { setFacts } from "./set.js";
 
 /** @import { Consumer, Edge, FluxObject, Graph, GraphNode, Target } from "./types.js" */
 
 const MAX_LINKS = 50;
 /** Over the nodes that the selected one has edges to. @type {Record<Edge["kind"], string>} */
 const HEADINGS = {
+  member: "Members",
   target: "Drives",
   applies: "Applies or checks",
   include: "Used by",
   bundleRef: "Used by",
   sourceRef: "Used by",
+  directories: "Used by",
   dependsOn: "Needed by",
 };
 
@@ -53,15 +57,21 @@ export class Panel {
     this.#drawHead(graph, node);
     const edges = graph.edges.filter((edge) => edge.from === node.id);
     const sections = [...new Set(Object.values(HEADINGS))].flatMap((heading) => {
-      const users = edges.flatMap((edge) => (HEADINGS[edge.kind] === heading && graph.byId.get(edge.to)) || []);
+      const users =
+        heading === HEADINGS.member
+          ? graph.nodes.filter(({ member }) => member?.set === node.id).sort(byUrgency)
+          : edges.flatMap((edge) => (HEADINGS[edge.kind] === heading && graph.byId.get(edge.to)) || []);
       return [
         users.length > 0 && el("h3", "", heading),
         ...users.slice(0, MAX_LINKS).map((user) => link(user, graph, this.#onSelect)),
         users.length > MAX_LINKS && el("p", "muted", `and ${users.length - MAX_LINKS} more`),
       ];
     });
-    refill(this.#users, ...sections);
-    const drawn = JSON.stringify(node);
+    const set = graph.byId.get(node.member?.set ?? "");
+    const origin = set ? [el("h3", "", "Made by"), link(set, graph, this.#onSelect)] : [];
+    refill(this.#users, ...origin, ...sections);
+    // What a set skips or would remove can change while its node stays the same.
+    const drawn = JSON.stringify([node, node.kind === "BundleSet" && graph.cursor]);
     if (drawn !== this.#drawn) this.#reload(node);
     this.#drawn = drawn;
   }
@@ -78,7 +88,12 @@ export class Panel {
     const close = button("close", () => this.#onSelect(""), "×");
     Object.assign(close, { ariaLabel: "Close", title: "Close (Esc)" });
     close.dataset.key = "close";
-    const kind = el("span", "gist", isObject(node) ? node.kind : node.name);
+    const kind = el(
+      "span",
+      "gist",
+      isObject(node) ? node.kind : node.name,
+      node.member && ` for ${node.member.directory}`,
+    );
     const state = ["Ready", "Progressing"].includes(node.state) ? node.state : `${node.state} · ${node.reason}`;
     const [, ...chain] = causes(node, graph);
     const root = chain.at(-1);
@@ -102,7 +117,7 @@ export class Panel {
  */
 function loader({ kind }, body) {
   if (kind === "Bundle") return bundleTabs(body);
-  const describe = kind === "Consumer" ? consumerFacts : fluxFacts;
+  const describe = kind === "BundleSet" ? setFacts : kind === "Consumer" ? consumerFacts : fluxFacts;
   let turn = 0;
   return async (node) => {
     const mine = ++turn;

@@ -3,7 +3,7 @@
 /**
  * @typedef {[number, number]} Point
  * @typedef {"Ready" | "Progressing" | "Waiting" | "Held" | "Failed" | "Missing" | "Unknown"} State
- * @typedef {"Repository" | "FluxSource" | "Bundle" | "Consumer" | "Kustomization" | "HelmRelease"} Kind
+ * @typedef {"Repository" | "FluxSource" | "BundleSet" | "Bundle" | "Consumer" | "Kustomization" | "HelmRelease"} Kind
  *
  * @typedef {object} GraphNode
  * @property {string} id
@@ -17,8 +17,9 @@
  * @property {string} [explainedBy]
  * @property {string} [unfinished]
  * @property {string} [revision]
+ * @property {{set: string, directory: string}} [member]
  *
- * @typedef {"include" | "bundleRef" | "dependsOn" | "sourceRef" | "target" | "applies"} EdgeKind
+ * @typedef {"include" | "bundleRef" | "dependsOn" | "sourceRef" | "target" | "applies" | "directories" | "member"} EdgeKind
  * @typedef {{from: string, to: string, kind: EdgeKind, cycle?: boolean}} Edge
  * @typedef {{namespace: string, at: Point, size: Point}} Frame
  * @typedef {{size: Point, nodeSize: Point, nodes: Point[], edges: Point[][], frames: Frame[]}} Layout
@@ -32,10 +33,19 @@
  * @property {{kind: string, name: string}} [flux]
  * @property {string} [fromPath]
  * @property {string} [toPath]
+ * @property {string[]} [kustomize]
+ * @property {boolean} [unpack]
  *
  * @typedef {object} Bundle
  * @property {{interval: string, includes: Include[]}} spec
- * @property {{artifact?: Artifact, includes?: {name: string, files: number, commit?: string}[]}} [status]
+ * @property {{artifact?: Artifact, includes?: {name: string, files: number, commit?: string, notNarrowed?: string}[]}} [status]
+ *
+ * @typedef {{id: string, count: number, of: number, members: string[], held?: boolean, approvedBy?: string}} Removal
+ * @typedef {{directory: string, message: string}} Skipped
+ *
+ * @typedef {object} BundleSet
+ * @property {{interval: string, directories: string[], exclude?: string[], deletionPolicy: string}} spec
+ * @property {{directories?: number, skipped?: Skipped[], skippedCount?: number, removal?: Removal}} [status]
  *
  * @typedef {{revision: string, size: number, lastUpdateTime: string}} Artifact
  *
