@@ -19,6 +19,7 @@ mod bridge;
 mod bundler;
 mod cluster;
 mod content;
+mod render;
 mod source;
 mod store;
 mod support;

@@ -1,6 +1,5 @@
 //! The end of a target's output, with Secret values masked.
 
-pub mod manifests;
 #[cfg(test)]
 mod tests;
 

@@ -3,3 +3,4 @@
 pub mod archive;
 pub mod compose;
 pub mod kustomization;
+pub mod write;

@@ -89,7 +89,7 @@ pub(crate) use target::TargetKind;
 pub use target::{CommandTarget, DirectoryTarget, TargetSpec};
 pub(crate) use verdict::{ConsumerState, ConsumerVerdict, Freshness, HOW_TO_FOLLOW};
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

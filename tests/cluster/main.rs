@@ -28,6 +28,7 @@ mod kstatus;
 mod leaks;
 mod narrowing;
 mod ownership;
+mod preview;
 mod random;
 mod rendering;
 mod replicas;

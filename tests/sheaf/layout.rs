@@ -13,7 +13,7 @@ const CHANCE: &str = "fastrand getrandom crate::support::hash::random_id crate::
 const CLOCK: &str = "crate::support::clock Timestamp::now Instant::now SystemTime::now";
 
 /// Each layer, the layers that it may import, and what else it must never name. It may import only earlier ones.
-const LAYERS: [(&str, &str, &[&str]); 13] = [
+const LAYERS: [(&str, &str, &[&str]); 14] = [
     ("support", "", &[GIT, KUBERNETES, "sqlx axum"]),
     ("model", "support", &[ASYNC, GIT, HTTP, KUBERNETES, IO, CHANCE, CLOCK, "sqlx"]),
     ("content", "support model", &[ASYNC, GIT, HTTP, KUBERNETES, "sqlx"]),
@@ -26,12 +26,13 @@ const LAYERS: [(&str, &str, &[&str]); 13] = [
             "sqlx axum crate::model::catalog crate::model::Bundle crate::model::BundleSpec crate::model::Object",
         ],
     ),
+    ("render", "support model content cluster", &[GIT, HTTP, KUBERNETES, "sqlx crate::model::catalog"]),
     ("store", "support model", &[GIT, KUBERNETES, "axum"]),
     ("client", "support model", &[GIT, KUBERNETES, "sqlx axum"]),
     ("bundler", "support model content source store", &[GIT, HTTP, KUBERNETES, "sqlx"]),
-    ("agent", "support model content cluster client", &[GIT, "sqlx axum crate::model::catalog"]),
+    ("agent", "support model content cluster render client", &[GIT, "sqlx axum crate::model::catalog"]),
     ("bridge", "support model cluster source store bundler", &[GIT, "sqlx axum"]),
-    ("tools", "support model content cluster source client bundler", &[GIT, "sqlx axum"]),
+    ("tools", "support model content cluster render source client bundler", &[GIT, "sqlx axum"]),
     ("api", "support model content cluster store bundler bridge tools", &[GIT, "sqlx"]),
     ("app", "support model content cluster source store client bundler agent bridge tools api", &[GIT, "sqlx"]),
 ];

@@ -121,3 +121,27 @@ fn what_would_not_build_fails_with_its_cause() {
     let out = diff(&server, &[stored], &[&source]).ok();
     assert!(out.contains("-1\n+not committed\n") && !out.contains("private") && !out.contains("unrelated"), "{out}");
 }
+
+#[test]
+fn without_kustomize_it_says_so_and_still_clears_the_overlays_that_read_no_change() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let secret = |value: &str| format!("{{kind: Secret, stringData: {{k: {value}}}}}");
+    let repo = git.repo("r", &[("web/secret.yaml", &secret("pw-old")), ("db/map.yaml", "")]);
+    let stored = [server.build(bundle("b", json!([repo.include("i", json!({}))])))];
+    for name in ["web", "db"] {
+        server.put(consumer(name, "b", json!({"path": name, "target": {"kubernetes": {}}})));
+    }
+    repo.write("web/secret.yaml", secret("pw-new"));
+    let flags = [&*format!("--source=i={}", repo.dir.display()), "--kustomize=no-such-program"];
+    let ran = diff(&server, &stored, &flags);
+    assert_contains(&ran.err, "nothing was rendered, since no-such-program was not found");
+    let out = squeezed(&ran.ok());
+    for part in
+        ["default/web maybe 1 file changes", "default/db no its objects stay the same", "Its lines are not shown"]
+    {
+        assert_contains(&out, part);
+    }
+    assert!(!out.contains("pw-"), "{out}");
+    assert_contains(diff(&server, &stored, &[flags[0], flags[1], "--show-secret-files"]).ok(), "pw-new");
+    assert_contains(server.cli("diff bundle/b -o markdown").fails(2), "give -f");
+}

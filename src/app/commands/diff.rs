@@ -1,9 +1,11 @@
+mod markdown;
+mod text;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 
 use super::{
-    apply::describe_holds,
     bad_input, build, daemon,
     files::Files,
     options::{Format, Objects, parse_named_path},
@@ -12,12 +14,27 @@ use super::{
 };
 use crate::{
     client::Client,
-    model::{Kind, catalog::revisions::Comparison, limits::Limits},
-    tools::{
-        explain::impact::{Effect, Impact},
-        preview::{Preview, Proposal},
-    },
+    model::{Kind, catalog::revisions::Comparison, limits::Limits, manifest},
+    support::yaml::Node,
+    tools::preview::{Proposal, Settings, flux},
 };
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Json,
+    Yaml,
+    Markdown,
+}
+
+impl Output {
+    fn data(self) -> Option<Format> {
+        match self {
+            Self::Json => Some(Format::Json),
+            Self::Yaml => Some(Format::Yaml),
+            Self::Markdown => None,
+        }
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,18 +51,24 @@ pub struct Args {
     entry: Option<u64>,
     #[command(flatten)]
     files: Files,
-    /// With -f, take the files of the include, Flux source or Bundle NAME from a directory; may be repeated
+    /// With -f, take the files of the include, Flux source, Bundle or BundleSet NAME from a directory; may be repeated
     #[arg(long = "source", value_name = "NAME=DIR", value_parser = parse_named_path, requires = "paths")]
     sources: Vec<(String, PathBuf)>,
-    /// List the files that differ, without their lines
+    /// With -f, the program that renders objects
+    #[arg(long, value_name = "PROGRAM", default_value = "kustomize")]
+    kustomize: PathBuf,
+    /// With -f, also print the lines of files that may hold the values of Secrets
+    #[arg(long, requires = "paths")]
+    show_secret_files: bool,
+    /// List the files and objects that differ, without their lines
     #[arg(long, conflicts_with = "output")]
     name_only: bool,
     /// Exit as diff(1) does: 1 if something differs, and 2 on any trouble
     #[arg(long)]
     exit_code: bool,
-    /// Print the differences as data
+    /// Print the differences as data, or with -f as a comment for a pull request
     #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<Output>,
     #[command(flatten)]
     limits: Limits,
 }
@@ -75,10 +98,13 @@ fn heading(bundle: &str, from: Option<&str>, to: &str) -> anyhow::Result<()> {
 
 /// Returns whether anything differs.
 async fn revisions(client: &Client, args: &Args) -> anyhow::Result<bool> {
+    if args.output == Some(Output::Markdown) {
+        return Err(bad_input("-o markdown is for a preview; give -f, or choose json or yaml"));
+    }
     let id = args.objects.one(&[Kind::Bundle])?;
     let wanted = Comparison { from: args.from.as_deref(), to: args.to.as_deref(), entry: args.entry };
     let diff = client.diff(&id, wanted).await?;
-    if let Some(format) = args.output {
+    if let Some(format) = args.output.and_then(Output::data) {
         format.print(&diff)?;
     } else {
         heading(&id.to_string(), diff.from.as_deref(), &diff.to)?;
@@ -96,62 +122,45 @@ async fn manifests(client: &Client, args: &Args) -> anyhow::Result<bool> {
     if !args.objects.words.is_empty() {
         return Err(bad_input("name a Bundle or give -f, not both"));
     }
-    let manifests = args.files.load_own(args.objects.namespace.get())?;
+    let (namespace, mut written) = (args.objects.namespace.get(), Vec::new());
+    let manifests = args.files.load_where(namespace, |node| {
+        let field = |name| node.get(name).and_then(Node::text).unwrap_or_default();
+        written.extend(flux::is_kustomization(field("apiVersion"), field("kind")).then(|| node.to_json()));
+        !manifest::is_foreign(node)
+    })?;
     let given = manifests.iter().map(|manifest| manifest.document.object.id()).collect();
     let objects = manifests.iter().map(|manifest| (&manifest.document).into()).collect();
     let spinner = terminal::progress("building what would change");
-    let mut proposal = Proposal::new(client, objects).await?;
-    let (local, stand_ins) = build::open_directories(&proposal.to_build, given, &args.sources)?;
-    proposal.to_build = stand_ins.placed_in(&proposal.to_build);
+    let proposal = Proposal::new(client, objects).await?;
+    let (given, stand_ins) = build::open_directories(&proposal.after, given, &args.sources)?;
     let work_dir =
         tempfile::Builder::new().prefix("sheaf-diff-").tempdir().context("cannot create a temporary directory")?;
+    let directories = args.sources.iter().map(|(_, directory)| directory.clone()).collect();
+    let settings = Settings {
+        given,
+        stand_ins,
+        work_dir: work_dir.path(),
+        limits: args.limits,
+        kustomize: args.kustomize.clone(),
+        flux: flux::Places { files: args.files.paths.clone(), directories, written, namespace: namespace.to_owned() },
+        shows_secret_files: args.show_secret_files,
+    };
     let preview = tokio::select! {
-        preview = proposal.preview(client, local, work_dir.path(), args.limits) => preview?,
+        preview = proposal.preview(client, settings) => preview?,
         () = daemon::stop_signal()? => bail!("interrupted"),
     };
     drop(spinner);
-    match args.output {
-        Some(format) => format.print(&preview)?,
-        None => print(&preview, args.name_only)?,
+    match args.output.map(Output::data) {
+        Some(Some(format)) => format.print(&preview)?,
+        Some(None) => terminal::print(markdown::page(&preview).trim_end())?,
+        None => text::print(&preview, args.name_only)?,
     }
+    preview.notes.iter().for_each(|note| terminal::note(format!("note: {}", one_line(note))));
     if !preview.errors.is_empty() {
         bail!("{}", preview.errors.iter().map(|error| one_line(error)).collect::<Vec<_>>().join("\nerror: "));
     }
-    let differs = !preview.objects.is_empty() || !preview.bundles.is_empty() || !preview.uncompared.is_empty();
-    if !differs {
+    if !preview.differs() {
         terminal::note("no differences");
     }
-    Ok(differs)
-}
-
-fn print(preview: &Preview, name_only: bool) -> anyhow::Result<()> {
-    for object in &preview.objects {
-        terminal::print(format!("# {} is {}", object.object, if object.created { "created" } else { "changed" }))?;
-        if !name_only {
-            terminal::print(&object.patch)?;
-        }
-    }
-    for held in &preview.held {
-        terminal::print(format!("# {} stays held: {}\n", held.object, describe_holds(&held.holds)))?;
-    }
-    for object in &preview.uncompared {
-        terminal::print(format!("# {object}: its values cannot be read back, and are not compared\n"))?;
-    }
-    for bundle in &preview.bundles {
-        heading(&format!("Bundle {}/{}", bundle.namespace, bundle.name), bundle.from.as_deref(), &bundle.to)?;
-        print_files(&bundle.files, name_only)?;
-        terminal::print("")?;
-    }
-    if preview.consumers.is_empty() {
-        return Ok(());
-    }
-    let row = |impact: &Impact| {
-        let effect = match impact.effect {
-            Effect::Runs => "yes",
-            Effect::MayRun => "maybe",
-            Effect::Blocked | Effect::Unchanged => "no",
-        };
-        vec![format!("{}/{}", impact.namespace, impact.name), effect.to_owned(), impact.why.clone()]
-    };
-    terminal::print(terminal::table(&["CONSUMER", "RUNS", "WHY"], preview.consumers.iter().map(row)))
+    Ok(preview.differs())
 }

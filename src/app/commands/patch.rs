@@ -20,7 +20,7 @@ pub fn print_files(files: &[FileDiff], name_only: bool) -> anyhow::Result<()> {
     files.iter().try_for_each(|file| terminal::print(if name_only { status(file) } else { unified(file) }))
 }
 
-fn status(file: &FileDiff) -> String {
+pub fn status(file: &FileDiff) -> String {
     let letter = match (&file.previous_mode, &file.mode) {
         (None, _) => 'A',
         (_, None) => 'D',
@@ -29,7 +29,7 @@ fn status(file: &FileDiff) -> String {
     format!("{letter} {}", one_line(&file.path))
 }
 
-fn unified(file: &FileDiff) -> String {
+pub fn unified(file: &FileDiff) -> String {
     let path = one_line(&file.path);
     let side = |mode: &Option<String>, prefix| mode.as_ref().map_or("/dev/null".into(), |_| format!("{prefix}/{path}"));
     let (old, new) = (side(&file.previous_mode, "a"), side(&file.mode, "b"));

@@ -38,7 +38,8 @@ pub fn one_line(text: &str) -> String {
     escaped(text, &[], |character| character.escape_default().collect())
 }
 
-fn lines(text: &str) -> String {
+/// As `print` writes it.
+pub fn lines(text: &str) -> String {
     escaped(text, &['\n', '\t'], |character| character.escape_default().collect())
 }
 

@@ -30,6 +30,7 @@ pub use ignore::SOURCEIGNORE;
 pub use like_flux::FluxRules;
 pub use pattern::{is_wildcard, wildcard};
 pub use place::{Placed, Placer};
+pub use reach::{Files, Follower, Lookup, Reach};
 pub use revision::{checksum, revision};
 pub use tree::{Entry, Node, NodeKind, Probes, Tree, is_same_at};
 

@@ -7,6 +7,7 @@ use similar::TextDiff;
 use crate::{
     content::compose::File,
     model::contents::{FileDiff, Omitted},
+    support::hash::Digest,
 };
 
 const MAX_TEXT: u64 = 1 << 20;
@@ -52,6 +53,10 @@ pub fn patch(old: &str, new: &str) -> String {
 }
 
 impl Pair<'_> {
+    pub fn digests(self) -> impl Iterator<Item = Digest> {
+        self.old.into_iter().chain(self.new).map(|file| file.blob.digest)
+    }
+
     /// The most bytes that [`diff`](Self::diff) reads.
     pub fn text_size(self) -> u64 {
         self.old.into_iter().chain(self.new).map(|file| file.blob.size).filter(|size| *size <= MAX_TEXT).sum()

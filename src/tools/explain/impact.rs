@@ -31,6 +31,8 @@ pub enum Effect {
     MayRun,
     /// It would, but for something that stands in its way.
     Blocked,
+    /// It would not render, and the change is to blame.
+    Fails,
     /// Its Bundle gets a new revision, which it records without running.
     Unchanged,
 }
@@ -50,6 +52,8 @@ pub struct Changes {
     pub files: BTreeMap<Key, Vec<String>>,
     /// The ConfigMaps and Secrets that cannot be compared.
     pub uncompared: BTreeSet<Id>,
+    /// What comes of the files for each Consumer whose objects were compared.
+    pub rendered: BTreeMap<Key, (Effect, String)>,
 }
 
 /// Each Consumer that is concerned, after those that it depends on.
@@ -93,7 +97,7 @@ fn obstacle(after: &Catalog, consumer: &Consumer, effects: &BTreeMap<Key, Effect
     let of_edge = |edge: Edge| {
         let (key, dependency) = (&edge.to.key, after.consumer(&edge.to.key));
         let is_stuck = match effects.get(key) {
-            Some(Effect::Blocked) => true,
+            Some(Effect::Blocked | Effect::Fails) => true,
             Some(Effect::Runs | Effect::MayRun) => false,
             // The manifests give it no new input, so it stays as it is.
             Some(Effect::Unchanged) | None => dependency.is_some_and(|it| holds_back(it, &edge)),
@@ -128,12 +132,18 @@ fn own_obstacle(after: &Catalog, consumer: &Consumer) -> Option<(Effect, String)
 
 /// The strongest of the reasons for which it would run.
 fn cause(before: &Catalog, after: &Catalog, consumer: &Consumer, changes: &Changes) -> Option<(Effect, String)> {
+    let rendered = changes.rendered.get(&consumer.metadata.key()).cloned();
+    if matches!(rendered, Some((Effect::Fails | Effect::Blocked, _))) {
+        return rendered;
+    }
     let Some(old) = before.consumer(&consumer.metadata.key()) else { return Some((Effect::Runs, "it is new".into())) };
     let mut causes = Vec::new();
     if (ConsumerSpec { suspend: old.spec.suspend, ..consumer.spec.clone() }) != old.spec {
         causes.push((Effect::Runs, "its spec changes".to_owned()));
     }
-    causes.extend(consumer.bundle().and_then(|bundle| Some(by_files(consumer, &bundle, changes.files.get(&bundle)?))));
+    let unrendered =
+        || consumer.bundle().and_then(|bundle| Some(by_files(consumer, &bundle, changes.files.get(&bundle)?)));
+    causes.extend(rendered.or_else(unrendered));
     let values = |catalog: &Catalog, id: &Id| match catalog.get(id) {
         Some(Object::ConfigMap(map)) => Some(Some(map.data.clone())),
         other => other.map(|_| None),

@@ -252,6 +252,7 @@ fn a_consumer_runs_for_its_own_path_spec_and_values() {
     let changes = Changes {
         files: [(Key::new("a", "b"), vec!["web/f".to_owned()])].into(),
         uncompared: [Id::new(Kind::Secret, Key::new("a", "v"))].into(),
+        ..Changes::default()
     };
     let mut found: Vec<_> = consumers(&before, &after, &changes).into_iter().map(|it| (it.name, it.effect)).collect();
     found.sort();

@@ -6,8 +6,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::links::Tree;
 use crate::{
-    agent::files::write_files,
     content::compose::{File, Listing},
+    content::write::write_files,
     model::path,
     support::hash::Digest,
 };

@@ -2,8 +2,11 @@
 
 use serde_json::json;
 
-use super::{kustomization, substitute::Values};
-use crate::content::compose::{Blob, File};
+use super::substitute::Values;
+use crate::{
+    content::compose::{Blob, File},
+    render::kustomization,
+};
 
 pub fn substitute(text: &str, value: &str) {
     let (all, secret_keys) =

@@ -6,7 +6,6 @@ mod footprint;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod kept;
-mod kustomization;
 mod objects;
 mod prune;
 mod removal;

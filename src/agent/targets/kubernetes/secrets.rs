@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Run, TargetError};
 use crate::{
-    agent::output::manifests::{values_of_files, values_of_manifests},
+    render::secrets::{values_of_files, values_of_manifests},
     support::work,
 };
 

@@ -6,7 +6,7 @@ use crate::{
 
 fn planned(files: &[(&str, &str)]) -> Result<Vec<String>, String> {
     let artifact = listing(files.iter().map(|(path, text)| file(path, text)));
-    let files = plan(&artifact, "app", &serde_json::from_str("{}").unwrap())?.files;
+    let files = plan(&artifact, "app", &serde_json::from_str("{}").unwrap()).map_err(|it| it.message)?.files;
     Ok(files.iter().map(|file| file.path.to_string()).collect())
 }
 
@@ -93,7 +93,7 @@ fn plugins_tags_and_sops_are_refused_by_name() {
 
 fn plan_of(files: &[(&str, &[u8])], target: serde_json::Value) -> Result<Plan, String> {
     let artifact = listing(files.iter().map(|(path, bytes)| file(path, bytes)));
-    plan(&artifact, "", &serde_json::from_value(target).unwrap())
+    plan(&artifact, "", &serde_json::from_value(target).unwrap()).map_err(|it| it.message)
 }
 
 /// What kustomize gets of the file `f`.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::text;
 use crate::{
     content::kustomization::folded,
-    model::KubernetesTarget,
+    render::Overlay,
     support::yaml::{self, Dialect, Error, Node, Position},
 };
 
@@ -45,23 +45,10 @@ pub fn read(bytes: &[u8]) -> Result<Node, Error> {
     Ok(document)
 }
 
-/// With the namespace and patches of `target` added as Flux adds them: in place of its own, and after its own.
-pub fn write(document: &Node, target: Option<&KubernetesTarget>) -> String {
+pub fn write(document: &Node, overlay: &Overlay) -> String {
     let fields = document.fields().iter().map(|field| (folded(&field.key.text), typed(&field.key.text, &field.value)));
     let mut fields: Map<String, Value> = fields.collect();
-    if let Some(namespace) = target.and_then(|target| target.target_namespace.clone()) {
-        fields.insert("namespace".into(), namespace.into());
-    }
-    if let Some(target) = target.filter(|target| !target.patches.is_empty()) {
-        let own = fields.entry("patches").or_insert(Value::Null);
-        if own.is_null() {
-            *own = json!([]);
-        }
-        // Anything but a list is left for kustomize to refuse.
-        if let Some(patches) = own.as_array_mut() {
-            patches.extend(target.patches.iter().map(|patch| json!(patch)));
-        }
-    }
+    overlay.add_to(&mut fields);
     text::json_for_yaml_parser(&fields.into())
 }
 

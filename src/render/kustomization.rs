@@ -1,6 +1,6 @@
 //! Decides what kustomize gets to see: the files that a kustomization reaches, and nothing else.
 //!
-//! kustomize would follow a path anywhere on the agent's disk, and a URL anywhere. So each one that
+//! kustomize would follow a path anywhere on the disk, and a URL anywhere. So each one that
 //! it will follow is found here first, and must lead to a file of the artifact.
 
 mod rewrite;
@@ -9,18 +9,20 @@ mod tests;
 mod text;
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use serde_json::json;
 
+use super::Overlay;
 use crate::{
     content::{
-        compose::{Blob, File, Listing},
+        compose::{Blob, File, Listing, files_below},
         kustomization::{self, FILE_NAMES, Usage, texts},
     },
-    model::{KubernetesTarget, path},
+    model::path,
     support::yaml::{self, Dialect, Node, encoding},
 };
 use text::Role;
@@ -34,6 +36,14 @@ pub struct Plan {
     pub may_be_empty: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub message: String,
+    /// It names something to download, which Flux may do.
+    pub is_remote: bool,
+}
+
 struct Planner<'a> {
     artifact: &'a [File],
     /// As kustomize is to read them.
@@ -43,11 +53,12 @@ struct Planner<'a> {
     pending: Vec<(String, File)>,
     seen_directories: BTreeSet<String>,
     may_be_empty: bool,
+    takes_encrypted: bool,
+    has_met_remote: Cell<bool>,
 }
 
-/// The files to render `directory` from, with the Consumer's patches and namespace in its
-/// kustomization. Blocks.
-pub fn plan(artifact: &[File], directory: &str, target: &KubernetesTarget) -> Result<Plan, String> {
+/// The files to render `directory` from, with `overlay` in its kustomization. Blocks.
+pub fn plan(artifact: &[File], directory: &str, overlay: &Overlay) -> Result<Plan, Refusal> {
     let mut planner = Planner {
         artifact,
         files: BTreeMap::new(),
@@ -55,17 +66,12 @@ pub fn plan(artifact: &[File], directory: &str, target: &KubernetesTarget) -> Re
         pending: Vec::new(),
         seen_directories: [directory.to_owned()].into(),
         may_be_empty: true,
+        takes_encrypted: overlay.is_for_flux,
+        has_met_remote: Cell::new(false),
     };
-    for (index, patch) in target.patches.iter().enumerate() {
-        check_inline(&patch.patch, Role::Patch)
-            .map_err(|why| format!("spec.target.kubernetes.patches[{index}]: {why}"))?;
-    }
-    let root = planner.kustomization_in(directory).cloned().unwrap_or_else(|| planner.generate(directory));
-    planner.add_kustomization(directory, &root, Some(target))?;
-    while let Some((directory, file)) = planner.pending.pop() {
-        planner.add_kustomization(&directory, &file, None)?;
-    }
-    planner.finish()
+    let followed = planner.add_all(directory, overlay);
+    let is_remote = planner.has_met_remote.get();
+    followed.and_then(|()| planner.finish()).map_err(|message| Refusal { message, is_remote })
 }
 
 fn read(file: &File) -> Result<Vec<u8>, String> {
@@ -85,6 +91,32 @@ fn check_inline(yaml: &str, role: Role) -> Result<Vec<Node>, String> {
 }
 
 impl Planner<'_> {
+    fn add_all(&mut self, directory: &str, overlay: &Overlay) -> Result<(), String> {
+        let (mut overlay, spec) =
+            (overlay.clone(), if overlay.is_for_flux { "spec" } else { "spec.target.kubernetes" });
+        for (index, patch) in overlay.patches.iter_mut().flatten().enumerate() {
+            let text = patch["patch"].as_str().unwrap_or_default();
+            check_inline(text, Role::Patch).map_err(|why| format!("{spec}.patches[{index}]: {why}"))?;
+            // A `path` would be followed unchecked.
+            let mut checked = json!({"patch": text});
+            patch.get("target").into_iter().for_each(|target| checked["target"] = target.clone());
+            *patch = checked;
+        }
+        let is_there =
+            |it: &String| self.resolve(directory, it).is_ok_and(|it| !files_below(self.artifact, &it).is_empty());
+        let takes_all = !overlay.ignore_missing_components;
+        overlay.components.iter_mut().for_each(|components| components.retain(|it| takes_all || is_there(it)));
+        for component in overlay.components.iter().flatten() {
+            self.follow_resource(directory, component).map_err(|why| format!("{spec}.components: {why}"))?;
+        }
+        let root = self.kustomization_in(directory).cloned().unwrap_or_else(|| self.generate(directory));
+        self.add_kustomization(directory, &root, &overlay)?;
+        while let Some((directory, file)) = self.pending.pop() {
+            self.add_kustomization(&directory, &file, &Overlay::default())?;
+        }
+        Ok(())
+    }
+
     fn file(&self, path: &str) -> Option<&File> {
         self.artifact.binary_search_by(|file| (*file.path).cmp(path)).ok().map(|at| &self.artifact[at])
     }
@@ -111,12 +143,7 @@ impl Planner<'_> {
         File { path: path::join(directory, FILE_NAMES[0]).into(), executable: false, blob: Blob::inline(text) }
     }
 
-    fn add_kustomization(
-        &mut self,
-        directory: &str,
-        file: &File,
-        target: Option<&KubernetesTarget>,
-    ) -> Result<(), String> {
+    fn add_kustomization(&mut self, directory: &str, file: &File, overlay: &Overlay) -> Result<(), String> {
         let located = |error: yaml::Error| format!("{}:{error}", file.path);
         let document = rewrite::read(&read(file)?).map_err(located)?;
         let lists_resources = document.fields().iter().any(|field| {
@@ -125,7 +152,7 @@ impl Planner<'_> {
         });
         self.may_be_empty &= lists_resources || texts(&document, &["kind"]).any(|kind| kind == "Component");
         self.follow(&document, directory).map_err(|why| format!("{}: {why}", file.path))?;
-        let blob = Blob::inline(rewrite::write(&document, target));
+        let blob = Blob::inline(rewrite::write(&document, overlay));
         self.files.insert(file.path.clone(), File { blob, ..file.clone() });
         Ok(())
     }
@@ -179,6 +206,7 @@ impl Planner<'_> {
         // kustomize tries a file before a repository, so `system:reader.yaml` is local.
         let is_file = inside.as_ref().is_some_and(|place| self.file(place).is_some()) && !first.starts_with("http");
         if kustomization::looks_remote(reference) && !is_file {
+            self.has_met_remote.set(true);
             let shown = reference.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
             return Err(format!(
                 "{shown:?} is a remote base or file, which is not fetched; add it to the Bundle as an include"
@@ -204,7 +232,7 @@ impl Planner<'_> {
             return Ok(Vec::new());
         }
         let bytes = read(&file)?;
-        if is_encrypted(&bytes) {
+        if !self.takes_encrypted && is_encrypted(&bytes) {
             return Err(format!(
                 "{place:?} is encrypted with SOPS, which Sheaf does not decrypt; apply it with a Flux Kustomization"
             ));
@@ -250,7 +278,7 @@ fn is_inline(text: &str) -> bool {
 }
 
 /// SOPS ends each format that it writes with an encrypted checksum.
-fn is_encrypted(bytes: &[u8]) -> bool {
+pub(super) fn is_encrypted(bytes: &[u8]) -> bool {
     let Ok(text) = encoding::decode(bytes) else { return false };
     let follows_mac = |(at, _): (usize, &str)| text[..at].trim_end_matches([' ', '"', '\'', ':', '=']).ends_with("mac");
     text.contains("sops") && text.match_indices("ENC[AES256_GCM,").any(follows_mac)

@@ -1,11 +1,19 @@
-//! Finds the values of the Secrets that a Consumer renders, so that they can be masked.
+//! Finds the values of the Secrets in manifests and files, so that they can be masked or withheld.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-use crate::{content::compose::File, model::path, support::yaml};
+use super::kustomization::is_encrypted;
+use crate::{
+    content::{compose::File, kustomization::FILE_NAMES},
+    model::path,
+    support::yaml,
+};
 
 /// Kubernetes takes no Secret above 1 MiB, but a file may hold several.
 const MAX_FILE_SIZE: u64 = 16 << 20;
@@ -34,6 +42,7 @@ pub fn values_of_files(files: &[File]) -> Vec<String> {
                 Holds::OneValue => drop(found.values.insert(text)),
                 Holds::Assignments => text.lines().for_each(|line| found.add_assignment(line)),
                 Holds::Patch => found.search_text(&text, true, 0),
+                Holds::PossiblePatch => found.search_text(&text, touches_data(&text), 0),
             }
         }
         found.references.clear();
@@ -41,20 +50,69 @@ pub fn values_of_files(files: &[File]) -> Vec<String> {
     found.into_values()
 }
 
+/// Whether a Secret's value is written anywhere in `node`, also in a patch or in YAML that stands in a text.
+pub fn holds_values(node: &Value) -> bool {
+    let mut found = Found::default();
+    found.search(node, 0);
+    !found.values.is_empty()
+}
+
+/// The files that may hold a Secret's values, among `wanted` at least. Each doubt counts against a file. Blocks.
+pub fn files_with_values(files: &[File], wanted: &BTreeSet<&str>) -> BTreeSet<Arc<str>> {
+    let by_path: BTreeMap<&str, &File> = files.iter().map(|file| (&*file.path, file)).collect();
+    let mut by_name = BTreeMap::<&str, Vec<&File>>::new();
+    files.iter().for_each(|file| by_name.entry(path::file_name(&file.path)).or_default().push(file));
+    let is_kustomization = |file: &File| FILE_NAMES.contains(&path::file_name(&file.path));
+    let is_manifest = |file: &File| [".yaml", ".yml", ".json"].iter().any(|end| file.path.ends_with(end));
+
+    let mut secret = BTreeSet::new();
+    for file in files.iter().filter(|it| wanted.contains(&*it.path) || is_manifest(it) || is_kustomization(it)) {
+        let (Some(text), mut found) = (read(file), Found::default()) else { continue };
+        found.search_text(&text, false, 0);
+        if !found.values.is_empty() || is_encrypted(text.as_bytes()) {
+            secret.insert(file.path.clone());
+        }
+        if found.has_unread_secret && (is_kustomization(file) || text.contains("SecretGenerator")) {
+            let words = text.split(|c: char| c.is_whitespace() || "\"'=,[]{}".contains(c));
+            found.references.extend(words.map(|word| (word.to_owned(), Holds::OneValue)));
+        }
+        let directory = file.path.rsplit_once('/').map_or("", |(directory, _)| directory);
+        for (reference, holds) in found.references {
+            // A plugin's paths start at whichever kustomization uses it, so any file of that name may be meant.
+            let place = path::clean(&path::join(directory, &reference)).unwrap_or_default();
+            let exact = by_path.get(&*place).filter(|_| is_kustomization(file)).map(std::slice::from_ref);
+            let meant = exact.or(by_name.get(path::file_name(&reference)).map(Vec::as_slice)).unwrap_or_default();
+            let is_secret = |it: &&&File| holds != Holds::PossiblePatch || read(it).is_none_or(|it| touches_data(&it));
+            secret.extend(meant.iter().filter(is_secret).map(|it| it.path.clone()));
+        }
+    }
+    secret
+}
+
 fn read(file: &File) -> Option<String> {
     let bytes = (file.blob.size <= MAX_FILE_SIZE).then(|| file.blob.read().ok())??;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
+/// A patch's `target` may select one without saying so.
 fn mentions_secrets(text: &str) -> bool {
-    ["Secret", "secretGenerator", "secretgenerator", "stringData"].iter().any(|word| text.contains(word))
+    let text = text.to_ascii_lowercase();
+    ["secret", "stringdata", "target"].iter().any(|word| text.contains(word))
+}
+
+fn touches_data(patch: &str) -> bool {
+    let patch = patch.to_ascii_lowercase().replace("metadata", "");
+    ["/data", "data:", "data\"", "stringdata"].iter().any(|sign| patch.contains(sign))
 }
 
 /// What a file that a kustomization names holds.
+#[derive(PartialEq)]
 enum Holds {
     OneValue,
     Assignments,
     Patch,
+    /// Its target is of any kind, or of those that a pattern matches.
+    PossiblePatch,
 }
 
 #[derive(Default)]
@@ -64,6 +122,8 @@ struct Found {
     /// place would only tell that a value is the same.
     names: BTreeSet<String>,
     references: Vec<(String, Holds)>,
+    /// Some YAML could not be parsed, so its references are not known.
+    has_unread_secret: bool,
 }
 
 impl Found {
@@ -77,6 +137,9 @@ impl Found {
     }
 
     fn search(&mut self, node: &Value, nesting: usize) {
+        if let Some(text) = node.as_str().filter(|text| mentions_secrets(text) && text.lines().any(announces_secret)) {
+            return self.search_text(text, false, nesting + 1);
+        }
         let Some(fields) = node.as_object() else {
             return node.as_array().into_iter().flatten().for_each(|item| self.search(item, nesting));
         };
@@ -84,7 +147,10 @@ impl Found {
             self.names.extend(name.split(['-', '.']).chain([name]).map(str::to_owned));
         }
         let patches_secret = node["target"]["kind"].as_str().is_some_and(|kind| kind.trim() == "Secret");
-        if node["kind"] == "Secret" || node.get("stringData").is_some() {
+        let is_any_kind = |kind: &str| kind.is_empty() || !kind.chars().all(char::is_alphanumeric);
+        let may_patch_secret = node["target"].is_object() && node["target"]["kind"].as_str().is_none_or(is_any_kind);
+        let is_secret = |kind: &Value| kind.as_str().is_some_and(|kind| kind.eq_ignore_ascii_case("Secret"));
+        if self::fields(node, "kind").any(is_secret) || node.get("stringData").is_some() {
             self.add_secret(node);
         } else if node["kind"] == "SecretGenerator" {
             self.add_generator(node);
@@ -96,7 +162,12 @@ impl Found {
             match (name.to_ascii_lowercase().as_str(), value) {
                 ("secretgenerator", _) => items(value).for_each(|generator| self.add_generator(generator)),
                 ("path", Value::String(file)) if patches_secret => self.references.push((file.clone(), Holds::Patch)),
-                ("patch" | "jsonop", Value::String(text)) => self.search_text(text, patches_secret, nesting + 1),
+                ("path", Value::String(file)) if may_patch_secret => {
+                    self.references.push((file.clone(), Holds::PossiblePatch))
+                }
+                ("patch" | "jsonop", Value::String(text)) => {
+                    self.search_text(text, patches_secret || (may_patch_secret && touches_data(text)), nesting + 1);
+                }
                 ("patchesstrategicmerge" | "generators" | "transformers" | LAST_APPLIED, _) => {
                     let inline = items(value).filter_map(Value::as_str);
                     inline.for_each(|text| self.search_text(text, false, nesting + 1));
@@ -169,6 +240,7 @@ impl Found {
     fn add_lines(&mut self, document: &str) {
         const STRUCTURE: [&str; 9] =
             ["apiVersion", "kind", "name", "namespace", "type", "op", "path", "behavior", "immutable"];
+        self.has_unread_secret = true;
         for line in document.lines().map(|line| line.trim().trim_start_matches("- ")) {
             let (key, value) = line.split_once(": ").unwrap_or(("", line));
             let is_file = [".yaml", ".yml", ".json", ".env"].iter().any(|extension| value.ends_with(extension));
@@ -207,7 +279,8 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 fn announces_secret(line: &str) -> bool {
     let line: String = line.chars().filter(|c| !c.is_whitespace() && !"\"'".contains(*c)).collect();
-    ["kind:Secret", "secretGenerator:", "stringData:", "path:/stringData"].iter().any(|sign| line.contains(sign))
+    let line = line.to_ascii_lowercase();
+    ["kind:secret", "secretgenerator:", "stringdata:", "path:/stringdata"].iter().any(|sign| line.contains(sign))
 }
 
 fn fields<'a>(node: &'a Value, name: &'a str) -> impl Iterator<Item = &'a Value> {
@@ -269,5 +342,28 @@ mod tests {
             file("app/patch.yaml", "- {op: add, path: /data/k, value: secret-9}"),
         ]);
         assert_eq!(values, (1..=9).map(|n| format!("secret-{n}")).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_file_counts_as_secret_by_what_it_holds_and_by_what_names_it() {
+        let kustomization = "secretGenerator: [{name: a, envs: [secret.env]}]
+configMapGenerator: [{name: b, envs: [public.env]}]
+patches: [{target: {name: a}, path: secret-patch.yaml}, {target: {name: a}, path: public-patch.yaml}]";
+        let files = [
+            file("a/kustomization.yaml", kustomization),
+            file("a/public-patch.yaml", "- {op: add, path: /metadata/labels/a, value: b}"),
+            file("a/public.env", "A=1"),
+            file("a/secret-patch.yaml", "- {op: add, path: /data/k, value: b}"),
+            file("a/secret.env", "A=1"),
+            file("secret/kustomization.yaml", "secretGenerator: [{name: a, files: [k=secret.pem]}"),
+            file("secret/secret.pem", "1"),
+            file("plugins/public.yaml", "{kind: SecretGenerator, files: [secret.txt]}"),
+            file("c/secret.txt", "1"),
+            file("c/secret-typo.yaml", "{Kind: secret, data: {a: b}}"),
+            file("c/secret-sops.yaml", "a: ENC[AES256_GCM,data:1]\nsops:\n  mac: ENC[AES256_GCM,data:2]"),
+            file("c/public.yaml", "valuesFrom: [{kind: Secret, name: a}]\ndata: {a: b}"),
+        ];
+        let expected = files.iter().filter(|file| file.path.contains("secret")).map(|file| file.path.clone());
+        assert_eq!(files_with_values(&files, &BTreeSet::new()), expected.collect());
     }
 }
