@@ -1,6 +1,6 @@
 //! Sheaf with Flux's real controllers, which this project does not build.
 //!
-//! `FLUX_CONTROLLERS` names a directory with source-controller, kustomize-controller and
+//! `FLUX_CONTROLLERS` names a directory with source-controller, source-watcher, kustomize-controller and
 //! helm-controller; `FLUX_EXAMPLE` names a clone of fluxcd/flux2-kustomize-helm-example.
 
 #[path = "../stock/mod.rs"]
@@ -14,6 +14,7 @@ mod driving;
 mod example;
 mod files;
 mod holds;
+mod in_place;
 mod ordered;
 mod why;
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
 
-use crate::support::{cluster::flux_object, git::*, imports, process::*, *};
+use crate::support::{archives::of_files, cluster::flux_object, git::*, imports, process::*, *};
 
 fn import(objects: &[Value]) -> Ran {
     run_with_input(sheaf().args(["import", "-f", "-"]), json!({"kind": "List", "items": objects}).to_string())
@@ -87,12 +87,12 @@ fn a_generators_copies_keep_their_places_and_a_directory_stands_in_for_its_sourc
 #[test]
 fn what_cannot_be_carried_over_is_named_and_the_rest_is_imported() {
     let sources = json!([{"alias": "r", "kind": "GitRepository", "name": "r"}]);
-    let extract = json!([{"name": "a", "copy": [{"from": "@r/a.tgz", "to": "@artifact/", "strategy": "Extract"}]}]);
+    let extract = json!([{"name": "a", "copy": [{"from": "@r/a.zip", "to": "@artifact/", "strategy": "Extract"}]}]);
     let ran = import(&[
         flux_object("GitRepository", "r", json!({"url": "https://git.example.com/r"})),
         flux_object("GitRepository", "azure", json!({"url": "https://git.example.com/r", "provider": "azure"})),
         flux_object("GitRepository", "frozen", json!({"url": "https://git.example.com/r", "suspend": true})),
-        flux_object("ArtifactGenerator", "pattern", json!({"sources": sources, "pathPattern": "@r/apps/{app}"})),
+        flux_object("ArtifactGenerator", "pattern", json!({"sources": sources, "pathPattern": "@r/apps/team-{app}"})),
         flux_object("ArtifactGenerator", "extract", json!({"sources": sources, "artifacts": extract})),
         flux_object(
             "HelmRelease",
@@ -102,9 +102,13 @@ fn what_cannot_be_carried_over_is_named_and_the_rest_is_imported() {
     ]);
     assert_eq!(ran.out.matches("\nkind: Bundle").count(), 1);
     let errors = ran.fails(1);
-    for part in
-        ["provider: azure", "it is suspended", "pathPattern", "strategy: Extract", "HelmRelease default/h: chart.spec"]
-    {
+    for part in [
+        "provider: azure",
+        "it is suspended",
+        "only part of a directory's name",
+        "no .tar.gz or .tgz",
+        "HelmRelease default/h: chart.spec",
+    ] {
         assert_contains(&errors, part);
     }
 }
@@ -243,4 +247,28 @@ fn a_sourceignore_that_flux_misreads_is_refused_by_name() {
         import(&[flux_object("GitRepository", "r", json!({"url": repo.url, "ref": {"branch": "main"}}))]).ok();
     let refusal = run_with_input(sheaf().args(["build", "-f", "-"]), imported).fails(1);
     assert_contains(refusal, "\".sourceignore\" has a byte order mark");
+}
+
+#[test]
+fn extract_takes_the_archives_that_flux_would_and_a_path_pattern_becomes_a_set() {
+    let git = GitServer::start();
+    let repo = git.repo("r", &[("dist/notes.txt", "")]);
+    repo.write("dist/a.tgz", of_files(&[("x/a.yaml", "")]));
+    repo.write("dist/deep/b.tar.gz", of_files(&[("b.yaml", "")]));
+    let source = format!("r={}", repo.dir.display());
+    for (from, expected) in
+        [("dist/a.tgz", "in/x/a.yaml"), ("dist/*", "in/x/a.yaml"), ("dist/**", "in/b.yaml in/x/a.yaml")]
+    {
+        let copy = json!([{"from": format!("@r/{from}"), "to": "@artifact/in", "strategy": "Extract"}]);
+        assert_eq!(built(&import(&[generator(copy)]).ok(), &["--source", &source]).join(" "), expected, "{from}");
+    }
+
+    let artifacts = json!([{"name": "{app}", "copy": [{"from": "@r/apps/{app}/**", "to": "@artifact/"}]}]);
+    let searching =
+        with(generator(json!([])), json!({"spec": {"pathPattern": "@r/apps/{app}", "artifacts": artifacts}}));
+    let ran = import(&[flux_object("GitRepository", "r", json!({"url": repo.url})), searching]);
+    assert_contains(&ran.err, "a directory with a capital letter gets no Bundle");
+    let set = &yaml::documents(&ran.ok())[1]["spec"];
+    let found = json!([set["directories"], set["bundle"]["name"], set["bundle"]["metadata"]]);
+    assert_eq!(found, json!([["apps/{app}"], "r", {"name": "{app}", "labels": {"app": "{app}"}}]));
 }

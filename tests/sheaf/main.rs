@@ -23,6 +23,8 @@ mod history;
 mod holds;
 mod hooks;
 mod import;
+mod import_checkout;
+mod import_editing;
 mod import_ordered;
 mod includes;
 mod layout;

@@ -3,6 +3,7 @@
 // Each suite uses its own part of this.
 #![allow(dead_code)]
 
+pub mod archives;
 pub mod cap;
 pub mod cluster;
 pub mod flux_objects;

@@ -30,7 +30,7 @@ pub struct Files {
     pub paths: Vec<PathBuf>,
     /// Also read the directories below a directory
     #[arg(short = 'R', long)]
-    recursive: bool,
+    pub recursive: bool,
 }
 
 pub struct Manifest {

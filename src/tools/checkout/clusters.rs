@@ -6,14 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Gap, Object, Tree,
+    Gap, Maker, Object, Tree,
     kustomize::resolve,
     render::{Rendered, Renderer},
     sources::Sources,
     tree::{KUSTOMIZATION_FILES, is_within, is_yaml, parent},
 };
 use crate::{
-    model::{Duration, Id, Kind, path},
+    model::{Duration, FluxId, Id, Key, Kind, path},
     support::yaml::Node,
 };
 
@@ -29,7 +29,15 @@ pub struct Checkout {
 pub struct Deployed {
     /// Where Flux starts.
     pub name: String,
+    /// The directory of the tree that Flux is given first.
+    pub start: String,
     pub appliers: BTreeMap<Id, Object>,
+    /// The appliers that have the name of an earlier one.
+    pub repeats: Vec<Object>,
+    /// What makes each ExternalArtifact.
+    pub makers: BTreeMap<Key, Maker>,
+    /// The sources that are this checkout, each with a Kustomization that reads it and the directory that is its root.
+    pub origins: Vec<(Key, FluxId, String)>,
     /// Sources, generators and Sheaf's objects.
     pub others: Vec<Object>,
     pub gaps: Vec<Gap>,
@@ -56,6 +64,7 @@ pub enum Certainty {
 
 struct Group {
     name: String,
+    start: String,
     rendered: Rendered,
     certainty: Certainty,
 }
@@ -144,7 +153,9 @@ fn declared(renderer: &Renderer<'_>, files: &[&str]) -> Vec<Group> {
         }
     }
     let groups = found.into_iter().filter(|(_, rendered)| !rendered.appliers.is_empty());
-    groups.map(|(name, rendered)| Group { name, rendered, certainty: Certainty::Declared }).collect()
+    groups
+        .map(|(name, rendered)| Group { start: name.clone(), name, rendered, certainty: Certainty::Declared })
+        .collect()
 }
 
 fn tops(renderer: &Renderer<'_>, files: &[&str], declared: &[Group]) -> Vec<Top> {
@@ -204,14 +215,24 @@ fn inferred(renderer: &Renderer<'_>, name: &str, tops: &[Top]) -> Vec<Group> {
     let group = |name: &str| {
         let members = tops.iter().filter(|(start, _)| variant_of(start).is_none_or(|variant| variant == name));
         let certainty = if has_shared { Certainty::Guessed } else { Certainty::Inferred };
-        Group { name: name.to_owned(), rendered: renderer.render(members.map(|(start, _)| &**start)), certainty }
+        let with_appliers = members.clone().filter(|(_, ids)| !ids.is_empty());
+        let start = common_directory(renderer.tree, with_appliers.map(|(start, _)| &**start)).to_owned();
+        Group { name: name.to_owned(), start, rendered: renderer.render(members.map(|(start, _)| &**start)), certainty }
     };
     let groups = if variants.is_empty() { vec![group(name)] } else { variants.iter().map(|it| group(it)).collect() };
     groups.into_iter().filter(|group| !group.rendered.appliers.is_empty()).collect()
 }
 
+fn common_directory<'a>(tree: &Tree, starts: impl Iterator<Item = &'a str>) -> &'a str {
+    let directories = starts.map(|start| if tree.files.contains(start) { parent(start) } else { start });
+    let above_both = |first: &'a str, other: &'a str| {
+        path::ancestors(first).chain([first]).filter(|above| is_within(other, above)).last().unwrap_or_default()
+    };
+    directories.reduce(above_both).unwrap_or_default()
+}
+
 fn deployed(tree: &Tree, group: &Group, all: &[Group], written: &[&Object]) -> Deployed {
-    let Rendered { appliers, others, trace, unread, has_followed } = &group.rendered;
+    let Rendered { appliers, others, repeats, makers, origins, trace, unread, has_followed } = &group.rendered;
     let mut gaps = trace.gaps.clone();
     let mut seen = BTreeSet::new();
     gaps.retain(|gap| seen.insert(format!("{gap:?}")));
@@ -227,7 +248,11 @@ fn deployed(tree: &Tree, group: &Group, all: &[Group], written: &[&Object]) -> D
     let outside = written.iter().filter(|it| !trace.files.contains(&it.file));
     Deployed {
         name: tree.show(&group.name),
+        start: group.start.clone(),
         appliers: appliers.clone(),
+        repeats: repeats.clone(),
+        makers: makers.by_artifact.clone(),
+        origins: origins.clone(),
         others: others.clone(),
         gaps,
         unread: unread.clone(),

@@ -20,7 +20,7 @@ pub fn open(paths: &[PathBuf]) -> Result<Tree, String> {
     let stdin_name = path::join(&working_directory, "<stdin>");
     let (mut files, mut roots, mut named, mut remotes) =
         (BTreeSet::new(), Vec::<String>::new(), Vec::new(), Vec::new());
-    let mut stdin = Vec::new();
+    let (mut stdin, mut repositories) = (Vec::new(), BTreeSet::new());
     for given in paths {
         let cannot_read = |error: io::Error| format!("cannot read {}: {error}", given.display());
         if given == "-" {
@@ -37,10 +37,10 @@ pub fn open(paths: &[PathBuf]) -> Result<Tree, String> {
         if let Some(root) = checkout.or(real.is_dir().then_some(&real)).filter(|it| !roots.contains(&key(it))) {
             roots.push(key(root));
             remotes.extend(remotes_of(root));
-            list(root, &named, &mut files)?;
+            list(root, &named, &mut files, &mut repositories)?;
         }
         if real.is_dir() {
-            list(&real, &named, &mut files)?;
+            list(&real, &named, &mut files, &mut repositories)?;
         } else {
             files.insert(key(&real));
         }
@@ -52,6 +52,7 @@ pub fn open(paths: &[PathBuf]) -> Result<Tree, String> {
     };
     let mut tree = Tree::new(files, read_file);
     (tree.roots, tree.named, tree.remotes, tree.working_directory) = (roots, named, remotes, working_directory);
+    tree.repositories = repositories;
     Ok(tree)
 }
 
@@ -73,7 +74,12 @@ fn read(source: impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// A directory that cannot be listed is an error only below what the user named.
-fn list(root: &Path, named: &[String], files: &mut BTreeSet<String>) -> Result<(), String> {
+fn list(
+    root: &Path,
+    named: &[String],
+    files: &mut BTreeSet<String>,
+    repositories: &mut BTreeSet<String>,
+) -> Result<(), String> {
     let (mut pending, mut seen) = (vec![root.to_owned()], 0);
     while let Some(directory) = pending.pop() {
         let entries = match fs::read_dir(&directory) {
@@ -83,13 +89,14 @@ fn list(root: &Path, named: &[String], files: &mut BTreeSet<String>) -> Result<(
             }
             Err(_) => continue,
         };
-        for entry in entries.flatten().filter(|entry| entry.file_name() != ".git") {
+        for entry in entries.flatten() {
             seen += 1;
             if seen > MAX_ENTRIES {
                 let root = root.display();
                 return Err(format!("{root} has more than {MAX_ENTRIES} files; name a checkout that has fewer"));
             }
             match entry.file_type() {
+                _ if entry.file_name() == ".git" => drop(repositories.insert(key(&directory))),
                 Ok(kind) if kind.is_dir() => pending.push(entry.path()),
                 Ok(kind) if kind.is_file() => drop(files.insert(key(&entry.path()))),
                 _ => {}

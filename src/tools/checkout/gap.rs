@@ -66,6 +66,10 @@ impl Gap {
         (!kinds.is_empty()).then(|| Self::named(why, ids))
     }
 
+    pub fn holds_nothing(&self) -> bool {
+        self.holds.is_empty()
+    }
+
     pub fn may_hold(&self, id: &Id) -> bool {
         let fits = |pattern: &Option<String>, text| pattern.as_ref().is_none_or(|pattern| may_become(pattern, text));
         self.holds.iter().any(|(kind, namespace, name)| {

@@ -19,6 +19,9 @@ use crate::{
 
 const MAX_DEPTH: usize = 64;
 const WORK_OF_DIRECTORY: usize = 80;
+/// They decide which object it is, what it waits for, and what it reads.
+const DECIDING_FIELDS: [&str; 6] =
+    ["metadata.name", "spec.dependsOn", "spec.path", "spec.targetNamespace", "spec.components", "spec.sourceRef"];
 
 /// What builds have come across besides objects.
 #[derive(Default)]
@@ -210,8 +213,7 @@ impl Builder<'_> {
                 written.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
             for target in replacements.flat_map(|replacement| list(&replacement["targets"])) {
                 let sets = |start: &str| list(&target["fieldPaths"]).any(|it| text(it, "").starts_with(start));
-                let matters =
-                    ["metadata.name", "spec.dependsOn", "spec.path", "spec.targetNamespace"].into_iter().any(sets);
+                let matters = DECIDING_FIELDS.into_iter().any(sets);
                 let (selector, why) = (Selector::new(&target["select"]), format!("{place}: replacements are not made"));
                 let selected =
                     objects.iter_mut().filter(|it| matters && it.applier().is_some() && selector.selects(it));

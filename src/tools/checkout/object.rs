@@ -6,7 +6,7 @@ use super::{Gap, Tree};
 use crate::{
     cluster::json::{key_of, list, text},
     model::{FluxTargetKind, Id, Key, Kind, group_of},
-    support::yaml::Node,
+    support::yaml::{Node, Position},
 };
 
 /// A longer value of a ConfigMap is no part of a name.
@@ -26,6 +26,8 @@ pub struct Object {
     pub doubt: Option<String>,
     /// Nothing has given it a namespace, so it has the default.
     pub is_unplaced: bool,
+    /// The Kustomization that applies it. `None` for what Flux is given first.
+    pub parent: Option<Key>,
     pub(super) node: Node,
     /// A patch may still select it by these.
     pub(super) former_keys: Vec<Key>,
@@ -55,6 +57,7 @@ impl Object {
             edge_places: edges.iter().map(|edge| tree.place(file, edge.at.line)).collect(),
             doubt: None,
             is_unplaced: false,
+            parent: None,
             node: node.clone(),
             former_keys: Vec::new(),
         })
@@ -75,6 +78,11 @@ impl Object {
     /// As its file has it, with any status.
     pub fn as_written(&self) -> Value {
         self.node.to_json()
+    }
+
+    /// Where it starts in its file.
+    pub fn position(&self) -> Position {
+        self.node.at
     }
 
     pub fn kind(&self) -> &str {

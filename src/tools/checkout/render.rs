@@ -7,13 +7,14 @@ use serde_json::json;
 use super::{
     Gap, Object, Tree,
     kustomize::{Trace, build},
+    makers::Makers,
     object::weight,
-    sources::{Artifact, Sources, Unread},
+    sources::{Artifact, Located, Sources, Unread},
     variables::Variables,
 };
 use crate::{
     cluster::json::text,
-    model::{Id, Kind},
+    model::{FluxId, Id, Key, Kind},
 };
 
 /// The fields of a Kustomization that decide what it builds, besides its source, its path and its variables.
@@ -23,6 +24,11 @@ const SHAPING: [&str; 6] = ["targetNamespace", "namePrefix", "nameSuffix", "patc
 pub struct Rendered {
     pub appliers: BTreeMap<Id, Object>,
     pub others: Vec<Object>,
+    /// The appliers that have the name of an earlier one.
+    pub repeats: Vec<Object>,
+    pub makers: Makers,
+    /// The sources that are this checkout, each with a Kustomization that reads it and the directory that is its root.
+    pub origins: Vec<(Key, FluxId, String)>,
     pub trace: Trace,
     /// The Kustomizations whose files are not here.
     pub unread: Vec<(Id, Gap)>,
@@ -40,7 +46,7 @@ impl Renderer<'_> {
     /// `starts` are files and directories of the tree.
     pub fn render<'s>(&self, starts: impl IntoIterator<Item = &'s str>) -> Rendered {
         let (mut rendered, mut pending, mut built) = (Rendered::default(), VecDeque::new(), BTreeSet::new());
-        let (mut config_maps, mut generators, whole) = (BTreeMap::new(), Vec::new(), Artifact::of(""));
+        let (mut config_maps, mut put_off, whole) = (BTreeMap::new(), BTreeSet::new(), Artifact::of(""));
         let first = starts.into_iter().flat_map(|start| build(self.tree, &whole, start, None, &mut rendered.trace));
         let mut objects: Vec<Object> = first.collect();
         loop {
@@ -52,8 +58,8 @@ impl Renderer<'_> {
                 match (object.applier(), object.kind()) {
                     (Some(id), _) => pending.extend(rendered.add(id, object)),
                     (_, "ConfigMap") => drop(config_maps.insert(object.key(), object.value["data"].clone())),
-                    (_, kind) => {
-                        generators.extend((kind == "ArtifactGenerator").then(|| object.clone()));
+                    _ => {
+                        self.sources.learn(&object, &mut rendered.makers);
                         rendered.trace.gaps.extend(object.templates());
                         rendered.others.push(object);
                     }
@@ -62,9 +68,15 @@ impl Renderer<'_> {
             let Some((id, applier)) = pending.pop_front().and_then(|id| rendered.appliers.get_key_value(&id)) else {
                 return rendered;
             };
+            // What makes its artifact may be applied by one that is still pending.
+            if rendered.makers.lacks_artifact_of(applier) && put_off.insert(id.clone()) {
+                pending.push_back(id.clone());
+                continue;
+            }
             let (spec, variables) = (applier.spec(), Variables::of(applier, &config_maps));
-            match self.sources.locate(applier, &generators) {
-                Ok((artifact, path)) => {
+            match self.sources.locate(applier, &rendered.makers) {
+                Ok(Located { artifact, path, origins }) => {
+                    rendered.origins.extend(origins.into_iter().map(|(source, root)| (id.key.clone(), source, root)));
                     rendered.has_followed = true;
                     if built.insert(format!("{artifact:?}{path}{variables:?}{}", json!(SHAPING.map(|it| &spec[it])))) {
                         objects = build(self.tree, &artifact, &path, Some(applier), &mut rendered.trace);
@@ -86,6 +98,7 @@ impl Renderer<'_> {
                 {
                     object.set_metadata(json!({"annotations": annotations}));
                 }
+                object.parent = Some(id.key.clone());
                 object.doubt = object.doubt.take().or_else(|| applier.doubt.clone());
             }
         }
@@ -106,6 +119,7 @@ impl Rendered {
             self.trace.gaps.push(Gap::nothing(why.clone()));
             first.doubt = Some(why);
         }
+        self.repeats.push(object);
         None
     }
 }

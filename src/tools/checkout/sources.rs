@@ -7,12 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Object, Tree, is_unresolved, tree::is_within};
+use super::{
+    Object, Tree, is_unresolved,
+    makers::{self, Maker, Makers, Part, copied},
+    tree::is_within,
+};
 use crate::{
     cluster::json::{list, text},
-    model::{Key, path},
-    tools::import::copy,
+    model::{FluxId, Key, path},
+    tools::import::pattern,
 };
+
+/// How deep artifacts may be made of each other.
+const MAX_DEPTH: usize = 16;
 
 /// Each entry puts a file or a directory of the tree at a path of the artifact. A later one wins.
 #[derive(Debug)]
@@ -47,7 +54,27 @@ impl Artifact {
         }
         found
     }
+
+    /// The entries of an artifact that has this one's `from` at `to`.
+    fn moved(&self, from: &str, to: &str) -> Vec<(String, String)> {
+        let rest = |path, directory| path::below(path, directory).unwrap_or_default();
+        let entries = self.0.iter().filter_map(|(at, origin)| match is_within(from, at) {
+            true => Some((to.to_owned(), path::join(origin, rest(from, at)))),
+            false => is_within(at, from).then(|| (path::join(to, rest(at, from)), origin.clone())),
+        });
+        entries.collect()
+    }
 }
+
+/// What a Kustomization reads.
+pub struct Located {
+    pub artifact: Artifact,
+    pub path: String,
+    /// The sources that the artifact is made of, each with the directory that is its root.
+    pub origins: Origins,
+}
+
+type Origins = Vec<(FluxId, String)>;
 
 pub enum Unread {
     /// Its source is this checkout, so Flux finds nothing there either.
@@ -65,6 +92,8 @@ fn name_of(reference: &Value) -> Name {
 pub struct Sources<'a> {
     tree: &'a Tree,
     own: BTreeSet<Name>,
+    /// The names of the repositories that it was cloned from.
+    remotes: BTreeSet<String>,
     /// The ArtifactGenerators as they are written, by the names of their artifacts.
     generators: BTreeMap<&'a str, Vec<&'a Object>>,
     /// Submodules or included repositories add files that the checkout lacks.
@@ -75,12 +104,6 @@ pub struct Sources<'a> {
 fn repository_name(url: &str) -> String {
     let last = url.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
     last.trim_end_matches(".git").to_lowercase()
-}
-
-/// The source and the path of a generator's `copy`.
-fn copied<'a>(generator: &'a Object, copy: &'a Value) -> Option<(&'a Value, &'a str)> {
-    let (alias, pattern) = text(copy, "/from").strip_prefix('@')?.split_once('/')?;
-    Some((list(&generator.spec()["sources"]).find(|source| source["alias"] == alias)?, pattern))
 }
 
 impl<'a> Sources<'a> {
@@ -95,10 +118,13 @@ impl<'a> Sources<'a> {
                 let side = if remotes.contains(&repository_name(url)) { &mut own } else { &mut foreign };
                 side.insert((object.kind().to_owned(), object.key().name));
             }
+            let searched =
+                pattern::searched(spec).and_then(|(source, pattern)| Some((source, pattern.split('{').next()?)));
+            reads.extend(searched.map(|(source, path)| (object, source, path)));
             reads.extend(spec["path"].as_str().map(|path| (object, &spec["sourceRef"], path)));
             for artifact in list(&spec["artifacts"]).filter(|_| object.kind() == "ArtifactGenerator") {
                 generators.entry(text(artifact, "/name")).or_default().push(object);
-                let copies = list(&artifact["copy"]).filter_map(|copy| copied(object, copy));
+                let copies = list(&artifact["copy"]).filter_map(|copy| copied(spec, copy));
                 reads.extend(copies.map(|(source, pattern)| (object, source, pattern.trim_end_matches('*'))));
             }
         }
@@ -111,46 +137,98 @@ impl<'a> Sources<'a> {
         }
         let has_more_files = written.iter().any(|it| list(&it.spec()["include"]).len() > 0)
             || tree.roots.iter().any(|root| tree.has(&path::join(root, ".gitmodules")));
-        Self { tree, own, generators, has_more_files }
+        Self { tree, own, remotes, generators, has_more_files }
     }
 
-    /// The artifact that a Kustomization reads, and its path in that. `applied` has the cluster's generators so far.
-    pub fn locate(&self, applier: &Object, applied: &[Object]) -> Result<(Artifact, String), Unread> {
-        let (source, written) = (&applier.spec()["sourceRef"], text(applier.spec(), "/path"));
+    /// Notes the artifacts that an object of the cluster makes.
+    pub fn learn(&self, object: &Object, makers: &mut Makers) {
+        let files = makers::searched(object).and_then(|(source, directory)| {
+            let artifact = self.open(&source, &directory, object, makers, 0, &mut Vec::new()).ok()?;
+            Some(Vec::from_iter(artifact.below(self.tree, &directory).iter().map(|file| path::join(&directory, file))))
+        });
+        makers.add(self.tree, object, &files.unwrap_or_default());
+    }
+
+    /// `makers` has those that the cluster has been given so far.
+    pub fn locate(&self, applier: &Object, makers: &Makers) -> Result<Located, Unread> {
+        let (source, written) = (makers.source_of(applier), text(applier.spec(), "/path"));
         let path = path::clean(written).ok().filter(|path| !is_unresolved(path));
         let path =
             path.ok_or_else(|| Unread::Unknown(format!("has the path {written:?}, which cannot be followed")))?;
-        let Some((generator, artifact)) = self.generator_of(applier, applied) else {
-            return Ok((Artifact::of(&self.base(source, &path, applier)?), path));
+        let (mut origins, maker) = (Vec::new(), makers.of(&source).cloned().or_else(|| self.nearest(&source, applier)));
+        let Some(maker) = maker else {
+            let artifact = self.open(&source, &path, applier, makers, 0, &mut origins)?;
+            return Ok(Located { artifact, path, origins });
         };
-        let unknown = || Unread::Unknown(format!("reads an artifact that cannot be made out at {}", generator.place));
-        let (copies, mut places) = (Vec::from_iter(list(&artifact["copy"])), Vec::new());
-        for (index, copy) in copies.iter().enumerate() {
-            let (source, pattern) = copied(generator, copy).ok_or_else(unknown)?;
-            for include in copy::includes(copy, pattern, &copies[..index]).map_err(|_| unknown())? {
-                let from = include["fromPath"].as_str().ok_or_else(unknown)?;
-                let base = self.base(source, from, generator)?;
-                places.push((text(&include, "/toPath").to_owned(), path::join(&base, from)));
+        let artifact = match self.assemble(&maker, &path, makers, 0, &mut origins) {
+            // As with any source, the path may tell that a Bundle is of this repository.
+            Err(Unread::Unknown(_)) if !maker.is_generator() && (path.contains('/') || self.remotes.is_empty()) => {
+                Artifact::of(&self.base(&applier.spec()["sourceRef"], &path, applier)?)
             }
-        }
-        let artifact = Artifact(places);
+            assembled => assembled?,
+        };
         if artifact.below(self.tree, &path).is_empty() {
             return Err(Unread::Absent(format!("has the path {written:?}, which its artifact lacks")));
         }
-        Ok((artifact, path))
+        Ok(Located { artifact, path, origins })
     }
 
-    /// One that the cluster has, or else the one whose file is nearest.
-    fn generator_of<'b>(&'b self, applier: &Object, applied: &'b [Object]) -> Option<(&'b Object, &'b Value)> {
-        let source = Some(&applier.spec()["sourceRef"]).filter(|source| source["kind"] == "ExternalArtifact")?;
-        let wanted = Key::new(source["namespace"].as_str().unwrap_or(&applier.key().namespace), text(source, "/name"));
-        let with_artifact = |generator: &'b Object| {
-            Some((generator, list(&generator.spec()["artifacts"]).find(|it| it["name"] == *wanted.name)?))
-        };
+    /// The files of a source in which `reader` reads `path`.
+    fn open(
+        &self,
+        source: &Value,
+        path: &str,
+        reader: &Object,
+        makers: &Makers,
+        depth: usize,
+        origins: &mut Origins,
+    ) -> Result<Artifact, Unread> {
+        if let Some(maker) = makers.of(source) {
+            return self.assemble(maker, path, makers, depth + 1, origins);
+        }
+        if let Some(url) = source["url"].as_str() {
+            let base = self.tree.base_of(path, &reader.file).filter(|_| self.remotes.contains(&repository_name(url)));
+            let why = || Unread::Unknown(format!("reads a repository that is not this checkout, at {}", reader.place));
+            return Ok(Artifact::of(&base.ok_or_else(why)?));
+        }
+        let (base, key) =
+            (self.base(source, path, reader)?, Key::new(text(source, "/namespace"), text(source, "/name")));
+        origins.extend(
+            serde_json::from_value(source["kind"].clone()).ok().map(|kind| (FluxId { kind, key }, base.clone())),
+        );
+        Ok(Artifact::of(&base))
+    }
+
+    fn assemble(
+        &self,
+        maker: &Maker,
+        path: &str,
+        makers: &Makers,
+        depth: usize,
+        origins: &mut Origins,
+    ) -> Result<Artifact, Unread> {
+        let unknown =
+            || Unread::Unknown(format!("reads an artifact that cannot be made out at {}", maker.object.place));
+        let parts = maker.parts().filter(|parts| depth < MAX_DEPTH && self.tree.spend(16 * parts.len()));
+        let mut places = Vec::new();
+        for Part { source, from, to } in parts.ok_or_else(unknown)? {
+            let mut open = |path: &str| self.open(&source, path, &maker.object, makers, depth, origins);
+            // Of a source that is taken whole, only what is read in it tells where its root is.
+            let inner = match path::below(path, &to).filter(|_| from.is_empty()).map(&mut open) {
+                Some(Ok(inner)) => inner,
+                _ => open(&from)?,
+            };
+            places.extend(inner.moved(&from, &to));
+        }
+        Ok(Artifact(places))
+    }
+
+    /// For an artifact that nothing in the cluster makes: the generator whose file is nearest.
+    fn nearest(&self, source: &Value, applier: &Object) -> Option<Maker> {
+        let name = Some(text(source, "/name")).filter(|_| source["kind"] == "ExternalArtifact")?;
         let nearness =
             |it: &&Object| it.file.split('/').zip(applier.file.split('/')).take_while(|(a, b)| a == b).count();
-        (applied.iter().filter(|it| it.key().namespace == wanted.namespace).find_map(with_artifact))
-            .or_else(|| with_artifact(self.generators.get(&*wanted.name)?.iter().copied().max_by_key(nearness)?))
+        Maker::of_written(self.generators.get(name)?.iter().copied().max_by_key(nearness)?, name)
     }
 
     /// The directory that is the root of a source, in which `reader` reads `path`.

@@ -16,7 +16,7 @@ use crate::{
 /// Bounds what aliases, bases, patches and variables can multiply the files to. A unit is about 64 bytes of an object.
 const MAX_WORK: usize = 4_000_000;
 
-type Reader = Box<dyn Fn(&str) -> Result<Vec<u8>, String>>;
+type Reader = Rc<dyn Fn(&str) -> Result<Vec<u8>, String>>;
 type Documents = Result<Rc<[Node]>, String>;
 
 /// Paths are absolute, without the first `/`.
@@ -26,6 +26,8 @@ pub struct Tree {
     pub roots: Vec<String>,
     /// The files and directories that the user named.
     pub named: Vec<String>,
+    /// The directories that have a `.git`, as submodules do too.
+    pub repositories: BTreeSet<String>,
     /// The URLs of the checkout's remotes.
     pub remotes: Vec<String>,
     /// Paths below this are shown relative to it.
@@ -51,7 +53,30 @@ pub struct Manifests {
 impl Tree {
     pub fn new(files: BTreeSet<String>, read: impl Fn(&str) -> Result<Vec<u8>, String> + 'static) -> Self {
         let (roots, named, remotes, working_directory, manifests, documents, work) = Default::default();
-        Self { files, roots, named, remotes, working_directory, read: Box::new(read), manifests, documents, work }
+        let (repositories, read) = (BTreeSet::new(), Rc::new(read));
+        Self { files, roots, named, repositories, remotes, working_directory, read, manifests, documents, work }
+    }
+
+    /// As it would be with these files written.
+    pub fn with(&self, written: BTreeMap<String, Vec<u8>>) -> Self {
+        let (files, read) = (self.files.iter().chain(written.keys()).cloned().collect(), self.read.clone());
+        Self {
+            roots: self.roots.clone(),
+            named: self.named.clone(),
+            repositories: self.repositories.clone(),
+            remotes: self.remotes.clone(),
+            working_directory: self.working_directory.clone(),
+            ..Self::new(files, move |file| written.get(file).cloned().map_or_else(|| read(file), Ok))
+        }
+    }
+
+    pub fn bytes(&self, file: &str) -> Result<Vec<u8>, String> {
+        (self.read)(file).map_err(|why| format!("{}: {why}", self.show(file)))
+    }
+
+    /// The innermost Git repository that holds it.
+    pub fn repository_of(&self, path: &str) -> Option<&str> {
+        self.repositories.iter().rev().find(|repository| is_within(path, repository)).map(String::as_str)
     }
 
     pub fn below<'a>(&'a self, directory: &str) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -96,8 +121,7 @@ impl Tree {
     }
 
     fn text(&self, file: &str) -> Result<String, String> {
-        let bytes = (self.read)(file).map_err(|why| format!("{}: {why}", self.show(file)))?;
-        yaml::text_of(&bytes).map_err(|error| format!("{}:{error}", self.show(file)))
+        yaml::text_of(&self.bytes(file)?).map_err(|error| format!("{}:{error}", self.show(file)))
     }
 
     fn parse(&self, file: &str, text: &str) -> Result<Vec<Node>, String> {

@@ -46,7 +46,7 @@ fn of_checkout(tree: &Tree, namespaces: &[String]) -> Result<(Vec<Survey>, Vec<S
 }
 
 fn of_cluster(cluster: Deployed, namespaces: &[String]) -> Survey {
-    let Deployed { name, appliers, others, mut gaps, unread, requeues, elsewhere, certainty, is_flat } = cluster;
+    let Deployed { name, appliers, others, mut gaps, unread, requeues, elsewhere, certainty, is_flat, .. } = cluster;
     let mut survey = Survey { name, namespaces: namespaces.to_vec(), elsewhere, ..Survey::default() };
     let mut unsure = Vec::new();
     for (id, object) in appliers {

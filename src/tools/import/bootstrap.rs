@@ -8,6 +8,7 @@ use crate::model::{FluxId, FluxKind, Key, graph, path};
 /// Why each Kustomization must keep its source.
 pub type Kept = BTreeMap<Key, &'static str>;
 
+pub(super) const NO_INSTALLER: &str = "none of these Kustomizations was seen to install Sheaf; if one does, or applies one that does, name it with --keep, or it will wait for itself";
 const INSTALLS_SHEAF: &str = "it seems to install Sheaf";
 
 /// The Kustomizations and HelmReleases of the input, and which applies which.
@@ -15,6 +16,8 @@ pub(super) struct Family<'a> {
     pub kustomizations: BTreeMap<&'a Key, Vec<&'a Source<'a>>>,
     releases: &'a [Source<'a>],
     by_directory: BTreeMap<String, Vec<&'a Key>>,
+    /// Whether Sheaf's objects may be committed under any Kustomization that applies others.
+    keeps_parents: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +30,8 @@ enum Need {
 
 impl<'a> Family<'a> {
     pub fn new(kustomizations: &'a [Source<'a>], releases: &'a [Source<'a>]) -> Self {
-        let mut family = Self { kustomizations: BTreeMap::new(), releases, by_directory: BTreeMap::new() };
+        let mut family =
+            Self { kustomizations: BTreeMap::new(), releases, by_directory: BTreeMap::new(), keeps_parents: true };
         for it in kustomizations {
             family.kustomizations.entry(&it.key).or_default().push(it);
             let (directory, source) = (path::clean(text(it.spec(), "/path")), &it.spec()["sourceRef"]);
@@ -41,6 +45,11 @@ impl<'a> Family<'a> {
             }
         }
         family
+    }
+
+    /// For a cluster in which Sheaf's objects get Kustomizations of their own.
+    pub fn with_free_parents(self) -> Self {
+        Self { keeps_parents: false, ..self }
     }
 
     fn all(&self) -> impl Iterator<Item = &'a Source<'a>> {
@@ -86,7 +95,7 @@ impl<'a> Family<'a> {
                 Some("--keep names it")
             } else if installs_flux(it) {
                 Some("it installs Flux, which must not depend on Sheaf")
-            } else if children.contains_key(&it.key) || looks_like_parent(it) {
+            } else if self.keeps_parents && (children.contains_key(&it.key) || looks_like_parent(it)) {
                 Some("it applies Kustomizations, and so would apply what Consumers need")
             } else {
                 None

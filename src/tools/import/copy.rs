@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 use super::{exclude, items, text};
 use crate::model::path;
 
+const ARCHIVES: [&str; 2] = [".tar.gz", ".tgz"];
+
 /// `earlier` has the copies before this one.
 pub fn includes(copy: &Value, pattern: &str, earlier: &[&Value]) -> Result<Vec<Value>, String> {
     let (from, into) = (path::clean(pattern)?, path::clean(destination(copy)?)?);
     let (for_matched, for_nested) = match text(copy, "/strategy") {
-        "Extract" => return Err("a Bundle has nothing like strategy: Extract; commit the files unpacked".into()),
+        "Extract" => return Ok(vec![extraction(copy, &from, &into)?]),
         _ if earlier.is_empty() => ("Fail", "Fail"),
         "Merge" if from.ends_with(".json") => {
             return Err(format!("a Bundle merges only YAML, not {from:?}; keep those values in a YAML file"));
@@ -63,6 +65,39 @@ pub fn includes(copy: &Value, pattern: &str, earlier: &[&Value]) -> Result<Vec<V
     Ok(vec![narrowed(nested, format!("{level}\n!{level}/\n")), narrowed(matched, format!("{level}/\n"))])
 }
 
+/// What all the archives hold goes straight into `into`, and a later file replaces an earlier one.
+fn extraction(copy: &Value, from: &str, into: &str) -> Result<Value, String> {
+    let names = Vec::from_iter(from.split('/'));
+    let (last, is_deep) = (path::file_name(from), names.contains(&"**"));
+    let is_archive = ARCHIVES.iter().any(|end| last.ends_with(end));
+    let base = Vec::from_iter(names.iter().copied().take_while(|name| is_glob(from) && !is_glob(name))).join("/");
+    let depth = names.iter().filter(|name| **name != "**").count().max(1);
+    let excluded =
+        items(&copy["exclude"]).filter_map(Value::as_str).map(|one| exclude::ignore_lines(one, &base, depth));
+    let mut ignore = excluded.collect::<Result<String, String>>()?;
+    let mut include = json!({"toPath": into, "unpack": true, "onConflict": "Overwrite"});
+    if !is_glob(from) {
+        if !is_archive {
+            return Err(format!("{from:?} is no .tar.gz or .tgz to extract; name one, with its ending in lower case"));
+        }
+        include["fromPath"] = from.into();
+    } else if from.contains(',') || (is_deep && !is_archive && !matches!(last, "*" | "**")) {
+        return Err(format!(
+            "no select pattern takes just the archives that {from:?} matches; end it in *.tgz or *.tar.gz"
+        ));
+    } else {
+        // Flux passes over what is no archive, and does not look into a directory that matches.
+        let others = if is_archive { String::new() } else { format!("*\n!*{}\n!*{}\n", ARCHIVES[0], ARCHIVES[1]) };
+        let deeper = if is_deep { String::new() } else { format!("{}/\n", "/*".repeat(depth)) };
+        ignore = others + &deeper + &ignore;
+        let steps =
+            names.iter().map(|name| if *name == "**" { (*name).to_owned() } else { exclude::single_stars(name) });
+        include["select"] = json!([format!("/{}", Vec::from_iter(steps).join("/"))]);
+    }
+    include["ignore"] = ignore.into();
+    Ok(include)
+}
+
 fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '[', ']'])
 }
@@ -79,7 +114,9 @@ fn goes_into_directory(copy: &Value, into: &str, earlier: &[&Value]) -> Result<b
     let mut may_exist = false;
     for earlier in earlier {
         let (written, place) = (destination(earlier)?, path::clean(destination(earlier)?)?);
-        if path::below(&place, into).is_some() || place == into && written.ends_with('/') {
+        if path::below(&place, into).is_some()
+            || place == into && (written.ends_with('/') || earlier["strategy"] == "Extract")
+        {
             return Ok(true);
         }
         may_exist |= place == into || path::below(into, &place).is_some();

@@ -1,35 +1,23 @@
-//! An ArtifactGenerator: a Bundle for each of its artifacts.
+//! An ArtifactGenerator: a Bundle for each of its artifacts, or with `pathPattern` a BundleSet.
 
 use serde_json::{Value, json};
 
-use super::{Draft, Imported, Source, carried_labels, copy, exclude, items, text, unique_name};
+use super::{Draft, Imported, Set, Source, carried_labels, copy, exclude, items, pattern, text, unique_name};
 use crate::model::{FluxId, FluxKind, LikeFluxKind};
 
 const RECONCILE: &str = "source.extensions.fluxcd.io/reconcile";
 
 pub(super) fn drafts(generator: &Source<'_>, imported: &mut Imported) -> Vec<Draft> {
-    let (spec, label) = (generator.spec(), generator.label());
-    if generator.object["metadata"]["annotations"][RECONCILE]
-        .as_str()
-        .is_some_and(|value| value.eq_ignore_ascii_case("disabled"))
-    {
-        let why =
-            "and a Bundle would start from the newest files; remove the annotation, or leave it out of the import";
-        imported.failures.push(format!("{label}: it is paused by {RECONCILE}: disabled, {why}"));
-        return Vec::new();
-    }
-    if !spec["pathPattern"].is_null() {
-        imported
-            .failures
-            .push(format!("{label}: a Bundle has nothing like pathPattern; write one Bundle for each directory"));
+    let label = generator.label();
+    if let Err(why) = check(generator) {
+        imported.failures.push(format!("{label}: {why}"));
         return Vec::new();
     }
     let mut drafts = Vec::new();
-    for artifact in items(&spec["artifacts"]) {
-        let label = format!("{label}, artifact {}", text(artifact, "/name"));
-        match draft(generator, artifact, &label, &mut imported.warnings) {
+    for index in 0..items(&generator.spec()["artifacts"]).count() {
+        match draft(generator, index, &mut imported.warnings) {
             Ok(draft) => drafts.push(draft),
-            Err(why) => imported.failures.push(format!("{label}: {why}")),
+            Err(why) => imported.failures.push(why),
         }
     }
     if !drafts.is_empty() {
@@ -38,7 +26,47 @@ pub(super) fn drafts(generator: &Source<'_>, imported: &mut Imported) -> Vec<Dra
     drafts
 }
 
-fn draft(generator: &Source<'_>, artifact: &Value, label: &str, warnings: &mut Vec<String>) -> Result<Draft, String> {
+/// Refuses one of which no artifact can be carried over.
+pub(super) fn check(generator: &Source<'_>) -> Result<(), String> {
+    if generator.object["metadata"]["annotations"][RECONCILE]
+        .as_str()
+        .is_some_and(|value| value.eq_ignore_ascii_case("disabled"))
+    {
+        let why =
+            "and a Bundle would start from the newest files; remove the annotation, or leave it out of the import";
+        return Err(format!("it is paused by {RECONCILE}: disabled, {why}"));
+    }
+    pattern::check(generator.spec())
+}
+
+/// For one of its artifacts. With a `pathPattern`, that is the template of a BundleSet.
+pub(super) fn draft(generator: &Source<'_>, index: usize, warnings: &mut Vec<String>) -> Result<Draft, String> {
+    let spec = pattern::respelled(generator.spec());
+    let artifact = &spec["artifacts"][index];
+    let label = format!("{}, artifact {}", generator.label(), text(artifact, "/name"));
+    let mut draft = of_artifact(generator, artifact, &label, warnings).map_err(|why| format!("{label}: {why}"))?;
+    let Some((source, directories)) = pattern::searched(&spec) else { return Ok(draft) };
+    let source = generator.resolve(source).ok_or(format!("{label}: its pathPattern names no kind of source"))?;
+    for (label, capture) in
+        pattern::captures(text(generator.spec(), "/pathPattern")).zip(pattern::captures(directories))
+    {
+        draft.labels[label] = format!("{{{capture}}}").into();
+    }
+    let suffix = if index == 0 { String::new() } else { format!("-{}", index + 1) };
+    let name = format!("{}{suffix}", generator.key.name);
+    draft.set = Some(Set { name, source, directories: directories.to_owned() });
+    warnings.push(format!(
+        "{label}: Flux puts captures into names and labels in lower case, and a BundleSet does not, so a directory with a capital letter gets no Bundle; rename it"
+    ));
+    Ok(draft)
+}
+
+fn of_artifact(
+    generator: &Source<'_>,
+    artifact: &Value,
+    label: &str,
+    warnings: &mut Vec<String>,
+) -> Result<Draft, String> {
     let (mut includes, mut origin) = (Vec::new(), None);
     let copies: Vec<&Value> = items(&artifact["copy"]).collect();
     for (index, copy) in copies.iter().enumerate() {
@@ -72,5 +100,6 @@ fn draft(generator: &Source<'_>, artifact: &Value, label: &str, warnings: &mut V
         labels: carried_labels(&generator.spec()["commonMetadata"]["labels"]),
         spec: json!({"origin": origin, "likeFlux": {"kind": LikeFluxKind::ArtifactGenerator}}),
         includes,
+        set: None,
     })
 }

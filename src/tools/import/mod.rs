@@ -1,11 +1,13 @@
-//! Flux's manifests to Bundles with the same files. Pure, except for `verify`.
+//! Flux's manifests to Bundles with the same files. Pure, except for `verify` and `in_place::save`.
 
 mod bootstrap;
 pub(super) mod copy;
 mod exclude;
 mod generator;
+pub mod in_place;
 mod ordered;
 mod origin;
+pub(super) mod pattern;
 mod repository;
 pub mod verify;
 
@@ -42,6 +44,8 @@ pub struct Options<'a> {
 pub struct Imported {
     /// Each Bundle, with the source that it replaces.
     pub bundles: Vec<(Value, FluxId)>,
+    /// The BundleSets.
+    pub sets: Vec<Value>,
     /// The Consumers, with the Bundles and the rights that only they need.
     pub ordering: Vec<Value>,
     /// The GitRepositories as they were, and the Kustomizations and HelmReleases that read a Bundle.
@@ -133,6 +137,20 @@ struct Draft {
     labels: Value,
     spec: Value,
     includes: Vec<(Value, Option<FluxId>)>,
+    /// If it is the template of a BundleSet.
+    set: Option<Set>,
+}
+
+struct Set {
+    name: String,
+    source: FluxId,
+    directories: String,
+}
+
+impl Draft {
+    fn sources(&self) -> impl Iterator<Item = &FluxId> {
+        self.includes.iter().filter_map(|(_, source)| source.as_ref()).chain(self.set.iter().map(|set| &set.source))
+    }
 }
 
 /// The error says why nothing can be imported.
@@ -196,12 +214,11 @@ pub fn import(inputs: &[Input], options: &Options<'_>) -> Result<Imported, Strin
 fn finish(mut drafts: Vec<Draft>, imported: &mut Imported) -> BTreeSet<FluxId> {
     // Dropping one changes how the others must include it, so this repeats until none is dropped.
     loop {
-        let replaced: BTreeSet<FluxId> = drafts.iter().map(|draft| draft.replaces.clone()).collect();
+        let replaced: BTreeSet<FluxId> =
+            drafts.iter().filter(|draft| draft.set.is_none()).map(|draft| draft.replaces.clone()).collect();
         let mut shared: BTreeMap<&FluxId, BTreeSet<&str>> = BTreeMap::new();
-        for (draft, source) in drafts
-            .iter()
-            .flat_map(|draft| draft.includes.iter().filter_map(move |(_, source)| Some((draft, source.as_ref()?))))
-        {
+        let bundles_of = replaced.iter().map(|source| (source.clone(), source.key.clone())).collect();
+        for (draft, source) in drafts.iter().flat_map(|draft| draft.sources().map(move |source| (draft, source))) {
             shared
                 .entry(source)
                 .or_default()
@@ -210,8 +227,8 @@ fn finish(mut drafts: Vec<Draft>, imported: &mut Imported) -> BTreeSet<FluxId> {
         let mut names = BTreeSet::new();
         let bundles: Vec<Result<Value, String>> = (drafts.iter())
             .map(|draft| {
-                let is_free = names.insert(&draft.replaces.key);
-                let bundle = bundle(draft, &replaced, shared.get(&draft.replaces))?;
+                let is_free = draft.set.is_some() || names.insert(&draft.replaces.key);
+                let bundle = bundle(draft, &draft.replaces.key, &bundles_of, shared.get(&draft.replaces))?;
                 if is_free {
                     Ok(bundle)
                 } else {
@@ -221,41 +238,60 @@ fn finish(mut drafts: Vec<Draft>, imported: &mut Imported) -> BTreeSet<FluxId> {
             .collect();
         let Some((at, why)) = bundles.iter().enumerate().find_map(|(at, bundle)| Some((at, bundle.clone().err()?)))
         else {
-            imported.bundles =
-                bundles.into_iter().flatten().zip(drafts.into_iter().map(|draft| draft.replaces)).collect();
+            for (bundle, draft) in bundles.into_iter().flatten().zip(drafts) {
+                match draft.set {
+                    Some(_) => imported.sets.push(bundle),
+                    None => imported.bundles.push((bundle, draft.replaces)),
+                }
+            }
             return replaced;
         };
         imported.failures.push(format!("{}: {why}", drafts.remove(at).label));
     }
 }
 
-fn bundle(draft: &Draft, replaced: &BTreeSet<FluxId>, share_with: Option<&BTreeSet<&str>>) -> Result<Value, String> {
-    let key = &draft.replaces.key;
+/// The Bundle `key`, or the BundleSet of such. `bundles_of` has the sources that it is to read through Bundles.
+fn bundle(
+    draft: &Draft,
+    key: &Key,
+    bundles_of: &BTreeMap<FluxId, Key>,
+    share_with: Option<&BTreeSet<&str>>,
+) -> Result<Value, String> {
+    let reference = |source: &FluxId| match bundles_of.get(source) {
+        Some(bundle) => {
+            let namespace = Some(&bundle.namespace).filter(|namespace| **namespace != key.namespace);
+            Ok(("bundle", json!({"name": bundle.name, "namespace": namespace})))
+        }
+        None if source.key.namespace == key.namespace => {
+            Ok(("flux", json!({"kind": source.kind, "name": source.key.name})))
+        }
+        None => Err(format!(
+            "{source} is in another namespace; import it in the same run, so that its Bundle can be shared"
+        )),
+    };
     let mut includes = Vec::new();
     for (include, source) in &draft.includes {
         let mut include = include.clone();
-        match source {
-            Some(source) if replaced.contains(source) => {
-                let namespace = Some(&source.key.namespace).filter(|namespace| **namespace != key.namespace);
-                include["bundle"] = json!({"name": source.key.name, "namespace": namespace});
-            }
-            Some(source) if source.key.namespace == key.namespace => {
-                include["flux"] = json!({"kind": source.kind, "name": source.key.name})
-            }
-            Some(source) => {
-                return Err(format!(
-                    "{source} is in another namespace; import it in the same run, so that its Bundle can be shared"
-                ));
-            }
-            None => {}
+        if let Some((field, value)) = source.as_ref().map(reference).transpose()? {
+            include[field] = value;
         }
         includes.push(include);
     }
-    let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": draft.labels});
-    let mut bundle = json!({"apiVersion": "sheaf.dev/v1", "kind": "Bundle", "metadata": metadata, "spec": draft.spec});
-    bundle["spec"]["includes"] = includes.into();
-    bundle["spec"]["shareWith"] = json!(share_with);
-    Ok(checked(&bundle)?.map_or_else(|| without_empty_fields(bundle), |object| json!(object)))
+    let (mut kind, mut name, mut labels, mut spec) = ("Bundle", &key.name, &draft.labels, draft.spec.clone());
+    spec["includes"] = includes.into();
+    spec["shareWith"] = json!(share_with);
+    if let Some(set) = &draft.set {
+        let template = json!({"metadata": {"name": name, "labels": labels}, "spec": spec});
+        let (field, source) = reference(&set.source)?;
+        // A generator's artifacts go with it.
+        spec = json!({"directories": [set.directories], "bundle": template, "deletionPolicy": "Delete"});
+        json_patch::merge(&mut spec, &json!({field: source}));
+        (kind, name, labels) = ("BundleSet", &set.name, &Value::Null);
+    }
+    let metadata = json!({"name": name, "namespace": key.namespace, "labels": labels});
+    let bundle =
+        without_empty_fields(json!({"apiVersion": "sheaf.dev/v1", "kind": kind, "metadata": metadata, "spec": spec}));
+    Ok(checked(&bundle)?.map_or(bundle, |object| json!(object)))
 }
 
 /// One of Sheaf's manifests as an object. `None` if it can be valid only once Flux has filled its variables in.

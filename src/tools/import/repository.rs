@@ -57,6 +57,7 @@ pub(super) fn draft(repository: &Source<'_>, imported: &mut Imported) -> Option<
         spec: json!({"interval": spec["interval"], "likeFlux": like_flux}),
         includes,
         label,
+        set: None,
     })
 }
 

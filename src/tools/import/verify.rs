@@ -9,7 +9,7 @@ use crate::{
     bundler::{Given, build_once},
     cluster::{Address, Cluster},
     content::compose::{File, Listing},
-    model::{FluxId, Kind, Object, OnConflict, catalog::Catalog, limits::Limits},
+    model::{FluxId, Key, Kind, Object, OnConflict, catalog::Catalog, limits::Limits},
     source::{
         Problem, Severity, Snapshot,
         flux::{self, Offer},
@@ -56,7 +56,7 @@ impl<'a> Verifier<'a> {
     }
 
     /// Flux's revision, and a line for each file that differs from the Bundle that replaces it.
-    pub async fn compare(&self, source: &FluxId) -> anyhow::Result<(String, Vec<String>)> {
+    pub async fn compare(&self, bundle: &Key, source: &FluxId) -> anyhow::Result<(String, Vec<String>)> {
         let offer = self.offer(source).await?;
         let theirs = match flux::fetch(source, &offer, self.work_dir, Limits::default()).await.map(|it| it.files) {
             Ok(Snapshot::Listing(files)) => files,
@@ -67,10 +67,10 @@ impl<'a> Verifier<'a> {
             Err(problem) => bail!(problem.message),
         };
         let revision = offer.map(|artifact| artifact.revision).unwrap_or_default();
-        let built = build_once(&self.catalog, &source.key, &self.given, self.work_dir, Limits::default(), false).await;
+        let built = build_once(&self.catalog, bundle, &self.given, self.work_dir, Limits::default(), false).await;
         let built = built.context("the build did not run")?;
         let cause = built.bundle.status.conditions.ready().map(|ready| ready.message.clone()).unwrap_or_default();
-        let ours = built.files.with_context(|| format!("Bundle {} cannot be built: {cause}", source.key))?;
+        let ours = built.files.with_context(|| format!("Bundle {bundle} cannot be built: {cause}"))?;
         let merges = built.bundle.spec.includes.iter().any(|include| include.on_conflict == OnConflict::Merge);
         Ok((revision, work::blocking(move || differences(&theirs, &ours, merges)).await))
     }

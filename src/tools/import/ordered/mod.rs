@@ -3,7 +3,7 @@
 //! Flux's own `dependsOn` stays, though across sources it asks only that a dependency is Ready. A Kustomization whose
 //! ExternalArtifact is not there yet waits and prunes nothing, so the objects may be applied in any order.
 
-mod objects;
+pub(super) mod objects;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -52,7 +52,7 @@ fn names(key: &Key, suffix: &str) -> impl Iterator<Item = String> {
 }
 
 /// Takes the first of `names` that is free.
-fn claim(taken: &mut BTreeSet<Key>, key: &Key, suffix: &str) -> String {
+pub(super) fn claim(taken: &mut BTreeSet<Key>, key: &Key, suffix: &str) -> String {
     names(key, suffix).find(|name| taken.insert(key.sibling(name))).unwrap_or_default()
 }
 
@@ -63,6 +63,51 @@ fn was_ordered(it: &Source<'_>) -> bool {
         .is_some_and(|source| names(&it.key, ARTIFACT_SUFFIX).take(2).any(|name| it.key.sibling(&name) == source.key))
 }
 
+/// The Kustomizations that the Consumers among these drive.
+pub(super) fn targets(own: &[(Key, &Value)]) -> BTreeSet<Key> {
+    let target = |(key, consumer): &(Key, &Value)| {
+        let target = &consumer["spec"]["target"]["flux"];
+        (target["kind"] == "Kustomization").then(|| key.sibling(text(target, "/name")))
+    };
+    own.iter().filter_map(target).collect()
+}
+
+/// Writes Consumers for Kustomizations whose Bundles are settled. `artifacts` has the names that are taken.
+pub(super) fn drive<'a>(
+    family: Family<'a>,
+    own: Vec<(Key, &'a Value)>,
+    chosen: Vec<(&'a Source<'a>, Key)>,
+    artifacts: &mut BTreeSet<Key>,
+) -> Imported {
+    let consumers = own.iter().filter(|(_, it)| it["kind"] == "Consumer");
+    let (mut consumers, mut driven) = (consumers.map(|(key, _)| key.clone()).collect(), BTreeMap::new());
+    for (kustomization, bundle) in chosen {
+        driven.insert(kustomization.key.clone(), Driven::new(kustomization, bundle, &mut consumers, artifacts));
+    }
+    let others = family.kustomizations.keys().filter(|key| !driven.contains_key(**key));
+    let kept = others.map(|key| (Key::clone(key), "it gets no Consumer")).collect();
+    let mut imported = Imported::default();
+    Planner { family, kept, targets: targets(&own), own, knows_installer: true }.write(&driven, &mut imported);
+    imported
+}
+
+impl<'a> Driven<'a> {
+    fn new(
+        kustomization: &'a Source<'a>,
+        bundle: Key,
+        consumers: &mut BTreeSet<Key>,
+        artifacts: &mut BTreeSet<Key>,
+    ) -> Self {
+        let key = &kustomization.key;
+        Self {
+            kustomization,
+            consumer: claim(consumers, key, ""),
+            artifact: claim(artifacts, key, ARTIFACT_SUFFIX),
+            bundle,
+        }
+    }
+}
+
 impl<'a> Planner<'a> {
     /// Refuses an input from which it would write Consumers that leave their Kustomizations without a source.
     pub fn new(family: Family<'a>, own: Vec<(Key, &'a Value)>, options: &Options<'_>) -> Result<Self, String> {
@@ -70,11 +115,7 @@ impl<'a> Planner<'a> {
         if let Some(name) = options.keep.iter().find(|name| !is_known(name)) {
             return Err(format!("--keep: the files hold no Kustomization {name:?}; write NAME or NAMESPACE/NAME"));
         }
-        let target = |(key, consumer): &(Key, &Value)| {
-            let target = &consumer["spec"]["target"]["flux"];
-            (target["kind"] == "Kustomization").then(|| key.sibling(text(target, "/name")))
-        };
-        let targets: BTreeSet<Key> = own.iter().filter_map(target).collect();
+        let targets = targets(&own);
         for it in family.kustomizations.values().flatten() {
             let why = if it.object["metadata"]["namespace"].is_null() && options.default_namespace.is_none() {
                 "has no namespace, and its Consumer must be in the same; import what kustomize build prints, or give -n"
@@ -100,11 +141,20 @@ impl<'a> Planner<'a> {
     pub fn plan(&self, replaced: &BTreeSet<FluxId>, imported: &mut Imported) -> Vec<&'a Source<'a>> {
         let (chosen, unordered) = self.choose(imported);
         let (driven, wrappers) = self.name(chosen, replaced);
+        self.share_bundles(&driven, &wrappers, imported);
+        if self.write(&driven, imported) {
+            self.advise(&mut imported.warnings);
+        }
+        unordered
+    }
+
+    /// The Consumers, their rights, and the Kustomizations that change. Returns whether there is a Consumer.
+    fn write(&self, driven: &BTreeMap<Key, Driven<'_>>, imported: &mut Imported) -> bool {
         let mut sharing = BTreeMap::<Key, BTreeSet<&str>>::new();
         let mut edges = BTreeMap::new();
-        for (key, it) in &driven {
+        for (key, it) in driven {
             let carried = it.kustomization.dependencies().filter_map(|(dependency, entry)| {
-                let edge = self.edge(it.kustomization, &dependency, entry, &driven, imported)?;
+                let edge = self.edge(it.kustomization, &dependency, entry, driven, imported)?;
                 if dependency.namespace != key.namespace {
                     sharing.entry(dependency).or_default().insert(&key.namespace);
                 }
@@ -112,9 +162,8 @@ impl<'a> Planner<'a> {
             });
             edges.insert(key, Vec::from_iter(carried));
         }
-        self.share_bundles(&driven, &wrappers, imported);
         let mut written = Vec::new();
-        for (key, it) in &driven {
+        for (key, it) in driven {
             let (edges, shared) = (edges.remove(key).unwrap_or_default(), sharing.remove(key).unwrap_or_default());
             if imported.add_ordering(objects::consumer(it, edges, shared), &it.kustomization.label()) {
                 let mut object = cleaned(it.kustomization.object);
@@ -128,10 +177,7 @@ impl<'a> Planner<'a> {
         for (key, namespaces) in &sharing {
             imported.flux_objects.extend(self.family.named(key).iter().filter_map(|it| shared(it, namespaces)));
         }
-        if !written.is_empty() {
-            self.advise(&mut imported.warnings);
-        }
-        unordered
+        !written.is_empty()
     }
 
     fn advise(&self, warnings: &mut Vec<String>) {
@@ -140,8 +186,7 @@ impl<'a> Planner<'a> {
             "commit the Bundles, the Consumers and their rights under a Kustomization that gets no Consumer, and that runs after Sheaf's CRDs and their namespaces are there",
         ].map(String::from));
         if !self.knows_installer {
-            let advice = "if one does, or applies one that does, name it with --keep, or it will wait for itself";
-            warnings.push(format!("none of these Kustomizations was seen to install Sheaf; {advice}"));
+            warnings.push(bootstrap::NO_INSTALLER.into());
         }
     }
 
@@ -231,9 +276,8 @@ impl<'a> Planner<'a> {
                 let free = |source: &FluxId| source.key.sibling(&claim(&mut artifacts, &source.key, &suffix));
                 wrappers.entry(source).or_insert_with_key(free).clone()
             };
-            let key = &kustomization.key;
-            let (consumer, artifact) = (claim(&mut consumers, key, ""), claim(&mut artifacts, key, ARTIFACT_SUFFIX));
-            driven.insert(key.clone(), Driven { kustomization, consumer, artifact, bundle });
+            driven
+                .insert(kustomization.key.clone(), Driven::new(kustomization, bundle, &mut consumers, &mut artifacts));
         }
         (driven, wrappers)
     }

@@ -13,7 +13,7 @@ use crate::{
 
 const ACCOUNT: &str = "sheaf-flux";
 
-fn object(kind: &str, key: &Key, labels: &Value, spec: Value) -> Value {
+pub fn object(kind: &str, key: &Key, labels: &Value, spec: Value) -> Value {
     let metadata = json!({"name": key.name, "namespace": key.namespace, "labels": carried_labels(labels)});
     without_empty_fields(json!({"apiVersion": "sheaf.dev/v1", "kind": kind, "metadata": metadata, "spec": spec}))
 }
@@ -24,7 +24,7 @@ pub fn wrapper(source: &FluxId, key: &Key, share_with: BTreeSet<String>) -> Valu
     object("Bundle", key, &Value::Null, json!({"includes": [include], "shareWith": share_with}))
 }
 
-pub fn consumer(it: &Driven<'_>, depends_on: Vec<Value>, share_with: BTreeSet<&str>) -> Value {
+pub(super) fn consumer(it: &Driven<'_>, depends_on: Vec<Value>, share_with: BTreeSet<&str>) -> Value {
     let (key, spec) = (&it.kustomization.key, it.kustomization.spec());
     // Flux retries at its interval unless it is told otherwise.
     let retry = spec["retryInterval"].as_str().or(spec["interval"].as_str());
