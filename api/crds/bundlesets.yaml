@@ -327,6 +327,12 @@ spec:
                         default: default
                         description: The name of the agent that runs this Consumer.
                         type: string
+                      approval:
+                        description: Whether a new revision waits for a person.
+                        enum:
+                        - Automatic
+                        - Manual
+                        type: string
                       bundleRef:
                         description: The Bundle to apply. Only a `flux` target can do without.
                         properties:
@@ -379,10 +385,22 @@ spec:
                             skipUnchanged:
                               description: Do not wait while the dependency's input is that of its last success.
                               type: boolean
+                            soak:
+                              description: >-
+                                A new revision waits until the dependency has run it for this long, without
+                                failure or replacement.
+                              maxLength: 64
+                              pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                              type: string
                           required:
                           - name
                           type: object
                         type: array
+                      dwell:
+                        description: A new revision waits until the last success is this old.
+                        maxLength: 64
+                        pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                        type: string
                       interval:
                         default: 10m
                         description: How often to run the target when nothing changes.
@@ -391,6 +409,9 @@ spec:
                         type: string
                       path:
                         description: The directory of the artifact to apply. Defaults to the root.
+                        type: string
+                      pin:
+                        description: A revision that it has applied before, to run instead of any newer one.
                         type: string
                       progressDeadline:
                         description: Raise Stalled when no success comes within this time, waiting included.
@@ -556,6 +577,41 @@ spec:
                           required:
                           - kind
                           - name
+                          type: object
+                        type: array
+                      windows:
+                        description: A new revision waits until one of these is open.
+                        items:
+                          description: A time of the week, by the clock on the wall.
+                          properties:
+                            days:
+                              description: The days on which it opens. Defaults to every day.
+                              items:
+                                description: A day of the week.
+                                enum:
+                                - Mon
+                                - Tue
+                                - Wed
+                                - Thu
+                                - Fri
+                                - Sat
+                                - Sun
+                                type: string
+                              type: array
+                            from:
+                              description: When it opens, as `09:00`.
+                              type: string
+                            timeZone:
+                              description: A name such as `Europe/Berlin`. Defaults to UTC.
+                              type: string
+                            to:
+                              description: >-
+                                When it closes. A time before `from` is on the next day, and `24:00` is the end
+                                of the day.
+                              type: string
+                          required:
+                          - from
+                          - to
                           type: object
                         type: array
                     required:

@@ -52,6 +52,12 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              approval:
+                description: Whether a new revision waits for a person.
+                enum:
+                - Automatic
+                - Manual
+                type: string
               bundleRef:
                 description: The Bundle to apply. Only a `flux` target can do without.
                 properties:
@@ -115,11 +121,32 @@ spec:
                     skipUnchanged:
                       description: Do not wait while the dependency's input is that of its last success.
                       type: boolean
+                    soak:
+                      description: >-
+                        A new revision waits until the dependency has run it for this long, without
+                        failure or replacement.
+                      maxLength: 64
+                      pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be at least 1ms
+                        rule: duration(self) >= duration('1ms')
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: soak needs a Consumer as the dependency, and cannot go with once
+                    rule: "!has(self.soak) || ((!has(self.once) || !self.once) && (!has(self.kind) || self.kind == 'Consumer'))"
                 maxItems: 1024
                 type: array
+              dwell:
+                description: A new revision waits until the last success is this old.
+                maxLength: 64
+                pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be at least 1ms
+                  rule: duration(self) >= duration('1ms')
               interval:
                 default: 10m
                 description: How often to run the target when nothing changes.
@@ -138,6 +165,9 @@ spec:
                     must stay inside its root, without "..", a backslash or a name of more than 255
                     bytes
                   rule: "!self.matches(r'\\.\\./|(^|/)\\.\\.$|[\\\\\\x00]|[^/]{256}')"
+              pin:
+                description: A revision that it has applied before, to run instead of any newer one.
+                type: string
               progressDeadline:
                 description: Raise Stalled when no success comes within this time, waiting included.
                 maxLength: 64
@@ -337,6 +367,51 @@ spec:
                   - name
                   type: object
                 type: array
+              windows:
+                description: A new revision waits until one of these is open.
+                items:
+                  description: A time of the week, by the clock on the wall.
+                  properties:
+                    days:
+                      description: The days on which it opens. Defaults to every day.
+                      items:
+                        description: A day of the week.
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      minItems: 1
+                      type: array
+                    from:
+                      description: When it opens, as `09:00`.
+                      maxLength: 5
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      description: A name such as `Europe/Berlin`. Defaults to UTC.
+                      maxLength: 64
+                      type: string
+                    to:
+                      description: >-
+                        When it closes. A time before `from` is on the next day, and `24:00` is the end
+                        of the day.
+                      maxLength: 5
+                      pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                      type: string
+                  required:
+                  - from
+                  - to
+                  type: object
+                  x-kubernetes-validations:
+                  - message: to equals from, so the window is empty; for a whole day, write 00:00 and 24:00
+                    rule: self.from != self.to && '0' + self.from != self.to && self.from != '0' + self.to
+                maxItems: 32
+                type: array
             required:
             - target
             type: object
@@ -379,12 +454,52 @@ spec:
               appliedInput:
                 description: The input of the last success, until another input is attempted.
                 type: string
+              approvals:
+                description: "Set by the server: the approvals of revisions that it has yet to run, with the last one given at the end."
+                items:
+                  description: Someone's consent that a Consumer runs one revision.
+                  properties:
+                    at:
+                      description: When.
+                      format: date-time
+                      type: string
+                    by:
+                      description: The name of the token or the Kubernetes user.
+                      type: string
+                    hasSoaked:
+                      description: >-
+                        The revision has been through every `soak`, which the dependencies' histories
+                        may no longer show.
+                      type: boolean
+                    isProven:
+                      description: Likewise, every dependency on the same Bundle has applied it.
+                      type: boolean
+                    overrides:
+                      description: It also overrides `soak`, `windows` and `dwell`.
+                      type: boolean
+                    reason:
+                      description: Why, in the approver's words.
+                      type: string
+                    revision:
+                      description: The revision.
+                      type: string
+                  required:
+                  - at
+                  - by
+                  - revision
+                  type: object
+                type: array
               attemptedAt:
                 description: When the last attempt that was not routine began, by the server's clock.
                 format: date-time
                 type: string
               attempting:
                 description: An attempt has started and has not yet ended.
+                type: boolean
+              awaitsNext:
+                description: >-
+                  It has applied its input, and Ready is False only because a newer revision
+                  waits.
                 type: boolean
               conditions:
                 description: Ready, Reconciling, Stalled and PruneHeld.
@@ -558,6 +673,151 @@ spec:
                 required:
                 - target
                 type: object
+              gate:
+                description: "Set by the server: the gate's own notes."
+                properties:
+                  edit:
+                    description: An edit of the spec or the values that has not been attempted.
+                    properties:
+                      at:
+                        description: When they were first seen.
+                        format: date-time
+                        type: string
+                      settings:
+                        description: The hash of the new spec and values.
+                        type: string
+                    required:
+                    - at
+                    - settings
+                    type: object
+                  newestStamp:
+                    description: The stamp that the newest would have in that case.
+                    type: string
+                  reviewAt:
+                    description: When the passing of time alone may change the gate.
+                    format: date-time
+                    type: string
+                  revision:
+                    description: The revision that `stamp` is for, unless that is the Bundle's newest.
+                    type: string
+                  soaked:
+                    description: The newest waiting revision that has been through every `soak`.
+                    type: string
+                  soaks:
+                    description: A hash of the edges for which that holds, and each approval's `hasSoaked`.
+                    type: string
+                type: object
+              history:
+                description: "Set by the server: the last inputs that it was given, newest first."
+                items:
+                  description: One input that a Consumer was given, with all the attempts at it.
+                  properties:
+                    approval:
+                      description: Who approved the revision, or overrode its waits.
+                      properties:
+                        at:
+                          description: When.
+                          format: date-time
+                          type: string
+                        by:
+                          description: The name of the token or the Kubernetes user.
+                          type: string
+                        hasSoaked:
+                          description: >-
+                            The revision has been through every `soak`, which the dependencies' histories
+                            may no longer show.
+                          type: boolean
+                        isProven:
+                          description: Likewise, every dependency on the same Bundle has applied it.
+                          type: boolean
+                        overrides:
+                          description: It also overrides `soak`, `windows` and `dwell`.
+                          type: boolean
+                        reason:
+                          description: Why, in the approver's words.
+                          type: string
+                        revision:
+                          description: The revision.
+                          type: string
+                      required:
+                      - at
+                      - by
+                      - revision
+                      type: object
+                    interruptedAt:
+                      description: When it was first replaced, or failed, after that.
+                      format: date-time
+                      type: string
+                    notes:
+                      description: The policy's own notes.
+                      properties:
+                        input:
+                          description: The hash of the input.
+                          type: string
+                        isReplacedLate:
+                          description: That revision may have a commit that other Bundles had in an earlier wave.
+                          type: boolean
+                        replacedBy:
+                          description: The wave that brought the Bundle's next revision.
+                          format: date-time
+                          type: string
+                        sameAs:
+                          description: A later revision that gives the same input.
+                          type: string
+                        sameSince:
+                          description: "Every revision from this wave up to that one gives the same input. Absent: only that one is known to."
+                          format: date-time
+                          type: string
+                        settings:
+                          description: >-
+                            The hash of the spec and the values. Empty if those changed before the run was
+                            seen.
+                          type: string
+                        wave:
+                          description: The wave that brought that revision, or else the run's own.
+                          format: date-time
+                          type: string
+                      type: object
+                    number:
+                      description: Counts the Consumer's entries from 1.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    pinned:
+                      description: Whether a rollback chose it.
+                      type: boolean
+                    recoveredAt:
+                      description: >-
+                        Since when it has run without failure again, if it failed after its first
+                        success.
+                      format: date-time
+                      type: string
+                    result:
+                      description: How the last attempt ended.
+                      enum:
+                      - Running
+                      - Succeeded
+                      - Failed
+                      - Superseded
+                      type: string
+                    revision:
+                      description: The revision that it ran.
+                      type: string
+                    startedAt:
+                      description: When the first attempt began.
+                      format: date-time
+                      type: string
+                    succeededAt:
+                      description: When one first succeeded. `soak` and `dwell` count from here.
+                      format: date-time
+                      type: string
+                  required:
+                  - number
+                  - result
+                  - revision
+                  - startedAt
+                  type: object
+                type: array
               inventory:
                 description: The objects that a `kubernetes` target has applied and not pruned.
                 items:
@@ -657,6 +917,19 @@ spec:
                 - at
                 - message
                 type: object
+              newest:
+                description: What the Bundle's newest revision would give.
+                properties:
+                  input:
+                    description: The hash of that input.
+                    type: string
+                  stamp:
+                    description: The stamp that it would have.
+                    type: string
+                required:
+                - input
+                - stamp
+                type: object
               nextAttempt:
                 description: >-
                   When the agent looks at it next if nothing changes. Only a retry is stored; the
@@ -712,6 +985,9 @@ spec:
               waitingFor:
                 description: "Set by the server: what stands in the way of the next run."
                 properties:
+                  goesOn:
+                    description: Only that revision waits. The Consumer goes on with an older one meanwhile.
+                    type: boolean
                   message:
                     description: The same, for people.
                     type: string
@@ -730,6 +1006,13 @@ spec:
                     description: The edge's `requeueAfter`.
                     maxLength: 64
                     pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                    type: string
+                  revision:
+                    description: The revision that waits, if the wait is about one.
+                    type: string
+                  until:
+                    description: When the wait ends by itself, if it does.
+                    format: date-time
                     type: string
                 required:
                 - message

@@ -1,12 +1,8 @@
 package sheaf
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
-	"fmt"
 	"iter"
-	"net/http"
 )
 
 // What a BundleSet writes on each of its members.
@@ -105,14 +101,5 @@ func (c *Client) WatchBundleSets(ctx context.Context, options WatchOptions) iter
 // ApproveBundleSet lets the held removal with this ID go ahead. If the set holds none or another,
 // the error is a [StatusError] with [NothingToApprove].
 func (c *Client) ApproveBundleSet(ctx context.Context, key Key, removalID string) (*BundleSet, error) {
-	var set BundleSet
-	body, _ := json.Marshal(map[string]string{"revision": removalID})
-	route, err := routeOf[BundleSet](key)
-	if err == nil {
-		err = c.call(ctx, request{http.MethodPost, route + "/approve", bytes.NewReader(body)}, &set)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("sheaf: approve bundleset %s: %w", key, err)
-	}
-	return &set, nil
+	return approve[BundleSet](ctx, c, key, ApprovalRequest{Revision: removalID})
 }

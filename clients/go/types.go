@@ -153,6 +153,8 @@ type ConsumerSpec struct {
 	Path       string   `json:"path"`
 	Agent      string   `json:"agent"`
 	Suspend    bool     `json:"suspend"`
+	// Pin is the revision that it was rolled back to, or is empty.
+	Pin string `json:"pin,omitempty"`
 }
 
 // FluxRef names one of Flux's objects. An empty namespace means the Consumer's own.
@@ -205,6 +207,10 @@ type ConsumerStatus struct {
 	Activity string `json:"activity"`
 	// AgentWaitsFor is what its agent waits for besides, as "kind/namespace/name", or is empty.
 	AgentWaitsFor string `json:"agentWaitsFor"`
+	// Approvals are those of revisions that it has yet to run.
+	Approvals []Approval `json:"approvals"`
+	// History has the last inputs that it was given, newest first.
+	History []Run `json:"history"`
 }
 
 // Wait is what stands in the way of a Consumer's next run.
@@ -213,6 +219,10 @@ type Wait struct {
 	Message string `json:"message"`
 	// Object is what is waited for, as "kind/namespace/name".
 	Object string `json:"object"`
+	// Revision is the one that waits, if the wait is about one.
+	Revision string `json:"revision"`
+	// Until is zero unless the wait ends by itself.
+	Until time.Time `json:"until"`
 }
 
 // EventType says what happened to an object.

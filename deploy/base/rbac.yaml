@@ -73,7 +73,7 @@ metadata:
   name: sheaf-approve
   labels: {rbac.authorization.k8s.io/aggregate-to-admin: "true"}
 rules:
-  - {apiGroups: [sheaf.dev], resources: [bundlesets], verbs: [get, list, watch, approve]}
+  - {apiGroups: [sheaf.dev], resources: [bundlesets, consumers], verbs: [get, list, watch, approve]}
 ---
 # For an agent outside the server's pod. It also needs `use` on `agents`, with its name in resourceNames.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -66,13 +66,8 @@ impl ArtifactCache {
         self.unpack(artifact).await.map_err(|error| match error {
             ArtifactError::Unreachable(cause) => {
                 let bundle = claim.consumer.spec.bundle_ref.resolve(&claim.consumer.metadata);
-                Unavailable::Waiting(Wait {
-                    reason: Reason::ARTIFACT_NOT_READY,
-                    message: format!("cannot download the artifact of Bundle {bundle}: {cause}"),
-                    object: format!("bundle/{bundle}"),
-                    requeue_after: None,
-                    ordering: false,
-                })
+                let message = format!("cannot download the artifact of Bundle {bundle}: {cause}");
+                Unavailable::Waiting(Wait::new(Reason::ARTIFACT_NOT_READY, format!("bundle/{bundle}"), message))
             }
             error => Unavailable::Unusable(error),
         })

@@ -10,7 +10,7 @@ use tokio::{
 use super::policy::{self, RunOutcome};
 use crate::{
     client::{Client, Error},
-    model::{self, AfterWrite, Claim, ConsumerStatus, Repair, StatusWrite, footprint::Footprint},
+    model::{self, AfterWrite, Claim, ConsumerStatus, Newest, Repair, StatusWrite, footprint::Footprint},
     support::clock,
 };
 
@@ -24,6 +24,7 @@ pub struct Lease {
     status: parking_lot::Mutex<ConsumerStatus>,
     /// Goes out with the next write.
     footprint: parking_lot::Mutex<Option<Footprint>>,
+    newest_footprint: parking_lot::Mutex<Option<Footprint>>,
     /// When the lease was last extended, or a moment before. Held during a write, to keep them in order.
     renewed: Mutex<Instant>,
 }
@@ -44,8 +45,26 @@ impl Lease {
             requeue_dependency,
             status,
             footprint: None.into(),
+            newest_footprint: None.into(),
             renewed: Mutex::new(asked_at),
         }
+    }
+
+    /// A lease that is never written, for a target to prepare the Bundle's newest revision on.
+    pub fn at_newest(&self, newest: &Newest) -> Self {
+        let (artifact, stamp) = (Some(newest.artifact.clone()), Some(newest.stamp.clone()));
+        let claim = Claim { artifact, stamp, newest: None, ..self.claim.clone() };
+        Self::new(self.client.clone(), claim, Instant::now(), self.duration, self.requeue_dependency)
+    }
+
+    /// Takes what the target has reported on that lease.
+    pub fn report_newest_footprint(&self, at_newest: &Self) {
+        *self.newest_footprint.lock() = at_newest.footprint.lock().take();
+    }
+
+    /// The Consumer has taken the newest revision as applied.
+    pub fn adopt_newest_footprint(&self) {
+        self.newest_footprint.lock().take().into_iter().for_each(|footprint| self.report_footprint(footprint));
     }
 
     pub fn status(&self) -> ConsumerStatus {
@@ -63,7 +82,7 @@ impl Lease {
 
     /// Sends the footprint, if the server has not had it yet.
     pub async fn flush(&self) -> Result<(), Error> {
-        let is_unsent = self.footprint.lock().is_some();
+        let is_unsent = self.footprint.lock().is_some() || self.newest_footprint.lock().is_some();
         if is_unsent { self.write_lease(AfterWrite::Renew).await } else { Ok(()) }
     }
 
@@ -94,7 +113,8 @@ impl Lease {
     async fn write(&self, with_status: bool, then: AfterWrite) -> Result<(), Error> {
         let mut renewed = self.renewed.lock().await;
         let (status, footprint) = (with_status.then(|| self.status()), self.footprint.lock().clone());
-        let write = StatusWrite { lease: self.claim.lease.clone(), status, footprint, then };
+        let newest_footprint = self.newest_footprint.lock().clone();
+        let write = StatusWrite { lease: self.claim.lease.clone(), status, footprint, newest_footprint, then };
         let key = self.claim.consumer.metadata.key();
         loop {
             let sent = Instant::now();
@@ -104,6 +124,7 @@ impl Lease {
                 Ok(()) => {
                     *renewed = sent;
                     self.footprint.lock().take_if(|unsent| Some(&*unsent) == write.footprint.as_ref());
+                    self.newest_footprint.lock().take_if(|unsent| Some(&*unsent) == write.newest_footprint.as_ref());
                     return Ok(());
                 }
             }

@@ -3,6 +3,7 @@
 //! A pass that must queue gives its lease back meanwhile. It then claims the Consumer again, since what it had
 //! claimed may be out of date.
 
+mod ahead;
 mod attempt;
 mod clean_up;
 mod follow;
@@ -29,7 +30,7 @@ use super::{
 };
 use crate::{
     client::{Client, Error},
-    model::{self, AfterWrite, ClaimRequest, ConsumerStatus, Key, ProblemCode},
+    model::{self, AfterWrite, ClaimRequest, ConsumerStatus, Key, NewestInput, ProblemCode},
     support::clock,
 };
 use tickets::Tickets;
@@ -75,8 +76,17 @@ enum End {
 /// `news` tells of each change to the Consumer.
 pub async fn run(context: &Context, key: &Key, claim_slot: Option<OwnedSemaphorePermit>, news: &Notify) -> Next {
     let tickets = Tickets::new(context, &key.namespace);
-    let mut pass =
-        Pass { context, key, news, claim_slot, tickets, refused: None, retries_now: false, owes_footprint: false };
+    let mut pass = Pass {
+        context,
+        key,
+        news,
+        claim_slot,
+        tickets,
+        refused: None,
+        retries_now: false,
+        owes_footprint: false,
+        newest: None,
+    };
     loop {
         let lease = match pass.claim().await {
             Ok(lease) => lease,
@@ -111,6 +121,8 @@ struct Pass<'a> {
     retries_now: bool,
     /// The server asked for the footprint, and the artifact could not be downloaded to render it.
     owes_footprint: bool,
+    /// What the Bundle's newest revision gives, once this pass has looked.
+    newest: Option<NewestInput>,
 }
 
 /// A status that the server refused, because the Consumer was edited during the look.

@@ -4,10 +4,11 @@ pub mod flux;
 
 use jiff::Timestamp;
 
+pub(crate) use crate::model::input_hash;
 use crate::{
     model::{
-        AttemptReason, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration, Failure,
-        NextAttempt, Observation, Reason, Wait, flux::OwnRetries,
+        AttemptReason, Claim, ConditionStatus, ConditionType, Consumer, ConsumerSpec, ConsumerStatus, Duration,
+        Failure, NextAttempt, Observation, Reason, Wait, flux::OwnRetries,
     },
     support::hash::Digest,
 };
@@ -60,11 +61,6 @@ pub fn catch_up(consumer: &Consumer, now: Timestamp) -> ConsumerStatus {
     status
 }
 
-/// Stands for all that a run depends on: the spec, the values and the content.
-pub fn input_hash(settings: &str, content: &str) -> String {
-    Digest::of_parts([settings, content]).short()
-}
-
 /// Records the hash of the input that was computed for this stamp. A new input resets the failures.
 pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
     if status.observed_input.as_ref().is_some_and(|observed| *observed != input) {
@@ -74,6 +70,29 @@ pub fn observe(status: &mut ConsumerStatus, stamp: &str, input: String) {
         status.next_attempt = None;
     }
     (status.observed_stamp, status.observed_input) = (Some(stamp.to_owned()), Some(input));
+}
+
+/// Whether the agent has yet to find out what the Bundle's newest revision would change.
+pub fn must_look_ahead(claim: &Claim, status: &ConsumerStatus) -> bool {
+    let is_known = |stamp: &String| status.newest.as_ref().is_some_and(|known| known.stamp == *stamp);
+    claim.newest.as_ref().is_some_and(|newest| newest.lacks_footprint || !is_known(&newest.stamp))
+}
+
+/// Takes the Bundle's newest revision as applied if it changes nothing, whatever would hold it back otherwise.
+pub fn take_newest_if_same(claim: &Claim, status: &mut ConsumerStatus) -> Option<RunOutcome> {
+    let spec = &claim.consumer.spec;
+    status.newest.take_if(|_| claim.newest.is_none());
+    let (newest, known) = (claim.newest.as_ref()?, status.newest.clone()?);
+    let is_same = known.stamp == newest.stamp && status.applied_input.as_ref() == Some(&known.input);
+    let is_free = spec.pin.is_empty() && claim.wait.as_ref().is_none_or(|wait| wait.ordering);
+    (is_same && is_free && status.failures == 0 && !status.run_owed).then(|| {
+        observe(status, &known.stamp, known.input);
+        if spec.suspend {
+            RunOutcome::Suspended
+        } else {
+            RunOutcome::NotDue { revision: newest.artifact.revision.clone() }
+        }
+    })
 }
 
 /// The time of the claim, kept later than the attempt before in case the replicas' clocks differ.
@@ -88,13 +107,7 @@ pub fn bundle_behind(consumer: &Consumer, revision: &str) -> Wait {
     let message = format!(
         "the target was given {revision} after this database was backed up; it waits for Bundle {bundle} to catch up, or for sheaf reconcile to take it back"
     );
-    Wait {
-        reason: Reason::TARGET_AHEAD,
-        message,
-        object: format!("bundle/{bundle}"),
-        requeue_after: None,
-        ordering: false,
-    }
+    Wait::new(Reason::TARGET_AHEAD, format!("bundle/{bundle}"), message)
 }
 
 /// Drops what a status calls applied, when the status is older than the target.
@@ -163,6 +176,23 @@ fn jittered(consumer: &Consumer, last_run: Timestamp) -> Timestamp {
     Duration::from(consumer.spec.interval.get().mul_f64(0.95 + f64::from(draw) / 2550.0)).after(last_run)
 }
 
+/// What to report in place of a run. Nothing if the target is to run now.
+pub fn instead_of_run(
+    claim: &Claim,
+    status: &ConsumerStatus,
+    wait: Option<Wait>,
+    is_prepared: bool,
+    now: Timestamp,
+) -> Option<RunOutcome> {
+    let consumer = &claim.consumer;
+    match wait {
+        _ if consumer.spec.suspend => Some(RunOutcome::Suspended),
+        Some(wait) if must_wait(consumer, status, &wait, claim.stamp.as_ref(), now) => Some(RunOutcome::Waiting(wait)),
+        None if is_prepared && is_due(consumer, status, now) => None,
+        _ => Some(RunOutcome::NotDue { revision: claim.revision() }),
+    }
+}
+
 /// Whether to report `wait`. One that only keeps runs in order is reported only if the Consumer has work to do.
 pub fn must_wait(
     consumer: &Consumer,
@@ -185,13 +215,17 @@ pub fn decide(
     requeue_dependency: Duration,
     now: Timestamp,
 ) -> ConsumerStatus {
-    let is_waiting = |wait: &Wait| wait.reason != Reason::DEPENDENCY_CYCLE;
-    let safety_net = match &outcome {
-        RunOutcome::Waiting(wait) if is_waiting(wait) => {
-            Some(wait.requeue_after.unwrap_or(requeue_dependency).after(now))
-        }
-        _ => None,
-    };
+    let held_newer =
+        consumer.status.waiting_for.as_ref().filter(|it| it.goes_on && status.observed_stamp == consumer.status.stamp);
+    let wait = if let RunOutcome::Waiting(wait) = &outcome { Some(wait) } else { None };
+    // The server ends a planned wait by its own timer.
+    let needs_net = |wait: &&Wait| wait.reason != Reason::DEPENDENCY_CYCLE && !wait.is_planned();
+    let safety_net = wait.or(held_newer).filter(needs_net).map(|wait| NextAttempt {
+        at: wait.requeue_after.unwrap_or(requeue_dependency).after(now),
+        reason: AttemptReason::Waiting,
+    });
+    let (is_blocked, is_planned) = (wait.is_some(), wait.is_some_and(Wait::is_planned));
+    let is_success = matches!(outcome, RunOutcome::Applied { .. }) && !is_routine(&status);
     let runs_on_schedule = matches!(
         outcome,
         RunOutcome::Applied { .. } | RunOutcome::Failed { .. } | RunOutcome::NotDue { .. } | RunOutcome::Superseded
@@ -203,17 +237,24 @@ pub fn decide(
         }
         _ => None,
     };
-    let state = record(consumer, &mut status, outcome, now);
+    let mut state = record(consumer, &mut status, outcome, now);
 
+    let awaited = held_newer.filter(|_| matches!(state, State::Ready | State::Rerunning));
+    if let Some(wait) = awaited {
+        state = State::Progressing(ConditionStatus::False, wait.reason.clone(), wait.message.clone());
+    }
+    status.awaits_next = awaited.is_some() || (status.awaits_next && matches!(state, State::Suspended));
     status.progressing_since = match state {
+        _ if is_planned || awaited.is_some_and(Wait::is_planned) => None,
         State::Ready | State::Suspended => None,
         State::Stalled(..) => status.progressing_since.filter(|_| status.failures > 0),
-        State::Rerunning | State::Progressing(..) => Some(status.progressing_since.unwrap_or(now)),
+        State::Rerunning | State::Progressing(..) => {
+            Some(status.progressing_since.filter(|_| !is_success).unwrap_or(now))
+        }
     };
-    status.next_attempt = match safety_net {
-        Some(at) => Some(NextAttempt { at, reason: AttemptReason::Waiting }),
-        None => due(consumer, &status, now).filter(|_| runs_on_schedule),
-    };
+    let scheduled = due(consumer, &status, now).filter(|_| runs_on_schedule);
+    let safety_net = safety_net.filter(|_| is_blocked || (awaited.is_some() && runs_on_schedule));
+    status.next_attempt = scheduled.into_iter().chain(safety_net).min_by_key(|next| next.at);
     let observed = conditions(&consumer.spec, &status, state, now).into_iter().chain(status.target_conditions());
     status.observed_generation = consumer.metadata.generation;
     status.conditions = status.conditions.replaced(observed, consumer.metadata.generation, now);
@@ -233,7 +274,7 @@ enum State {
 fn record(consumer: &Consumer, status: &mut ConsumerStatus, outcome: RunOutcome, now: Timestamp) -> State {
     match outcome {
         RunOutcome::Running { revision } => {
-            let is_rerun = status.is_unchanged() && status.conditions.is_true(&ConditionType::READY);
+            let is_rerun = status.is_unchanged() && status.reports_success();
             if !status.is_unchanged() {
                 status.applied_input = None;
             }
@@ -345,5 +386,7 @@ pub fn next_look(spec: &ConsumerSpec, status: &ConsumerStatus) -> Option<Timesta
     status.next_attempt.map(|next| next.at).into_iter().chain(unraised).chain(flux::patience_ends(spec, status)).min()
 }
 
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;

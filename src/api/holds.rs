@@ -54,8 +54,15 @@ fn check(catalog: &Catalog, id: &Id, wanted: Hold) -> Result<(Object, Hold), Pro
     let stored = catalog.get(id).ok_or_else(|| Problem::not_found(id))?;
     catalog.refuse_if_deleting(id).map_err(|why| Problem::new(ProblemCode::BeingDeleted, why))?;
     let hold = match wanted {
-        Hold::Pin(_) if !id.kind.has(Ability::Revisions) => {
-            return Err(Problem::new(ProblemCode::Invalid, "only a Bundle can be pinned"));
+        Hold::Pin(_) if !id.kind.has(Ability::Pin) => {
+            return Err(Problem::new(ProblemCode::Invalid, "only a Bundle or a Consumer can be pinned"));
+        }
+        Hold::Pin(start)
+            if !start.is_empty()
+                && let Object::Consumer(consumer) = stored =>
+        {
+            let revision = revisions::applied_by(catalog, consumer, &start);
+            Hold::Pin(revision.map_err(|why| Problem::new(ProblemCode::ContentNotFound, format!("{id} {why}")))?)
         }
         Hold::Pin(start) if !start.is_empty() => {
             let record = revisions::find(catalog.history(&id.key), &start);

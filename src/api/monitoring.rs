@@ -107,6 +107,18 @@ impl Collector for Objects {
         gauges(&mut page, "object_stalled", "1 while the object is Stalled.", stalled)?;
         let suspended = self.flags(|flags| flags.is_suspended);
         gauges(&mut page, "object_suspended", "1 while the object is suspended.", suspended)?;
+        let behind = self.catalog.consumers().filter_map(|consumer| {
+            let wait =
+                consumer.status.waiting_for.as_ref().filter(|wait| wait.goes_on && consumer.verdict().is_applied)?;
+            let [namespace, name] = labels(&consumer.metadata);
+            Some(([("kind", Kind::Consumer.singular()), namespace, name, ("reason", wait.reason.as_str())], 1))
+        });
+        gauges(
+            &mut page,
+            "object_behind",
+            "1 while a Consumer has applied one revision and a newer one waits.",
+            behind,
+        )?;
         let sets = || self.catalog.all::<BundleSet>().map(|set| (labels(&set.metadata), &set.status));
         let found = sets().filter_map(|(labels, status)| Some((labels, status.directories? as i64)));
         gauges(&mut page, "bundleset_directories", "Directories that match the BundleSet's patterns.", found)?;

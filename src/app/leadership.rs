@@ -84,6 +84,7 @@ impl LeaderTasks {
             tasks.spawn(bridge);
         }
         tasks.spawn(watch_agents(store.clone()));
+        tasks.spawn(super::timers::review_gates(store.clone()));
         tasks.spawn(prune(store.clone(), self.event_retention, self.event_limit));
         tasks.spawn(sweep_bucket(store, self.bundler.clone()));
         Ok(tasks)

@@ -8,3 +8,4 @@ pub mod fuzz;
 mod leadership;
 mod server;
 mod storage;
+mod timers;

@@ -107,6 +107,10 @@ fn news(before: &Value, after: &Value) -> Vec<(Condition, bool)> {
         Reason::DEPENDENTS_REMAIN,
         Reason::ARTIFACT_NOT_READY,
         Reason::SUSPENDED,
+        Reason::SOAKING,
+        Reason::AWAITING_APPROVAL,
+        Reason::OUTSIDE_WINDOW,
+        Reason::DWELLING,
     ];
     let judge = |condition: &Condition| match condition.status {
         ConditionStatus::Unknown => None,

@@ -12,10 +12,12 @@ use crate::model::{
     validate::{
         MAX_DIRECTORIES, MAX_ITEMS, MAX_URL, NAME_PATTERN as NAME, NAMESPACE_PATTERN as NAMESPACE, RESERVED_DIRECTORY,
     },
+    window::MAX_WINDOWS,
 };
 
 /// A line that is a pattern with `..` among its steps.
 const CLIMBING_PATTERN: &str = r"(?m)^(!|([^#\n][^\n]*)?/)?\.\.(/|[ \r]*$)";
+const TIME_OF_DAY: &str = "([01]?[0-9]|2[0-3]):[0-5][0-9]";
 const BAD_PATH: &str = r"\.\./|(^|/)\.\.$|[\\\x00]|[^/]{256}";
 /// A comment, a blank, or several lines.
 const NO_SINGLE_PATTERN: &str = r"^#|\n|^[\t-\r\x85\pZ]*$";
@@ -71,7 +73,9 @@ pub fn consumer() -> Value {
     schema.reference("spec.bundleRef");
     schema.reference("spec.dependsOn.[]");
     schema.set("spec.dependsOn", json!({"maxItems": MAX_ITEMS}));
-    for field in ["timeout", "retryInterval", "progressDeadline", "dependsOn.[].requeueAfter"] {
+    for field in
+        ["timeout", "retryInterval", "progressDeadline", "dwell", "dependsOn.[].requeueAfter", "dependsOn.[].soak"]
+    {
         schema.duration(&format!("spec.{field}"));
     }
     for field in [
@@ -83,6 +87,22 @@ pub fn consumer() -> Value {
     ] {
         schema.name(&format!("spec.{field}"));
     }
+    schema.rule(
+        "spec.dependsOn.[]",
+        "!has(self.soak) || ((!has(self.once) || !self.once) && (!has(self.kind) || self.kind == 'Consumer'))",
+        "soak needs a Consumer as the dependency, and cannot go with once",
+    );
+    schema.set("spec.windows", json!({"maxItems": MAX_WINDOWS}));
+    schema.set("spec.windows.[].days", json!({"minItems": 1}));
+    schema.set("spec.windows.[].from", json!({"maxLength": 5, "pattern": format!("^{TIME_OF_DAY}$")}));
+    schema.set("spec.windows.[].to", json!({"maxLength": 5, "pattern": format!("^({TIME_OF_DAY}|24:00)$")}));
+    schema.rule(
+        "spec.windows.[]",
+        "self.from != self.to && '0' + self.from != self.to && self.from != '0' + self.to",
+        "to equals from, so the window is empty; for a whole day, write 00:00 and 24:00",
+    );
+    // An API server may lack the zones' data, so Sheaf itself checks the name.
+    schema.set("spec.windows.[].timeZone", json!({"maxLength": 64}));
     schema.set("spec.retries", json!({"maximum": i32::MAX}));
     schema.path("spec.path");
     schema.path("spec.target.directory.path");

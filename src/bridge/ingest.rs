@@ -12,7 +12,7 @@ use crate::{
     cluster::json::text,
     model::{
         self, Ability, ConditionType, Id, Kind, Object, Origin, Revision,
-        catalog::{Catalog, log_served, with_assumed_log},
+        catalog::{Catalog, log_served, note_wave, with_assumed_log},
     },
     support::{clock, hash::Digest},
 };
@@ -116,5 +116,7 @@ fn adopt(catalog: &mut Catalog, object: &mut Object) {
         Some(assumed) => history = assumed,
         None => log_served(&mut history, &served.revision, false, served.created_at),
     }
+    // No Consumer can have been through this wave, whatever its status remembers.
+    note_wave(&mut history, catalog.history(&key), now, true);
     catalog.histories.insert(key, history);
 }

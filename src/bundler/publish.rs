@@ -4,19 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::{Publication, marked_as_building};
 use crate::{
-    model::{Bundle, BundleStatus, ConditionStatus, Key, Kind, catalog::Catalog, graph},
+    model::{
+        Bundle, BundleStatus, ConditionStatus, Key, Kind, Timestamp,
+        catalog::{Catalog, note_wave},
+        graph,
+    },
     store::{self, Store},
     support::clock,
 };
 
 /// Writes every status that changes, and so their events, in one transaction; or nothing at all.
 ///
-/// `catalog` is the one that the publication was taken with, and `handled` has the reconcile annotations
+/// `catalog` is the one that the publication was taken with, `wave` is its number in the Bundles' logs, and `handled` has the reconcile annotations
 /// that it answers. Returns the Bundles that were left out, because an edit has overtaken them since.
 pub async fn publish(
     store: &Store,
     base_url: &str,
     catalog: Catalog,
+    wave: Timestamp,
     publication: &Publication,
     handled: &BTreeMap<Key, String>,
 ) -> Result<BTreeSet<Key>, store::Error> {
@@ -43,8 +48,12 @@ pub async fn publish(
                 }
                 true => continue,
             };
+            let is_late = current.is_outdated();
             stored.put(Bundle { status: status.clone(), ..Bundle::clone(current) });
-            stored.histories.extend(history.map(|history| (key, history)));
+            if let Some(mut history) = history {
+                note_wave(&mut history, stored.history(&key), wave, is_late);
+                stored.histories.insert(key, history);
+            }
             written.push((before, status));
         }
         Ok((written, overtaken))

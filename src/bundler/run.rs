@@ -25,14 +25,14 @@ use super::{
     sweep::{Scope, Sweep},
 };
 use crate::{
-    model::{Bundle, BundleSet, Id, Key, Kind, Object, catalog::Catalog, footprint::Outlook},
+    model::{self, Bundle, BundleSet, Id, Key, Kind, Object, Timestamp, catalog::Catalog, footprint::Outlook},
     source::{
         LocalFiles, Source, Sources,
         flux::FluxArtifacts,
         git::{Git, Mode, Remotes},
     },
     store::{Artifacts, Store},
-    support::{metrics::METRICS, queue::Queue},
+    support::{clock, metrics::METRICS, queue::Queue},
 };
 
 const PAUSE_AFTER_FAILED_COMMIT: Duration = Duration::from_secs(1);
@@ -61,6 +61,8 @@ pub struct Loop {
     publishing: JoinSet<(Publication, BTreeSet<Key>)>,
     /// One at a time. It ends with the Bundles that need a look.
     sweeping: JoinSet<Vec<Key>>,
+    /// Each publication is numbered by its time, but later than this, whatever the clock does.
+    last_wave: Timestamp,
     next_sweep: Instant,
     /// The Bundles that the last sweep passed over. One that is always busy is swept between two of its waves.
     unswept: BTreeSet<Key>,
@@ -77,6 +79,7 @@ impl Loop {
         let git = Git::new(data_dir.join("mirrors"), *limits, settings.git.clone());
         let builder = Builder::new(data_dir, artifacts, *limits, false);
         Self {
+            last_wave: store.snapshot().catalog.last_wave(),
             sets: Sets::new(store.clone(), builder.clone(), members),
             put_off: Queue::default(),
             store,
@@ -293,8 +296,10 @@ impl Loop {
     fn start_publication(&mut self, publication: Publication) {
         let (store, settings, catalog) = (self.store.clone(), self.settings.clone(), self.catalog.clone());
         let handled = self.requests.handled_by(&publication);
+        let wave = clock::now().max(model::Duration::from(Duration::from_micros(1)).after(self.last_wave));
+        self.last_wave = wave;
         self.publishing.spawn(async move {
-            let result = publish(&store, &settings.base_url, catalog, &publication, &handled).await;
+            let result = publish(&store, &settings.base_url, catalog, wave, &publication, &handled).await;
             if let Some(started) = publication.built.values().map(|built| built.started).min() {
                 METRICS.wave_duration.observe(started.elapsed().as_secs_f64());
             }

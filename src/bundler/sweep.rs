@@ -56,7 +56,7 @@ impl Sweep {
 
     fn survey(&self, catalog: &Catalog, artifacts: &Artifacts) -> (Expired, Vec<Key>) {
         let (mut expired, mut suspect, now) = (Vec::new(), Vec::new(), clock::now());
-        let in_use = gate::flux::revisions_in_use(catalog);
+        let in_use = gate::revisions_in_use(catalog);
         for (key, bundle) in
             catalog.bundles().map(|it| (it.metadata.key(), it)).filter(|(key, _)| self.scope.covers(key))
         {
@@ -88,7 +88,7 @@ impl Sweep {
 }
 
 fn drop_revisions(catalog: &mut Catalog, expired: Expired) -> Result<(), store::Error> {
-    let in_use: BTreeSet<String> = gate::flux::revisions_in_use(catalog).into_iter().map(str::to_owned).collect();
+    let in_use: BTreeSet<String> = gate::revisions_in_use(catalog).into_iter().map(str::to_owned).collect();
     for (key, revision, is_lost) in expired {
         if (is_lost || !in_use.contains(&revision))
             && catalog.bundle(&key).is_some_and(|bundle| bundle.spec.pin != revision)

@@ -49,7 +49,7 @@ pub(crate) struct Claim {
     pub at: Timestamp,
     /// The Consumer. The status of a `directory` target is that of the agent's own root.
     pub consumer: Consumer,
-    /// Its Bundle's artifact.
+    /// The artifact that it may run, or waits to run.
     pub artifact: Option<Artifact>,
     /// Stands for the spec, the values and the artifact. Absent while one of them is missing.
     pub stamp: Option<String>,
@@ -67,9 +67,31 @@ pub(crate) struct Claim {
     pub may_be_stale: bool,
     /// The server does not know what this `kubernetes` target renders at this stamp.
     pub lacks_footprint: bool,
+    /// The Bundle's newest revision, if that is not `artifact`. Never for a `flux` target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest: Option<Box<Newest>>,
     /// The object of a `flux` target, whenever there is a stamp.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flux: Option<Box<FluxObject>>,
+}
+
+impl Claim {
+    /// That of its artifact. Empty without one.
+    pub fn revision(&self) -> String {
+        self.artifact.as_ref().map(|artifact| artifact.revision.clone()).unwrap_or_default()
+    }
+}
+
+/// A revision for the agent to look at and not to run, so that others learn what it changes for this Consumer.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Newest {
+    /// Its artifact.
+    pub artifact: Artifact,
+    /// The stamp that the Consumer would have with it.
+    pub stamp: String,
+    /// The server does not know what this `kubernetes` target renders from it.
+    pub lacks_footprint: bool,
 }
 
 /// A status from the holder of a lease.
@@ -82,6 +104,9 @@ pub(crate) struct StatusWrite {
     pub status: Option<ConsumerStatus>,
     /// What a `kubernetes` target renders. Absent: as before.
     pub footprint: Option<Footprint>,
+    /// What it would render from the claim's `newest`. Absent: as before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest_footprint: Option<Footprint>,
     /// What becomes of the lease.
     pub then: AfterWrite,
 }

@@ -75,7 +75,7 @@ words!(Reason {
     INCLUDE_UNAVAILABLE = "IncludeUnavailable",
     /// The Bundle includes itself.
     INCLUDE_CYCLE = "IncludeCycle",
-    /// `spec.pin` names no retained revision.
+    /// `spec.pin` names no retained revision, or one that the Consumer has not applied.
     PIN_NOT_FOUND = "PinNotFound",
     /// A BundleSet would remove so many members that it waits for `sheaf approve`.
     REMOVAL_HELD = "RemovalHeld",
@@ -99,6 +99,14 @@ words!(Reason {
     DEPENDENCY_NOT_FOUND = "DependencyNotFound",
     /// An object in `dependsOn` is not current.
     DEPENDENCY_NOT_READY = "DependencyNotReady",
+    /// A dependency has not run the new revision for its edge's `soak`.
+    SOAKING = "Soaking",
+    /// The new revision waits for `sheaf approve`.
+    AWAITING_APPROVAL = "AwaitingApproval",
+    /// The new revision waits for one of the Consumer's `windows`.
+    OUTSIDE_WINDOW = "OutsideWindow",
+    /// The new revision waits until the Consumer's last success is as old as its `dwell`.
+    DWELLING = "Dwelling",
     /// The Consumer depends on itself.
     DEPENDENCY_CYCLE = "DependencyCycle",
     /// The Consumer is being deleted, after those that depend on it.

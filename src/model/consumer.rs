@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Behaviour, Conditions, ConsumerStatus, Duration, Hold, Id, Key, Kind, Metadata, ObjectRef, Summary, TargetSpec,
-    is_default, meta::is_shared, validate,
+    ApprovalMode, Behaviour, Conditions, ConsumerStatus, Duration, Hold, Id, Key, Kind, Metadata, ObjectRef, Summary,
+    TargetSpec, Window, is_default, meta::is_shared, validate,
 };
 
 /// Applies a Bundle's artifact to a target, after the Consumers that it depends on.
@@ -52,18 +52,20 @@ impl Behaviour for Consumer {
     }
 
     fn holds(&self) -> Vec<Hold> {
-        vec![Hold::Suspend(self.spec.suspend)]
+        vec![Hold::Pin(self.spec.pin.clone()), Hold::Suspend(self.spec.suspend)]
     }
 
     fn set_hold(&mut self, hold: Hold) {
-        if let Hold::Suspend(is_on) = hold {
-            self.spec.suspend = is_on;
+        match hold {
+            Hold::Pin(revision) => self.spec.pin = revision,
+            Hold::Suspend(is_on) => self.spec.suspend = is_on,
         }
     }
 
     fn event_details(&self) -> Summary {
         let last_applied_revision = self.status.last_applied_revision.clone();
-        Summary { agent: Some(self.spec.agent.clone()), last_applied_revision, ..Summary::default() }
+        let next_revision = self.status.waiting_for.as_ref().and_then(|wait| wait.revision.clone());
+        Summary { agent: Some(self.spec.agent.clone()), last_applied_revision, next_revision, ..Summary::default() }
     }
 }
 
@@ -152,6 +154,18 @@ pub struct ConsumerSpec {
     /// Run nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
+    /// A revision that it has applied before, to run instead of any newer one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pin: String,
+    /// Whether a new revision waits for a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: ApprovalMode,
+    /// A new revision waits until one of these is open.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub windows: Vec<Window>,
+    /// A new revision waits until the last success is this old.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dwell: Option<Duration>,
     /// What becomes of the applied content when the Consumer is deleted.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -174,6 +188,23 @@ pub struct ConsumerSpec {
 impl ConsumerSpec {
     pub(crate) fn has_bundle(&self) -> bool {
         !is_default(&self.bundle_ref)
+    }
+
+    /// Whether it is meant to stay at an older revision for long.
+    pub(crate) fn is_stage(&self) -> bool {
+        !self.pin.is_empty()
+            || self.approval == ApprovalMode::Manual
+            || !self.windows.is_empty()
+            || self.dwell.is_some()
+            || self.depends_on.iter().any(|edge| edge.soak.is_some())
+    }
+
+    /// Without the fields that say only when a revision may run. Changing those changes nothing that was applied.
+    pub(crate) fn as_input(&self) -> Self {
+        let (suspend, pin, approval, windows, dwell) = Default::default();
+        let mut spec = Self { suspend, pin, approval, windows, dwell, ..self.clone() };
+        spec.depends_on.iter_mut().for_each(|edge| edge.soak = None);
+        spec
     }
 }
 
@@ -222,6 +253,9 @@ pub struct Dependency {
     /// Satisfied for good once the dependency has ever been Ready.
     #[serde(default, skip_serializing_if = "is_default")]
     pub once: bool,
+    /// A new revision waits until the dependency has run it for this long, without failure or replacement.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Duration>,
 }
 
 /// The kinds that a Consumer can depend on.

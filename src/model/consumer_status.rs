@@ -1,9 +1,12 @@
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Condition, ConditionType, Conditions, Duration, InventoryEntry, Reason,
+    Approval, Condition, ConditionStatus, Conditions, ConsumerRun, Duration, GateNotes, InventoryEntry, NewestInput,
+    Reason,
     flux::{FluxAccess, FluxProgress},
     is_default,
 };
@@ -59,6 +62,12 @@ pub struct ConsumerStatus {
     /// The target must run even though the input is unchanged.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) run_owed: bool,
+    /// It has applied its input, and Ready is False only because a newer revision waits.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) awaits_next: bool,
+    /// What the Bundle's newest revision would give.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) newest: Option<Box<NewestInput>>,
     /// Set by the server: a hash of the present spec, values and artifact.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) stamp: Option<String>,
@@ -107,6 +116,15 @@ pub struct ConsumerStatus {
     /// Set by the server: the `once` dependencies that have been Ready.
     #[serde(skip_serializing_if = "is_default")]
     pub satisfied_once: Vec<String>,
+    /// Set by the server: the approvals of revisions that it has yet to run, with the last one given at the end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approvals: Vec<Approval>,
+    /// Set by the server: the last inputs that it was given, newest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub history: Arc<Vec<ConsumerRun>>,
+    /// Set by the server: the gate's own notes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) gate: Option<Box<GateNotes>>,
 }
 
 impl ConsumerStatus {
@@ -120,9 +138,21 @@ impl ConsumerStatus {
     }
 
     pub(crate) fn is_ready_at(&self, generation: i64, stamp: Option<&String>) -> bool {
-        self.conditions.is_true(&ConditionType::READY)
-            && self.observed_generation == generation
-            && self.is_unchanged_at(stamp)
+        self.reports_success() && self.observed_generation == generation && self.is_unchanged_at(stamp)
+    }
+
+    /// Whether it is Ready, or would be if no newer revision were waiting.
+    pub(crate) fn reports_success(&self) -> bool {
+        self.conditions.ready().is_some_and(|ready| match ready.status {
+            ConditionStatus::True => true,
+            ConditionStatus::False => self.awaits_next && ready.reason != Reason::AGENT_SILENT,
+            ConditionStatus::Unknown => false,
+        })
+    }
+
+    /// The stamp that the Bundle's newest revision would have, while the Consumer is at an older one.
+    pub(crate) fn newest_stamp(&self) -> Option<&String> {
+        self.gate.as_ref()?.newest_stamp.as_ref()
     }
 
     /// The condition by which the server says that no agent does the work that is due.
@@ -137,6 +167,9 @@ impl ConsumerStatus {
             stamped_at: stored.stamped_at,
             waiting_for: stored.waiting_for.clone(),
             satisfied_once: stored.satisfied_once.clone(),
+            approvals: stored.approvals.clone(),
+            history: stored.history.clone(),
+            gate: stored.gate.clone(),
             agents: stored.agents.clone(),
             flux_access: stored.flux_access.clone(),
             activity: None,
@@ -238,4 +271,34 @@ pub struct Wait {
     /// The wait is only a matter of order, so a Consumer with nothing to do stays Ready.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ordering: bool,
+    /// The revision that waits, if the wait is about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// When the wait ends by itself, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    /// Only that revision waits. The Consumer goes on with an older one meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub goes_on: bool,
+}
+
+impl Wait {
+    /// `object` is written as `kind/namespace/name`.
+    pub(crate) fn new(reason: Reason, object: String, message: String) -> Self {
+        Self {
+            reason,
+            message,
+            object,
+            requeue_after: None,
+            ordering: false,
+            revision: None,
+            until: None,
+            goes_on: false,
+        }
+    }
+
+    /// Whether a stage was told to wait so. It ends by a timer or an approval, and is no lack of progress.
+    pub(crate) fn is_planned(&self) -> bool {
+        [Reason::SOAKING, Reason::AWAITING_APPROVAL, Reason::OUTSIDE_WINDOW, Reason::DWELLING].contains(&self.reason)
+    }
 }

@@ -18,6 +18,7 @@ pub struct Edge {
     pub requirement: Requirement,
     /// How often to look again while waiting, should a wake-up be lost.
     pub requeue_after: Option<Duration>,
+    pub soak: Option<Duration>,
 }
 
 impl Edge {
@@ -27,7 +28,7 @@ impl Edge {
             (false, true) => Requirement::Unchanged,
             (false, false) => Requirement::Current,
         };
-        Self { to, requirement, requeue_after: entry.requeue_after }
+        Self { to, requirement, requeue_after: entry.requeue_after, soak: entry.soak }
     }
 
     /// Whether a dependency that has got this far lets its dependent run.

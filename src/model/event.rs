@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ConditionStatus, Key, Kind, Reason};
+use super::{Approval, ConditionStatus, Key, Kind, Reason};
 
 /// One stored change to one object, as a CloudEvent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,7 +14,8 @@ pub struct Event {
     pub id: String,
     /// The object's route.
     pub source: String,
-    /// `dev.sheaf.<kind>.created`, `.updated` or `.deleted`, or `dev.sheaf.bundle.revised`.
+    /// `dev.sheaf.<kind>.created`, `.updated` or `.deleted`; `dev.sheaf.bundle.revised`; or
+    /// `dev.sheaf.consumer.approval-needed` or `.approved`, which follow the event of the same change.
     #[serde(rename = "type")]
     pub event_type: String,
     /// The object, as `namespace/name`.
@@ -122,4 +123,10 @@ pub struct Summary {
     /// A Consumer's last applied revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_applied_revision: Option<String>,
+    /// The revision that a Consumer's gate holds back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_revision: Option<String>,
+    /// For `dev.sheaf.consumer.approved`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Box<Approval>>,
 }

@@ -42,10 +42,26 @@ pub struct Served {
 
 /// An entry as it is stored, in the record of its revision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct LogEntry {
     #[serde(flatten)]
     pub served: Served,
     /// Kept, since the revision before may be dropped, or be built again from other commits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub changed: Vec<Change>,
+    /// The number of its wave, which is a time that never goes back. Absent: when it was served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<Timestamp>,
+    /// The Bundle was outdated before it, so it may have a commit that other Bundles had in an earlier wave.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_late: bool,
+    /// A rollback has stepped back over it, so no Consumer may begin on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_withdrawn: bool,
+}
+
+impl LogEntry {
+    pub fn wave(&self) -> Timestamp {
+        self.wave.unwrap_or(self.served.at)
+    }
 }

@@ -9,7 +9,7 @@ use super::Object;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Hold {
-    /// For a Bundle: a retained revision to serve, or its start. Empty lifts the pin.
+    /// A retained revision for a Bundle to serve or a Consumer to run, or its start. Empty lifts the pin.
     Pin(String),
     /// True suspends, and false resumes.
     Suspend(bool),

@@ -20,7 +20,9 @@ pub(crate) enum Ability {
     Reconcile,
     /// It has `spec.suspend`.
     Suspend,
-    /// It has revisions with files, a history of them, and `spec.pin`.
+    /// It has `spec.pin` and a history, and so can be rolled back.
+    Pin,
+    /// It has revisions with files.
     Revisions,
     /// Agents claim it and write its status.
     Claim,
@@ -83,14 +85,14 @@ kinds! {
         plural: "bundles",
         short_names: &[],
         api_version: "sheaf.dev/v1",
-        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Revisions, Graph],
+        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Pin, Revisions, Graph],
     }
     Consumer {
         singular: "consumer",
         plural: "consumers",
         short_names: &[],
         api_version: "sheaf.dev/v1",
-        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Claim, CleanUp, Graph],
+        abilities: &[Manifest, CustomResource, Status, Reconcile, Suspend, Pin, Approve, Claim, CleanUp, Graph],
     }
     BundleSet {
         singular: "bundleset",
@@ -212,7 +214,7 @@ mod tests {
             for (ability, field) in [
                 (Ability::Status, "/properties/status/properties/conditions"),
                 (Ability::Suspend, "/properties/spec/properties/suspend"),
-                (Ability::Revisions, "/properties/spec/properties/pin"),
+                (Ability::Pin, "/properties/spec/properties/pin"),
                 (Ability::Claim, "/properties/spec/properties/agent"),
             ] {
                 let has_field = schema.pointer(field).is_some();

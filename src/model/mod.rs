@@ -34,13 +34,16 @@ pub(crate) mod overview;
 pub(crate) mod path;
 mod problem;
 mod revision;
+mod run;
 pub(crate) mod set;
 mod target;
 pub(crate) mod validate;
 mod verdict;
 pub(crate) mod version_range;
+pub(crate) mod window;
 
 pub(crate) use approval::ApprovalRequest;
+pub use approval::{Approval, ApprovalMode};
 pub(crate) use backlog::Backlog;
 pub use blame::Blame;
 pub use bundle::{
@@ -48,7 +51,7 @@ pub use bundle::{
     RemoteStatus,
 };
 pub(crate) use bundle::{IncludeSource, LocalId};
-pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, StatusWrite, TargetRoot};
+pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, Newest, StatusWrite, TargetRoot};
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};
 pub use consumer::{Consumer, ConsumerSpec, DeletionPolicy, Dependency, DependencyKind, ValuesFrom, ValuesKind};
@@ -57,7 +60,7 @@ pub use consumer_status::{
 };
 pub use data::{ConfigMap, Secret, SecretBytes};
 pub use duration::Duration;
-pub(crate) use edge::Edge;
+pub(crate) use edge::{Edge, Requirement};
 pub use event::{Change, Event, EventData, Revised, Summary};
 pub(crate) use flux::FluxId;
 pub use flux::{
@@ -81,6 +84,8 @@ pub use object::{List, Resource};
 pub use problem::{InvalidField, ProblemCode};
 pub use revision::{Provenance, Revision, RevisionInclude};
 pub(crate) use revision::{artifact_path, changes};
+pub use run::{ConsumerRun, RunResult};
+pub(crate) use run::{GateNotes, NewestInput, PendingEdit, RunNotes, input_hash, rollback_position};
 pub use set::{
     BundleSet, BundleSetSpec, BundleSetStatus, BundleTemplate, ConsumerTemplate, MemberMetadata, Removal,
     SkippedDirectory,
@@ -88,6 +93,7 @@ pub use set::{
 pub(crate) use target::TargetKind;
 pub use target::{CommandTarget, DirectoryTarget, TargetSpec};
 pub(crate) use verdict::{ConsumerState, ConsumerVerdict, Freshness, HOW_TO_FOLLOW};
+pub use window::{Day, Window};
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

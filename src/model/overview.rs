@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Kind, is_default};
+use super::{Consumer, Id, Kind, Timestamp, is_default};
 
 /// Sources, BundleSets, Bundles, Consumers, Kustomizations and HelmReleases, from one snapshot.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +54,9 @@ pub struct Node {
     /// The revision that it serves, or has last applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// For a Consumer, the revision that waits for its turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<NextRevision>,
     /// Present if a BundleSet of this graph has made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member: Option<Member>,
@@ -67,6 +70,31 @@ pub struct Member {
     pub set: String,
     /// The directory that it was made for.
     pub directory: String,
+}
+
+/// A revision that a Consumer may not run yet.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NextRevision {
+    /// The revision.
+    pub revision: String,
+    /// What holds it, in one word.
+    pub reason: String,
+    /// When that ends by itself, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+impl NextRevision {
+    pub fn of(consumer: &Consumer) -> Option<Self> {
+        let (status, wait) = (&consumer.status, consumer.status.waiting_for.as_ref()?);
+        let revision = wait.revision.clone().filter(|next| status.last_attempted_revision.as_ref() != Some(next))?;
+        Some(Self { revision, reason: wait.reason.to_string(), until: wait.until })
+    }
+
+    /// Enough of its checksum to name it in a command.
+    pub fn short_revision(&self) -> String {
+        self.revision.rsplit(':').next().unwrap_or_default().chars().filter(char::is_ascii_hexdigit).take(12).collect()
+    }
 }
 
 pub fn node_id(id: &Id) -> String {

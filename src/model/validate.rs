@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{BundleSpec, ConsumerSpec, Duration, Include, IncludeSource, Object, TargetKind, path};
+use super::{
+    BundleSpec, ConsumerSpec, DependencyKind, Duration, Include, IncludeSource, Object, TargetKind, path,
+    window::MAX_WINDOWS,
+};
 
 /// Completes a sentence about `git.url`.
 pub const LOCAL_REFUSED: &str = "is a local path, which this server reads only when started with --allow-local";
@@ -201,10 +204,27 @@ pub fn consumer_spec(spec: &ConsumerSpec) -> Checked {
         let checked = reference(&edge.name, edge.namespace.as_ref()).and(positive("requeueAfter", edge.requeue_after));
         within(&format!("spec.dependsOn[{index}]"), checked)?;
     }
+    promotion(spec)?;
     for (index, source) in spec.values_from.iter().enumerate() {
         check(format!("spec.valuesFrom[{index}].name"), name(&source.name))?;
     }
     super::target::validate(spec)
+}
+
+fn promotion(spec: &ConsumerSpec) -> Checked {
+    positive("spec.dwell", spec.dwell)?;
+    require("spec.windows", spec.windows.len() <= MAX_WINDOWS, "has more than 32 entries; join them")?;
+    for (index, window) in spec.windows.iter().enumerate() {
+        within(&format!("spec.windows[{index}]"), window.validate())?;
+    }
+    for (index, edge) in spec.depends_on.iter().enumerate().filter(|(_, edge)| edge.soak.is_some()) {
+        let field = format!("spec.dependsOn[{index}].soak");
+        positive(&field, edge.soak)?;
+        require(&field, !edge.once, "cannot go with once, which waits only the first time; remove one of them")?;
+        let is_consumer = edge.kind.is_none_or(|kind| kind == DependencyKind::Consumer);
+        require(&field, is_consumer, "needs a Consumer's history; give the Flux object a Consumer, and name that")?;
+    }
+    Ok(())
 }
 
 /// The clean form of a directory target's path.

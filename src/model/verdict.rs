@@ -29,7 +29,7 @@ pub enum ConsumerState<'a> {
     Running,
     /// Its agent has work for it, but needs a free worker or another copy first.
     Queued(&'a Condition),
-    /// The gate holds it back.
+    /// The gate holds it back, or holds back a newer revision than the one that it has applied.
     Waiting(&'a Wait),
     /// The gate is open, but its agent waits for something, such as a download.
     AgentWaiting(&'a Condition),
@@ -123,7 +123,7 @@ fn judge<'a>(
             GaveUp(ready)
         }
         () if status.attempting && silence.is_none() => reported_as(Reason::APPLY_FAILED).map_or(Running, Failing),
-        () if let Some(wait) = wait => Waiting(wait),
+        () if let Some(wait) = wait.filter(|wait| !wait.goes_on || (is_applied && !has_run_due)) => Waiting(wait),
         () if let Some(silence) = silence => AgentSilent(silence),
         () if let Some(ready) = reported_as(Reason::APPLY_FAILED) => Failing(ready),
         () if let Some(ready) = reported.filter(|ready| is_agents_own_wait(status, ready)) => AgentWaiting(ready),
@@ -133,7 +133,9 @@ fn judge<'a>(
         {
             Queued(ready)
         }
-        () if let Some(ready) = ready.filter(|_| is_applied && !has_run_due && !is_deleting) => Ready(ready),
+        () if let Some(ready) = ready.filter(|_| is_applied && !has_run_due && !is_deleting && !status.awaits_next) => {
+            Ready(ready)
+        }
         () if let Some(activity) = status.activity => Attended(activity),
         () if is_deleting => Deleting,
         () => AgentPending,
@@ -196,7 +198,9 @@ impl<'a> ConsumerVerdict<'a> {
     /// The object that the gate holds it back for, as `kind/namespace/name`. The state of that object explains this one.
     pub fn blamed(&self) -> Option<&'a str> {
         match self.state {
-            ConsumerState::Waiting(wait) => Some(&wait.object),
+            ConsumerState::Waiting(wait) if !wait.is_planned() && wait.reason != Reason::PIN_NOT_FOUND => {
+                Some(&wait.object)
+            }
             _ => None,
         }
     }
@@ -208,7 +212,7 @@ impl<'a> ConsumerVerdict<'a> {
         match self.state {
             Ready(_) => ConditionStatus::True,
             Suspended | AgentPending | Attended(_) | Running | Waiting(Wait { ordering: true, .. })
-                if self.is_applied && !self.consumer.is_deleting() =>
+                if self.is_applied && !self.consumer.is_deleting() && !self.lacks_next() =>
             {
                 ConditionStatus::True
             }
@@ -218,11 +222,18 @@ impl<'a> ConsumerVerdict<'a> {
         }
     }
 
+    /// Whether a newer revision waits, or has been reported to.
+    fn lacks_next(&self) -> bool {
+        self.status.awaits_next || self.wait.is_some_and(|wait| wait.goes_on)
+    }
+
     /// The Ready condition, if it has applied its input and has nothing more to do or to wait for, suspended or not.
     pub fn settled(&self) -> Option<&'a Condition> {
         match self.state {
             ConsumerState::Ready(ready) => Some(ready),
-            ConsumerState::Suspended if self.is_applied && !self.has_run_due && self.wait.is_none() => {
+            ConsumerState::Suspended
+                if self.is_applied && !self.has_run_due && self.wait.is_none() && !self.lacks_next() =>
+            {
                 self.status.conditions.ready()
             }
             _ => None,
@@ -257,7 +268,7 @@ impl<'a> ConsumerVerdict<'a> {
 
     /// What its dependents may count on. They can count on nothing while its Bundle has changes that are not built.
     pub fn freshness(&self, has_outdated_bundle: bool) -> Freshness {
-        if has_outdated_bundle || self.consumer.is_deleting() || !self.is_unchanged {
+        if has_outdated_bundle || self.consumer.is_deleting() || !self.is_unchanged || self.lacks_next() {
             Freshness::Behind
         } else if self.is_applied && self.wait.is_none() {
             Freshness::Current

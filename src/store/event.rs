@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 
 use super::{Cursor, Error, log::Entry};
-use crate::model::{self, Event, EventData, Id, Key, Object, Revised, catalog::Catalog};
+use crate::model::{self, Event, EventData, Id, Key, Object, Revised, Summary, catalog::Catalog, gate};
 
 /// The most events that one reader holds at a time.
 pub const PAGE: usize = 128;
@@ -30,10 +30,10 @@ impl Logged {
     }
 }
 
-/// The one event for the change of `id` between two catalogs.
-pub fn describe(id: &Id, before: &Catalog, after: &Catalog, cursor: &Cursor, time: Timestamp) -> Event {
+/// The verb and the data of the event for the change of `id` between two catalogs, and of any about approvals.
+pub fn news(id: &Id, before: &Catalog, after: &Catalog) -> Vec<(&'static str, EventData)> {
     let summary = |object: &Object| EventData::Summary(object.summary());
-    let (verb, data) = match (before.get(id), after.get(id)) {
+    let change = match (before.get(id), after.get(id)) {
         (None, Some(new)) => ("created", summary(new)),
         (Some(_), Some(new)) => match revised(id, before, after) {
             Some(revised) => ("revised", EventData::Revised(revised)),
@@ -41,6 +41,15 @@ pub fn describe(id: &Id, before: &Catalog, after: &Catalog, cursor: &Cursor, tim
         },
         (old, None) => ("deleted", EventData::Summary(old.map(Object::summary).unwrap_or_default())),
     };
+    let Some(object @ Object::Consumer(consumer)) = after.get(id) else { return vec![change] };
+    let (approvals, is_asking) = gate::approval_news(before.consumer(&id.key).map(|old| &**old), consumer);
+    let approved = approvals.into_iter().map(|approval| {
+        ("approved", EventData::Summary(Summary { approval: Some(Box::new(approval.clone())), ..object.summary() }))
+    });
+    [change].into_iter().chain(approved).chain(is_asking.then(|| ("approval-needed", summary(object)))).collect()
+}
+
+pub fn describe(id: &Id, verb: &str, data: EventData, cursor: &Cursor, time: Timestamp) -> Event {
     Event {
         specversion: "1.0".into(),
         id: cursor.to_string(),

@@ -75,6 +75,7 @@ impl Batch {
     /// Repeats the transaction on `snapshot`, and returns its events.
     pub fn replay(self, snapshot: &mut Snapshot, secrets: &Secrets) -> Result<Vec<Arc<Logged>>, Error> {
         let catalog = &mut snapshot.catalog;
+        catalog.findings = Default::default();
         for (kind, namespace, name, body) in self.objects {
             let id = Id::new(kind, Key::new(namespace, name));
             let body = match (kind.has(Ability::Confidential), secrets, body) {

@@ -199,11 +199,14 @@ fn plan(
     for (edit, _) in edits {
         let previous = after.catalog.clone();
         replies.push(edit(Ok(&mut after.catalog)));
-        gate::refresh(&previous, &mut after.catalog, time);
+        // The edit may have read the clock, and a wait that it has seen end must not begin again.
+        gate::refresh(&previous, &mut after.catalog, clock::now());
         for (id, _, _) in after.catalog.changes_since(&previous) {
-            after.cursor = Cursor { position: after.cursor.position + 1, tag: tag.clone() };
-            let event = event::describe(id, &previous, &after.catalog, &after.cursor, time);
-            events.push(serde_json::to_string(&event).map(|json| Logged::new(after.cursor.clone(), &event, json)));
+            for (verb, data) in event::news(id, &previous, &after.catalog) {
+                after.cursor = Cursor { position: after.cursor.position + 1, tag: tag.clone() };
+                let event = event::describe(id, verb, data, &after.cursor, time);
+                events.push(serde_json::to_string(&event).map(|json| Logged::new(after.cursor.clone(), &event, json)));
+            }
         }
     }
     let planned = events.into_iter().collect::<Result<Vec<_>, _>>().map_err(Error::from).and_then(|events| {

@@ -230,3 +230,23 @@ fn a_set_shows_its_members_what_it_skips_and_a_held_removal_as_they_come() {
     assert_eq!(browser.count("main img"), 0);
     assert_eq!(browser.errors(), [] as [Value; 0]);
 }
+
+#[test]
+fn a_stage_shows_its_next_revision_what_holds_it_and_who_approved() {
+    let (git, server) = (GitServer::start(), Server::start(&["--agent"]));
+    let repo = git.repo("r", &[("version", "1")]);
+    server.build(bundle("b", json!([repo.include("all", json!({}))])));
+    server.put(with(directory("prod", "b", &[]), json!({"spec": {"approval": "Manual", "dwell": "1h"}})));
+    let browser = Browser::open(&server.url);
+    browser.click(&node("consumer/default/prod", "Waiting"));
+    browser.sees("#panel dl", "sheaf approve consumer/prod -n default --revision ");
+    server.cli("approve consumer/prod --reason <img/src=x>").ok();
+    browser.sees("#panel .runs", "Succeeded · approved by anonymous: <img/src=x>");
+
+    repo.commit(&[("version", "2")]);
+    server.reconcile("b");
+    server.cli("approve consumer/prod").ok();
+    browser.sees("#panel dl", "Held byDwellingUntil");
+    assert_eq!(browser.count("main img"), 0);
+    assert_eq!(browser.errors(), [] as [Value; 0]);
+}

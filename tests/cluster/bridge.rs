@@ -197,7 +197,7 @@ fn waits_and_cycles_hold_and_nothing_is_lost_with_the_api_server_or_the_disk() {
     let settle = |server: &server::Server| {
         server.reconcile("b");
         server.cli("wait consumer/first consumer/x").ok();
-        server.until("consumer", "broken", |c| c["status"]["observedStamp"] == c["status"]["stamp"]);
+        server.until("consumer", "broken", has_seen_newest);
         names.map(|(kind, name)| {
             let status = with(
                 server.get(kind, name)["status"].clone(),

@@ -54,8 +54,7 @@ impl Case<'_> {
     pub fn outcome(&self) -> Result<(), String> {
         let consumer = self.server.until("consumer", self.name, |consumer| {
             let status = &consumer["status"];
-            status["observedStamp"] == status["stamp"]
-                && (is_true(consumer, "Ready") || status["lastFailure"].is_object())
+            has_seen_newest(consumer) && (is_true(consumer, "Ready") || status["lastFailure"].is_object())
         });
         if is_true(&consumer, "Ready") { Ok(()) } else { Err(ready_message(&consumer)) }
     }

@@ -29,6 +29,7 @@ mod leaks;
 mod narrowing;
 mod ownership;
 mod preview;
+mod promotion;
 mod random;
 mod rendering;
 mod replicas;

@@ -226,7 +226,7 @@ impl World {
             self.push(self.commit.clone());
         }
         (0..AGENTS.len()).for_each(|index| self.start_agent(index));
-        let is_done = |c: &Value| is_true(c, "Ready") && c["status"]["observedStamp"] == c["status"]["stamp"];
+        let is_done = |c: &Value| is_true(c, "Ready") && has_seen_newest(c);
         eventually(|| {
             self.check_uids();
             let mut consumers = (0..self.consumers).map(|index| self.server.get("consumer", &format!("c{index}")));

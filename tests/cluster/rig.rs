@@ -47,8 +47,7 @@ impl Rig {
 
     #[track_caller]
     pub fn settled(&self, name: &str) {
-        self.server
-            .until("consumer", name, |c| is_true(c, "Ready") && c["status"]["observedStamp"] == c["status"]["stamp"]);
+        self.server.until("consumer", name, |c| is_true(c, "Ready") && has_seen_newest(c));
     }
 
     #[track_caller]

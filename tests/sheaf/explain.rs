@@ -30,10 +30,8 @@ fn why_and_tree_follow_a_wait_to_each_kind_of_root_cause() {
     assert!(out.starts_with("consumer/web: Waiting (DependencyNotReady)\n└─ consumer/api: Waiting"), "{out}");
     let tree = squeezed(&server.cli("tree").ok());
     assert_contains(&tree, &format!("{}\n└─ bundle/b Ready bundle+", rig.repo.url));
-    assert_contains(
-        &tree,
-        "├─ consumer/db Failed: ApplyFailed\n├─ consumer/api Waiting for consumer/db db\n└─ consumer/web",
-    );
+    assert_contains(&tree, "├─ consumer/db Failed: ApplyFailed\n├─ consumer/api Waiting for consumer/db db bundle+");
+    assert_contains(&tree, "(DependencyNotReady)\n└─ consumer/web Waiting for consumer/api api bundle+");
 
     server.cli("suspend consumer/db").ok();
     says(server, "why consumer/web", "Next: sheaf resume consumer/db -n default");

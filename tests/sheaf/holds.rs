@@ -152,7 +152,7 @@ fn a_hold_that_makes_no_sense_is_refused_and_changes_nothing() {
         ("bundle", "b", json!({"pin": good, "suspend": true}), 422, "send one of"),
         ("bundle", "b", json!({"interval": "1s"}), 422, "send one of"),
         ("bundle", "none", json!({"suspend": true}), 404, "does not exist"),
-        ("consumer", "c", json!({"pin": good}), 422, "only a Bundle"),
+        ("consumer", "c", json!({"pin": good}), 404, "has applied no revision"),
         ("secret", "s", json!({"suspend": true}), 404, "no such route"),
     ] {
         let answer = server.send("POST", &format!("{}/hold", route(kind, name)), &body.to_string());

@@ -37,6 +37,8 @@ mod narrowing;
 mod ordering;
 mod placement;
 mod preview;
+mod progress;
+mod promotion;
 mod random_directories;
 mod remotes;
 mod retention;

@@ -32,7 +32,7 @@ fn retries_bound_the_attempts_across_a_restart_until_something_is_new() {
 
     rig.restart_agent();
     rig.push(&[("elsewhere", "")]);
-    rig.server.until("consumer", "x", |x| x["status"]["observedStamp"] == x["status"]["stamp"]);
+    rig.server.until("consumer", "x", has_seen_newest);
     stalled_after(&rig, 3);
     rig.push(&[("app/version", "2")]);
     stalled_after(&rig, 6);

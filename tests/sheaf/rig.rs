@@ -9,8 +9,9 @@ use crate::support::{git::*, process::Daemon, server::Server, *};
 /// Notes its run in the journal, waits while the test holds it, and fails if its files say so.
 const RECORD: &str = r#"#!/bin/sh
 home=$(dirname "$0")
-echo "$SHEAF_NAME $(cat version 2>/dev/null)" >> "$home/journal"
-while [ -e "$home/hold-$SHEAF_NAME" ]; do sleep 0.02; done
+run="$SHEAF_NAME $(cat version 2>/dev/null)"
+echo "$run" >> "$home/journal"
+while [ -e "$home/hold-$SHEAF_NAME" ] || [ -e "$home/hold-$run" ]; do sleep 0.02; done
 if [ -e fail ]; then echo "told to fail"; exit 3; fi
 "#;
 
@@ -73,6 +74,7 @@ impl Rig {
             .collect()
     }
 
+    /// Holds every run of a Consumer, or with `name version` only that one.
     pub fn hold(&self, name: &str, is_held: bool) {
         let flag = self.path(&format!("hold-{name}"));
         if is_held { fs::write(flag, "") } else { fs::remove_file(flag) }.unwrap();
@@ -87,10 +89,7 @@ impl Rig {
     #[track_caller]
     pub fn settled(&self, name: &str) -> Value {
         self.server.until("consumer", name, |consumer| {
-            let status = &consumer["status"];
-            is_true(consumer, "Ready")
-                && !is_true(consumer, "Reconciling")
-                && status["observedStamp"] == status["stamp"]
+            is_true(consumer, "Ready") && !is_true(consumer, "Reconciling") && has_seen_newest(consumer)
         })
     }
 

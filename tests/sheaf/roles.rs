@@ -57,6 +57,7 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("DELETE", "/v1/namespaces/{namespace}/consumers/{name}",           ADMINS,                200),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/reconcile", ADMINS,                202),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/hold",      ADMINS,                200),
+    ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/approve",   APPROVERS,             409),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/claim",     ITS_AGENT,             200),
     ("PUT",    "/v1/namespaces/{namespace}/consumers/{name}/status",    ITS_AGENT,             204),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/prune",     ITS_AGENT,             200),

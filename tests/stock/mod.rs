@@ -4,6 +4,7 @@
 //! their statuses. Each gives its own `crate::start_flux`.
 
 mod driving;
+mod promoting;
 mod random;
 mod retrying;
 mod waking;
@@ -112,7 +113,7 @@ impl Rig {
     pub fn settled(&self, name: &str) -> Value {
         self.server.until("consumer", name, |it| {
             let status = &it["status"];
-            is_true(it, "Ready") && status["observedStamp"] == status["stamp"] && status["attempting"].is_null()
+            is_true(it, "Ready") && has_seen_newest(it) && status["attempting"].is_null()
         })
     }
 }

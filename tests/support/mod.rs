@@ -169,3 +169,9 @@ impl<F: FnMut()> Drop for OnDrop<F> {
         (self.0)();
     }
 }
+
+/// Whether a Consumer's status is about its Bundle's newest revision, and its present spec and values.
+pub fn has_seen_newest(consumer: &Value) -> bool {
+    let status = &consumer["status"];
+    status["observedStamp"] == status["stamp"] && status["gate"]["revision"].is_null()
+}

@@ -10,7 +10,7 @@ use crate::{
         policy::{self, RunOutcome},
     },
     client::Error,
-    model::{Wait, validate},
+    model::validate,
     support::clock,
 };
 
@@ -32,6 +32,7 @@ impl Pass<'_> {
 
         let end = match consumer.flux_target() {
             Some(_) => self.follow_flux(lease, forgotten).await?,
+            None if let Some(end) = self.look_ahead(lease).await => end,
             None => self.run_if_due(lease, forgotten).await?,
         };
         let has_applied = matches!(end, End::Report(RunOutcome::Applied { .. }))
@@ -55,6 +56,7 @@ impl Pass<'_> {
             self.context.artifacts.mark_used(claim);
             let is_new = lease.status().observed_stamp.as_ref() != Some(stamp);
             let needs_content = is_new || (wait.is_none() && held_back().is_none() && is_due());
+            // That of a suspended one too, since its dependents may go on if it is unchanged.
             if needs_content || claim.lacks_footprint {
                 match self.prepare(lease).await {
                     Ok(input) => {
@@ -70,15 +72,9 @@ impl Pass<'_> {
             }
             wait = held_back().or(wait);
         }
-        let must_wait =
-            |wait: &Wait| policy::must_wait(consumer, &lease.status(), wait, claim.stamp.as_ref(), clock::now());
-        let revision = claim.artifact.as_ref().map(|artifact| artifact.revision.clone()).unwrap_or_default();
-        match (wait, prepared) {
-            // Its input is worked out all the same, since its dependents may go on if that is unchanged.
-            _ if consumer.spec.suspend => Ok(End::Report(RunOutcome::Suspended)),
-            (Some(wait), _) if must_wait(&wait) => Ok(End::Report(RunOutcome::Waiting(wait))),
-            (None, Some(prepared)) if is_due() => self.attempt(lease, prepared, revision).await,
-            _ => Ok(End::Report(RunOutcome::NotDue { revision })),
+        match (policy::instead_of_run(claim, &lease.status(), wait, prepared.is_some(), clock::now()), prepared) {
+            (None, Some(prepared)) => self.attempt(lease, prepared, claim.revision()).await,
+            (outcome, _) => Ok(End::Report(outcome.unwrap_or(RunOutcome::NotDue { revision: claim.revision() }))),
         }
     }
 

@@ -229,8 +229,7 @@ impl Look<'_> {
     }
 
     fn wait(&self, reason: Reason, message: String) -> RunOutcome {
-        let object = self.object.id().reference();
-        RunOutcome::Waiting(Wait { reason, message, object, requeue_after: None, ordering: false })
+        RunOutcome::Waiting(Wait::new(reason, self.object.id().reference(), message))
     }
 
     fn waiting(&self) -> RunOutcome {

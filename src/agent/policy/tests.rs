@@ -74,7 +74,7 @@ impl Bench {
 
 fn wait(reason: Reason, requeue_after: Option<u32>) -> RunOutcome {
     let requeue_after = requeue_after.map(Duration::from_secs);
-    RunOutcome::Waiting(Wait { reason, message: String::new(), object: String::new(), requeue_after, ordering: false })
+    RunOutcome::Waiting(Wait { requeue_after, ..Wait::new(reason, String::new(), String::new()) })
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,6 +15,7 @@ const ASSETS: &[(&str, &str)] = assets![
     "api.js",
     "bundle.js",
     "canvas.js",
+    "consumer.js",
     "contents.js",
     "dom.js",
     "edges.js",

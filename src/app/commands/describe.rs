@@ -1,6 +1,7 @@
 use super::{
     get,
     options::Scope,
+    stages,
     terminal::{self, abbreviate, distance},
 };
 use crate::{
@@ -159,7 +160,7 @@ fn describe_consumer(consumer: &Consumer) -> Vec<String> {
     } else {
         format!("Output:\n  {}", status.output.replace('\n', "\n  "))
     };
-    vec![terminal::one_line(&sentence(consumer)), facts, copies, kept, output]
+    vec![terminal::one_line(&sentence(consumer)), facts, fields(stages::facts(consumer)), copies, kept, output]
 }
 
 fn describe_flux(object: &FluxObject) -> Vec<String> {
@@ -196,6 +197,9 @@ pub fn sentence(consumer: &Consumer) -> String {
     let target = consumer.flux_target().map(|(id, _)| id);
     let own_retries = status.flux.as_ref().and_then(|progress| progress.own_retries);
     let sentence = match verdict.state {
+        Ready(_) if !consumer.spec.pin.is_empty() => {
+            "It is rolled back, and takes no newer revision until `sheaf rollback --undo`.".to_owned()
+        }
         Ready(_) if let Some(target) = target => {
             format!("It is up to date and waits for nothing: Flux has applied {target}.")
         }
@@ -223,6 +227,10 @@ pub fn sentence(consumer: &Consumer) -> String {
         Waiting(_) if let Some(silence) = status.silence() => {
             format!("It waits because {message}. Besides, {}.", silence.message)
         }
+        Waiting(wait) if wait.is_planned() && !wait.goes_on && status.last_applied_revision.is_some() => {
+            format!("Its revision is no longer retained, so no drift is corrected; and {}.", abbreviate(&message))
+        }
+        Waiting(wait) if wait.is_planned() => format!("Its next revision is held: {}.", abbreviate(&message)),
         Waiting(_) | AgentWaiting(_) => {
             let again = when(AttemptReason::Waiting).map(|when| format!(", and is checked again {when}"));
             format!("It waits because {message}; it will run as soon as that changes{}.", again.unwrap_or_default())

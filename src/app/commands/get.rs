@@ -140,6 +140,7 @@ pub fn row(object: &Object, with_namespace: bool, with_kind: bool) -> Vec<String
         }
         Object::Consumer(consumer) => {
             let mark = consumer.is_deleting().then_some("deleting").or(consumer.spec.suspend.then_some("suspended"));
+            let mark = mark.or((!consumer.spec.pin.is_empty()).then_some("pinned"));
             let verdict = consumer.verdict();
             let reason = verdict.settled().map_or(verdict.reason(), |ready| ready.reason.as_str());
             state(

@@ -1,11 +1,12 @@
 use super::{
     options::{Format, Objects},
     patch::commits,
+    stages,
     terminal::{self, abbreviate, distance},
 };
 use crate::{
     client::Client,
-    model::{Ability, Bundle, HistoryEntry, Kind, catalog::revisions},
+    model::{Ability, Bundle, Consumer, HistoryEntry, Kind, catalog::revisions},
 };
 
 #[derive(clap::Args)]
@@ -18,7 +19,18 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
-    let id = args.objects.one(&Kind::with(Ability::Revisions))?;
+    let id = args.objects.one(&Kind::with(Ability::Pin))?;
+    if id.kind == Kind::Consumer {
+        let runs = client.get::<Consumer>(&id.key).await?.status.history;
+        return match args.output {
+            Some(format) => format.print(&runs),
+            None if runs.is_empty() => {
+                terminal::note(format!("{id} has run nothing yet; sheaf why tells the cause"));
+                Ok(())
+            }
+            None => terminal::print(stages::history(&runs)),
+        };
+    }
     let (bundle, history) = (client.get::<Bundle>(&id.key).await?, client.history(&id.key).await?);
     if let Some(format) = args.output {
         return format.print(&history);

@@ -17,6 +17,7 @@ mod pull;
 mod reconcile;
 mod rollback;
 mod serve;
+mod stages;
 mod suspend;
 mod tree;
 mod validate;
@@ -75,13 +76,13 @@ enum Command {
     Tree(Remote<tree::Args>),
     /// Follow an object's waits down to the root cause
     Why(Remote<why::Args>),
-    /// List what a Bundle has served, and what moved each time
+    /// List what a Bundle has served, or what a Consumer has run
     History(Remote<history::Args>),
     /// Compare two revisions of a Bundle, or manifests with what the server has
     Diff(Remote<diff::Args>),
-    /// Pin a Bundle to an earlier revision, or undo that
+    /// Pin a Bundle or a Consumer to an earlier revision, or undo that
     Rollback(Remote<rollback::Args>),
-    /// Let a BundleSet remove the members that it holds back
+    /// Let a Consumer run a revision, or a BundleSet remove the members that it holds back
     Approve(Remote<approve::Args>),
     /// Delete objects
     Delete(Remote<delete::Args>),

@@ -4,13 +4,14 @@ use anyhow::{bail, ensure};
 use tokio::time::Instant;
 
 use super::{
+    describe::sentence,
     options::{Objects, label, parse_positive},
     terminal,
     wait::{Progress, explained, settled, until},
 };
 use crate::{
     client::Client,
-    model::{Ability, Bundle, BundleSet, ConditionStatus, Consumer, Id, Kind, Object},
+    model::{Ability, Bundle, BundleSet, ConditionStatus, Consumer, ConsumerState, Id, Kind, Object},
 };
 
 #[derive(clap::Args)]
@@ -76,6 +77,10 @@ async fn consumer(client: &Client, id: &Id, deadline: Instant) -> anyhow::Result
     until(client, id, deadline, |object| match object {
         Some(Object::Consumer(consumer)) if let Some(failure) = consumer.verdict().failure() => {
             Progress::Failed(failure.message.clone())
+        }
+        // It has run, and only a newer revision waits.
+        Some(Object::Consumer(consumer)) if matches!(consumer.verdict().state, ConsumerState::Waiting(wait) if wait.goes_on && wait.is_planned()) => {
+            Progress::Done(sentence(consumer))
         }
         _ => settled(object),
     })

@@ -48,6 +48,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
         );
         return Ok(());
     }
+    let has_next = rows.iter().any(|row| row.node.next.is_some());
     let cells = |Row { branch, node, is_repeat, after, folded }: Row| {
         if let Some(Folded { count, unready }) = folded {
             let state = if unready == 0 { "Ready".to_owned() } else { format!("{unready} not Ready") };
@@ -74,9 +75,13 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
             node.revision.as_deref().map(abbreviate).unwrap_or_default(),
             after.collect::<Vec<_>>().join(", "),
         ]
+        .into_iter()
+        .chain(node.next.as_ref().map(super::stages::next_revision))
+        .collect()
     };
     let is_folded = rows.iter().any(|row| row.folded.is_some());
-    terminal::print(terminal::table(&["NAME", "STATE", "REVISION", "AFTER"], rows.into_iter().map(cells)))?;
+    let header = &["NAME", "STATE", "REVISION", "AFTER", "NEXT"][..4 + usize::from(has_next)];
+    terminal::print(terminal::table(header, rows.into_iter().map(cells)))?;
     if is_folded {
         terminal::note("note: `sheaf tree bundleset/NAME` lists all the members of a set");
     }

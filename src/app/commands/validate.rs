@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     model::{
-        FluxTargetKind, Id, Key, Kind, Object, graph, group_of,
+        Consumer, FluxTargetKind, Id, Key, Kind, Object,
+        catalog::Catalog,
+        graph, group_of,
         limits::Limits,
         manifest,
         set::{self, DirectoryPattern, Mark},
@@ -76,6 +78,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             let unless = maker.map(|set| format!(", unless BundleSet {set} makes it")).unwrap_or_default();
             terminal::note(format!("note: {own_id} refers to {missing}, which is not in these files{unless}"));
         }
+        for consumer in
+            objects().filter_map(|it| catalog.consumer(&it.metadata().key()).filter(|_| it.kind() == Kind::Consumer))
+        {
+            short_dwells(&catalog, consumer).for_each(|note| terminal::note(note.replace(ANY_NAME, "*")));
+        }
         let has_one_name = |sample: &&Object| {
             let directory = Mark::of(sample.metadata()).map_or("", |mark| mark.directory);
             directory.contains(ANY_NAME) && !sample.metadata().name.contains(ANY_NAME)
@@ -92,6 +99,20 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         "1 object is valid".to_owned()
     } else {
         format!("{} objects are valid", manifests.len())
+    })
+}
+
+/// Under steady commits such a dependency moves on before any soak has ended.
+fn short_dwells(catalog: &Catalog, consumer: &Consumer) -> impl Iterator<Item = String> {
+    consumer.edges().filter_map(|edge| {
+        let (soak, dwell, id) = (edge.soak?, catalog.consumer(&edge.to.key)?.spec.dwell, &edge.to);
+        let has = dwell.map_or("no dwell".into(), |dwell| format!("a dwell of only {dwell}"));
+        dwell.is_none_or(|dwell| dwell < soak).then(|| {
+            let waiting = consumer.metadata.key();
+            format!(
+                "note: Consumer {waiting} waits for a soak of {soak} in {id}, which has {has}, so frequent commits would never get through; give it a dwell of at least {soak}"
+            )
+        })
     })
 }
 

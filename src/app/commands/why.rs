@@ -53,7 +53,10 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
             NodeState::Held | NodeState::Unknown | NodeState::Progressing => node.standing.reason.clone(),
             state => format!("{state} ({})", node.standing.reason),
         };
-        terminal::print(one_line(&format!("{branch}{}: {state}", label(node, namespace))))?;
+        let revisions = (node.revision.as_ref().zip(node.next.as_ref()))
+            .map(|(present, next)| abbreviate(&format!("; runs {present}, and next {}", next.revision)));
+        let revisions = revisions.unwrap_or_default();
+        terminal::print(one_line(&format!("{branch}{}: {state}{revisions}", label(node, namespace))))?;
     }
     if let Some(first) = deadlock(&chain) {
         let (first, last) = (one_line(&label(first, namespace)), one_line(&label(root, namespace)));

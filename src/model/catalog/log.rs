@@ -10,7 +10,7 @@ use crate::model::{self, Bundle, HistoryEntry, LogEntry, Revision, Served};
 /// Bounds the log of a Bundle that goes back and forth between the same revisions.
 const ENTRIES_PER_REVISION: usize = 20;
 
-type Entry<'a> = (&'a Revision, &'a LogEntry);
+pub type Entry<'a> = (&'a Revision, &'a LogEntry);
 
 /// The entries of the retained revisions, by their numbers.
 pub struct Log<'a> {
@@ -22,6 +22,11 @@ impl<'a> Log<'a> {
     pub fn of(revisions: &'a [Arc<Revision>]) -> Self {
         let entries = revisions.iter().flat_map(|record| record.log.iter().map(move |entry| (&**record, entry)));
         Self { revisions, entries: entries.map(|entry| (entry.1.served.number, entry)).collect() }
+    }
+
+    /// Newest first.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
+        self.entries.values().rev().copied()
     }
 
     fn present(&self) -> Option<Entry<'a>> {
@@ -59,7 +64,13 @@ impl<'a> Log<'a> {
             rolls_back_to,
             assumed: false,
         };
-        Some(LogEntry { served, changed: model::changes(previous, record) })
+        Some(LogEntry {
+            served,
+            changed: model::changes(previous, record),
+            wave: None,
+            is_late: false,
+            is_withdrawn: false,
+        })
     }
 
     /// The entries and the revisions that were never served, newest first.
@@ -81,7 +92,29 @@ impl<'a> Log<'a> {
 
 /// Logs that `revision` is served, if that is news.
 pub fn log_served(history: &mut History, revision: &str, pinned: bool, now: Timestamp) {
+    let last_served = history.iter().find(|record| record.revision == revision).and_then(|record| record.log.last());
+    if let Some(returned_to) = last_served.filter(|_| pinned).map(|entry| entry.served.number) {
+        let is_left = |entry: &LogEntry| entry.served.number > returned_to;
+        for record in history.iter_mut().filter(|record| record.log.iter().any(is_left)) {
+            Arc::make_mut(record).log.iter_mut().for_each(|entry| entry.is_withdrawn |= is_left(entry));
+        }
+    }
     append(history, revision, |log, record| log.next_entry(record, pinned, now));
+}
+
+/// Gives the present entry to a wave, unless it is the one that `before` ended with.
+pub fn note_wave(history: &mut History, before: &[Arc<Revision>], wave: Timestamp, is_late: bool) {
+    let last = |history: &[Arc<Revision>]| {
+        let numbers =
+            history.iter().enumerate().filter_map(|(index, record)| Some((record.log.last()?.served.number, index)));
+        numbers.max()
+    };
+    if let Some((number, index)) = last(history)
+        && last(before).is_none_or(|(earlier, _)| earlier != number)
+        && let Some(entry) = Arc::make_mut(&mut history[index]).log.last_mut()
+    {
+        (entry.wave, entry.is_late) = (Some(wave), is_late);
+    }
 }
 
 fn append(history: &mut History, revision: &str, make: impl FnOnce(&Log<'_>, &Revision) -> Option<LogEntry>) {
@@ -95,6 +128,11 @@ fn append(history: &mut History, revision: &str, make: impl FnOnce(&Log<'_>, &Re
 }
 
 impl Catalog {
+    /// The number of the newest wave.
+    pub fn last_wave(&self) -> Timestamp {
+        self.histories.values().flatten().filter_map(|record| Some(record.log.last()?.wave())).max().unwrap_or_default()
+    }
+
     /// Gives a log to each Bundle that serves something and has none.
     pub fn begin_logs(&mut self) {
         let begun = self.bundles().filter_map(|bundle| {

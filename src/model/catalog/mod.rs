@@ -12,12 +12,13 @@ use std::{ops::Bound, sync::Arc};
 
 pub use holds::Declared;
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
-pub use log::{Log, log_served, with_assumed_log};
+pub use log::{Log, log_served, note_wave, with_assumed_log};
 pub use runtime::*;
 pub use site_status::SiteStatus;
 
 use crate::model::{
-    Ability, Bundle, BundleSet, Consumer, FluxObject, Id, Key, Kind, Object, Revision, Secret, object::Variant,
+    Ability, Bundle, BundleSet, Consumer, FluxObject, Id, Key, Kind, Object, Revision, Secret, gate::Findings,
+    object::Variant,
 };
 
 /// A Bundle's retained revisions, newest first.
@@ -30,6 +31,8 @@ pub struct Catalog {
     references: OrdSet<(Id, Id)>,
     pub histories: OrdMap<Key, History>,
     pub runtimes: OrdMap<Key, Runtime>,
+    /// What the gate has worked out from the rest. It is not stored, and may be dropped as a whole at any time.
+    pub findings: Findings,
 }
 
 /// One entry before and after.

@@ -2,20 +2,24 @@
 
 use std::{borrow::Borrow, sync::Arc};
 
-use super::Log;
-use crate::model::{Bundle, HistoryEntry, Revision, Served};
+use super::{Catalog, Log};
+use crate::model::{Bundle, Consumer, HistoryEntry, Revision, Served};
 
 const MIN_DIGITS: usize = 4;
 
-/// The position of a revision that is given whole, by its start, or by the start of its checksum.
+/// A revision may be given whole, by its start, or by the start of its checksum.
+fn is_meant(revision: &str, wanted: &str) -> bool {
+    let sum = revision.split_once("@sha256:").map_or("", |(_, sum)| sum);
+    wanted.len() >= MIN_DIGITS && (revision.starts_with(wanted) || sum.starts_with(wanted))
+}
+
 fn position(history: &[impl Borrow<Revision>], wanted: &str) -> Result<usize, String> {
-    let is_meant = |revision: &str| {
-        let sum = revision.split_once("@sha256:").map_or("", |(_, sum)| sum);
-        wanted.len() >= MIN_DIGITS && (revision.starts_with(wanted) || sum.starts_with(wanted))
-    };
-    let mut found = history.iter().enumerate().filter(|(_, record)| is_meant(&(*record).borrow().revision));
+    let mut found = history.iter().enumerate().filter(|(_, record)| is_meant(&(*record).borrow().revision, wanted));
     match (found.next(), found.next()) {
         (Some((index, _)), None) => Ok(index),
+        (None, _) if wanted.len() < MIN_DIGITS => {
+            Err(format!("has no revision {wanted:?}; give at least four characters"))
+        }
         (None, _) => Err(format!("has no retained revision {wanted:?}; sheaf history lists them")),
         _ => Err(format!("has several revisions that start with {wanted:?}; give more of it")),
     }
@@ -28,6 +32,29 @@ pub fn served(bundle: &Bundle) -> Result<&str, String> {
 
 pub fn find<'a>(history: &'a [impl Borrow<Revision>], wanted: &str) -> Result<&'a Revision, String> {
     position(history, wanted).map(|index| history[index].borrow())
+}
+
+/// The retained revision with which a Consumer gets back an input that it has applied. This error is about the Consumer.
+pub fn applied_by(catalog: &Catalog, consumer: &Consumer, wanted: &str) -> Result<String, String> {
+    let mut runs = consumer
+        .status
+        .pinnable()
+        .filter(|run| is_meant(&run.revision, wanted) || is_meant(run.latest_revision(), wanted));
+    let run = runs
+        .next()
+        .ok_or_else(|| format!("has applied no revision {wanted:?}; sheaf history lists those that it has"))?;
+    if runs.any(|other| !other.has_revision(&run.revision) && !other.has_revision(run.latest_revision())) {
+        return Err(format!("has applied several revisions that start with {wanted:?}; give more of it"));
+    }
+    let bundle = consumer
+        .bundle()
+        .filter(|key| catalog.bundle(key).is_some_and(|it| it.is_shared_with(&consumer.metadata.namespace)));
+    let retained = bundle.map_or(&[][..], |key| catalog.history(&key));
+    let same = [&*run.revision, run.latest_revision()]
+        .into_iter()
+        .find(|it| retained.iter().any(|record| record.revision == *it));
+    same.map(str::to_owned)
+        .ok_or_else(|| format!("has applied {}, but its Bundle no longer retains that", run.revision))
 }
 
 fn numbered(history: &[HistoryEntry], number: u64) -> Option<&HistoryEntry> {

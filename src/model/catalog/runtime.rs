@@ -26,6 +26,9 @@ pub struct Runtime {
     pub sites: BTreeMap<String, Box<Site>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub footprint: Option<Arc<Footprint>>,
+    /// That of the Bundle's newest revision, while the Consumer is at an older one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest_footprint: Option<Arc<Footprint>>,
     /// What it has rendered from since it last had nothing to prune.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub sources: BTreeSet<Source>,

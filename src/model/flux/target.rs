@@ -198,6 +198,10 @@ pub fn validate(spec: &ConsumerSpec, target: &FluxTarget) -> Checked {
     let fix = "add a bundleRef, or remove this";
     let no_order = format!("cannot be enforced without a revision to hold back; {fix}");
     require("spec.dependsOn", spec.depends_on.is_empty(), &no_order)?;
+    require("spec.approval", is_default(&spec.approval), &no_order)?;
+    require("spec.windows", spec.windows.is_empty(), &no_order)?;
+    require("spec.dwell", spec.dwell.is_none(), &no_order)?;
+    require("spec.pin", spec.pin.is_empty(), &no_order)?;
     let no_limit = format!("cannot be enforced on a Kustomization that keeps its own source; {fix}");
     require("spec.retries", spec.retries < 0 || target.kind == FluxTargetKind::HelmRelease, &no_limit)
 }

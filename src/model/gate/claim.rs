@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Gates, inputs, pruning, silence, sites};
+use super::{Gates, findings::Changes, inputs, pruning, silence, sites};
 use crate::model::{
     AfterWrite, AgentActivity, AttemptReason, Claim, ClaimRequest, Consumer, ConsumerState, ConsumerStatus, Duration,
-    Key, Leave, LeaveRequest, StatusWrite, TargetRoot,
+    Id, Key, Kind, Leave, LeaveRequest, Newest, StatusWrite, TargetRoot,
     catalog::{Catalog, Contact, Lease, Runtime, Seat, SeatId},
+    footprint::Footprint,
 };
 
 const MAX_LEASE: Duration = Duration::from_secs(3600);
@@ -72,7 +73,12 @@ pub fn claim(
     token: String,
     now: Timestamp,
 ) -> Result<Claim, Refusal> {
-    let consumer = catalog.consumer(key).ok_or(Refusal::NotFound)?.clone();
+    // A wait may have ended, or a window closed, a moment before the timer for that.
+    let snapshot = catalog.clone();
+    let gates =
+        Gates::new(&snapshot, Changes { moved: vec![Id::new(Kind::Consumer, key.clone())], ..Changes::default() }, now);
+    super::store(catalog, &gates, now);
+    let (consumer, gate) = catalog.consumer(key).cloned().zip(gates.gates.get(key)).ok_or(Refusal::NotFound)?;
     if consumer.spec.agent != request.agent {
         return Err(Refusal::OtherAgent(consumer.spec.agent.clone()));
     }
@@ -104,24 +110,35 @@ pub fn claim(
     let next_attempt = status.next_attempt.or(seat.next_attempt);
     let status = ConsumerStatus { last_run_at: seat.last_run_at, next_attempt, ..status };
 
-    let inputs = inputs::inputs(catalog, &consumer).ok();
-    let values = inputs::values(catalog, &consumer);
-    let stamp = inputs.as_ref().map(|inputs| inputs.stamp.clone());
+    let (inputs, values) = (gate.inputs.as_ref(), inputs::values(catalog, &consumer));
+    let waves = inputs.and_then(|inputs| inputs.waves.as_ref());
+    let lacks = |footprint: &Option<Arc<Footprint>>, stamp: Option<&String>| {
+        consumer.spec.target.renders_objects() && footprint.as_ref().map(|footprint| &footprint.stamp) != stamp
+    };
+    let newest = waves.zip(gate.notes.newest_stamp.as_ref()).map(|(waves, stamp)| Newest {
+        artifact: waves.artifact(&waves.newest()),
+        stamp: stamp.clone(),
+        lacks_footprint: lacks(&runtime.newest_footprint, Some(stamp)),
+    });
     let claim = Claim {
         lease: token,
         at: now,
-        consumer: Consumer { status, ..Consumer::clone(&consumer) },
-        artifact: inputs.as_ref().and_then(|inputs| inputs.artifact.cloned()),
-        flux: inputs.as_ref().and_then(|inputs| inputs.flux.cloned().map(Box::new)),
-        served_at: inputs.as_ref().and_then(|inputs| inputs.served_at),
-        may_be_stale: inputs.as_ref().is_some_and(|inputs| inputs.is_outdated || inputs.has_failed_fetch),
-        lacks_footprint: consumer.spec.target.renders_objects()
-            && runtime.footprint.as_ref().map(|footprint| &footprint.stamp) != stamp.as_ref(),
-        stamp,
-        settings: inputs.map(|inputs| inputs.settings),
+        // The agent has no use for the history, and would send it back with each write.
+        consumer: Consumer {
+            status: ConsumerStatus { history: Arc::default(), ..status },
+            ..Consumer::clone(&consumer)
+        },
+        artifact: waves.zip(gate.entry).map(|(waves, entry)| waves.artifact(&entry)),
+        newest: newest.map(Box::new),
+        flux: inputs.and_then(|inputs| inputs.flux.cloned().map(Box::new)),
+        served_at: gate.entry.and_then(|entry| entry.served_at),
+        may_be_stale: inputs.is_some_and(|inputs| inputs.is_outdated || inputs.has_failed_fetch),
+        lacks_footprint: lacks(&runtime.footprint, gate.stamp.as_ref()),
+        stamp: gate.stamp.clone(),
+        settings: inputs.map(|inputs| inputs.settings.clone()),
         secret_keys: values.iter().filter(|(_, (_, is_secret))| *is_secret).map(|(key, _)| key.clone()).collect(),
         values: values.into_iter().map(|(key, (value, _))| (key, value)).collect(),
-        wait: Gates::new(catalog, [key.clone()]).get(key).and_then(|gate| gate.wait.clone()),
+        wait: gate.wait.clone(),
     };
     catalog.runtimes.insert(key.clone(), runtime);
     Ok(claim)
@@ -129,7 +146,7 @@ pub fn claim(
 
 /// Stores what the holder of a lease reports, and renews or releases that lease.
 pub fn write_status(catalog: &mut Catalog, key: &Key, write: StatusWrite, now: Timestamp) -> Result<(), Refusal> {
-    let consumer = catalog.consumer(key).ok_or(Refusal::NotFound)?.clone();
+    let mut consumer = catalog.consumer(key).ok_or(Refusal::NotFound)?.clone();
     let mut runtime = catalog.runtimes.get(key).cloned().unwrap_or_default();
     // A lease that has expired is still good as long as nobody else has taken it.
     let holds_it = |seat: &Seat| seat.lease.as_ref().is_some_and(|lease| lease.token == write.lease);
@@ -143,6 +160,8 @@ pub fn write_status(catalog: &mut Catalog, key: &Key, write: StatusWrite, now: T
         }
         runtime.sources.extend(pruning::sources(catalog, &consumer));
     }
+    let earlier = runtime.newest_footprint.take().filter(|_| consumer.status.newest_stamp().is_some());
+    runtime.newest_footprint = write.newest_footprint.map(|it| Arc::new(it.over(earlier.as_deref()))).or(earlier);
     let seat = runtime.seat_mut(&id);
     let lease = seat.lease.take();
     match write.then {
@@ -161,6 +180,14 @@ pub fn write_status(catalog: &mut Catalog, key: &Key, write: StatusWrite, now: T
         }
         seat.last_run_at = status.last_run_at.take();
         seat.next_attempt = status.next_attempt.take_if(|next| next.reason != AttemptReason::Retry);
+        // The Consumer shows the copy that fares worst, which may never come to this attempt.
+        if status.attempting && consumer.status.agents.len() > 1 {
+            let of_copy =
+                Consumer { status: status.clone().with_server_fields(&consumer.status), ..Consumer::clone(&consumer) };
+            let history =
+                super::history::updated(&of_copy, inputs::inputs(catalog, &consumer, None).ok().as_ref(), now);
+            Arc::make_mut(&mut consumer).status.history = history;
+        }
         sites::set_status(catalog, &consumer, &mut runtime, &id, status, now);
     }
     sites::store(catalog, &consumer, runtime);

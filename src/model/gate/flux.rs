@@ -1,7 +1,5 @@
 //! What the gate makes of Flux's objects: as a Consumer's target, and as its dependency.
 
-use std::collections::BTreeSet;
-
 use super::inputs::wait;
 use crate::model::{
     Consumer, FluxKind, FluxObject, FluxState, FluxTarget, Freshness, Id, Key, Kind, Reason, Wait,
@@ -107,17 +105,4 @@ pub fn freshness(catalog: &Catalog, object: &FluxObject) -> Freshness {
 /// The Consumer that holds back the object's revisions.
 pub fn gatekeeper(catalog: &Catalog, id: &Id) -> Option<Key> {
     catalog.driver_of(id).filter(|consumer| consumer.spec.has_bundle()).map(|consumer| consumer.metadata.key())
-}
-
-/// The revisions that Consumers' ExternalArtifacts hold or are about to hold. Flux downloads them at each run.
-pub fn revisions_in_use(catalog: &Catalog) -> BTreeSet<&str> {
-    let mut revisions = BTreeSet::new();
-    for (consumer, (target, _)) in catalog.consumers().filter_map(|it| Some((it, it.flux_target()?))) {
-        let offer = consumer.status.flux.as_ref().and_then(|progress| progress.offer.as_ref());
-        let status = catalog.flux(&target).map(|object| &object.status);
-        let published = status.filter(|status| matches!(status.source_owner, Some(ArtifactOwner::Consumer(_))));
-        revisions.extend(offer.map(|offer| &*offer.revision));
-        revisions.extend(published.and_then(|status| status.source_revision.as_deref()));
-    }
-    revisions
 }

@@ -2,36 +2,47 @@
 
 use std::collections::BTreeMap;
 
-use super::flux;
+use super::{
+    flux,
+    waves::{Entry, Waves},
+};
 use crate::{
     model::{
-        Artifact, Backlog, Bundle, ConditionType, Consumer, ConsumerSpec, FluxObject, Id, Key, Kind, Object, Reason,
-        Timestamp, Wait, catalog::Catalog,
+        Backlog, Bundle, ConditionType, Consumer, FluxObject, Id, Key, Kind, Object, Reason, Wait, catalog::Catalog,
     },
     support::hash::Digest,
 };
 
 pub struct Inputs<'a> {
     /// Only a `flux` target can be without.
-    pub artifact: Option<&'a Artifact>,
+    pub waves: Option<Waves<'a>>,
     pub flux: Option<&'a FluxObject>,
     /// A hash of the spec and the values, and those of the Flux object.
     pub settings: String,
-    /// A hash of those and the artifact.
-    pub stamp: String,
+    /// News of a Flux object is a new stamp, so that the agent looks. It is no new input.
+    news: Option<String>,
     /// The Bundle has something newer that is not built.
     pub is_outdated: bool,
-    /// When the Bundle began to serve the artifact.
-    pub served_at: Option<Timestamp>,
     /// A remote of the Bundle does not answer.
     pub has_failed_fetch: bool,
-    /// The wait for a change that is being built, or for a Flux object that cannot run.
-    pub held: Option<Wait>,
+    /// The wait for a Flux object that cannot run.
+    pub obstacle: Option<Wait>,
+    /// The wait for a change that is being built.
+    pub building: Option<Wait>,
+}
+
+impl Inputs<'_> {
+    /// A hash of the settings and the artifact.
+    pub fn stamp(&self, entry: Option<&Entry<'_>>) -> String {
+        match entry {
+            Some(entry) => entry.stamp(&self.settings, self.news.as_deref()),
+            None => Digest::of_parts([&self.settings].into_iter().chain(&self.news)).short(),
+        }
+    }
 }
 
 pub fn wait(reason: Reason, object: &Id, message: String) -> Wait {
-    let object = object.reference();
-    Wait { reason, message, object, requeue_after: None, ordering: false }
+    Wait::new(reason, object.reference(), message)
 }
 
 /// The wait for an object that is missing or is not shared. It says the same for both, so that a namespace learns
@@ -46,8 +57,13 @@ pub fn missing(reason: Reason, object: &Id, from_namespace: &str) -> Wait {
     wait(reason, object, message)
 }
 
-pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a>, Wait> {
-    let served = consumer.bundle().map(|key| served(catalog, key, &consumer.metadata.namespace)).transpose()?;
+/// `known_settings` saves working those out again.
+pub fn inputs<'a>(
+    catalog: &'a Catalog,
+    consumer: &Consumer,
+    known_settings: Option<String>,
+) -> Result<Inputs<'a>, Wait> {
+    let waves = consumer.bundle().map(|key| waves(catalog, key, &consumer.metadata.namespace)).transpose()?;
     let flux = match consumer.flux_target() {
         Some((id, target)) => {
             flux::require_access(catalog, consumer, &id, target)?;
@@ -55,43 +71,34 @@ pub fn inputs<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Result<Inputs<'a
         }
         None => None,
     };
-    let (bundle, artifact, settings) =
-        (served.map(|it| it.0), served.map(|it| it.1), settings(catalog, consumer, flux)?);
-    let content = artifact.into_iter().flat_map(|artifact| [&artifact.revision, &artifact.digest]);
-    // News of a Flux object is a new stamp, so that the agent looks. It is no new input.
-    let news = flux.map(|object| serde_json::json!([object.status, object.spec.own_retries]).to_string());
-    let history = bundle.map_or(&[][..], |bundle| catalog.history(&bundle.metadata.key()));
+    let settings = known_settings.map_or_else(|| settings(catalog, consumer, flux), Ok)?;
+    let bundle = waves.as_ref().map(|it| it.bundle);
     let building = bundle.filter(|bundle| bundle.backlog() == Backlog::Building).map(|bundle| {
         let id = Id::new(Kind::Bundle, bundle.metadata.key());
         Wait { ordering: true, ..wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} is building a change")) }
     });
     Ok(Inputs {
-        artifact,
+        waves,
         flux,
-        stamp: Digest::of_parts([&settings].into_iter().chain(content).chain(&news)).short(),
         settings,
+        news: flux.map(|object| serde_json::json!([object.status, object.spec.own_retries]).to_string()),
         is_outdated: bundle.is_some_and(Bundle::is_outdated) || flux.is_some_and(|it| flux::lags_bundle(catalog, it)),
-        served_at: history.iter().filter_map(|record| Some(record.log.last()?.served.at)).max(),
         has_failed_fetch: bundle.is_some_and(|bundle| bundle.status.conditions.is_true(&ConditionType::FETCH_FAILED)),
-        held: flux.and_then(|object| flux::obstacle(consumer, object)).or(building),
+        obstacle: flux.and_then(|object| flux::obstacle(consumer, object)),
+        building,
     })
 }
 
-fn served<'a>(catalog: &'a Catalog, key: Key, namespace: &str) -> Result<(&'a Bundle, &'a Artifact), Wait> {
+fn waves<'a>(catalog: &'a Catalog, key: Key, namespace: &str) -> Result<Waves<'a>, Wait> {
     let id = Id::new(Kind::Bundle, key);
     let Some(bundle) = catalog.bundle(&id.key).filter(|bundle| bundle.is_shared_with(namespace)) else {
         return Err(missing(Reason::BUNDLE_NOT_FOUND, &id, namespace));
     };
-    match &bundle.status.artifact {
-        Some(artifact) => Ok((bundle, artifact)),
-        None => Err(wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} has no artifact yet"))),
-    }
+    Waves::of(catalog, bundle).ok_or_else(|| wait(Reason::ARTIFACT_NOT_READY, &id, format!("{id} has no artifact yet")))
 }
 
 fn settings(catalog: &Catalog, consumer: &Consumer, flux: Option<&FluxObject>) -> Result<String, Wait> {
-    // Suspending and resuming changes nothing that was applied.
-    let spec = ConsumerSpec { suspend: false, ..consumer.spec.clone() };
-    let mut parts = vec![serde_json::json!(spec)];
+    let mut parts = vec![serde_json::json!(consumer.spec.as_input())];
     parts.extend(flux.map(|it| serde_json::json!([it.metadata.uid, it.metadata.generation, it.status.values])));
     for (id, source) in consumer.value_sources() {
         if let Some(why) = catalog.unreadable(&id) {

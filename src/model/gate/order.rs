@@ -1,37 +1,50 @@
-//! Which Consumers and Flux objects are current, and which edges hold the Consumers back.
+//! Works out the gates of Consumers, each after those of its dependencies.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
-    flux,
-    inputs::{inputs, missing, wait},
+    choice::{Choice, Chooser},
+    findings::{Changes, Finding, Findings, Place, followers},
+    flux, history,
+    inputs::{Inputs, inputs, missing, wait},
+    progress::{Link, Progress, Reach},
+    waves::Entry,
 };
-use crate::model::{
-    Consumer, Edge, FluxObject, FluxState, Freshness, Id, Key, Kind, Object, Reason, Wait, catalog::Catalog, graph,
+use crate::{
+    model::{
+        Approval, Consumer, ConsumerRun, Edge, FluxObject, FluxState, Freshness, GateNotes, Id, Key, Kind, Object,
+        PendingEdit, Reason, RunResult, Timestamp, Wait, catalog::Catalog, graph,
+    },
+    support::hash::Digest,
 };
 
 /// The gate in front of one Consumer.
-pub struct Gate {
-    /// Stands for its spec, values and artifact. Absent while one of them is missing.
-    pub stamp: Option<String>,
-    /// Absent if the gate is open.
-    pub wait: Option<Wait>,
-    pub satisfied_once: Vec<String>,
-}
-
-/// How far a Consumer or a Flux object has got, as its dependents see it.
-struct Progress {
-    freshness: Freshness,
-    has_outdated_bundle: bool,
-    is_suspended: bool,
-    /// The cycle that it is on, or that keeps it from becoming current.
-    cycle: Option<String>,
-}
-
 #[derive(Default)]
-pub struct Gates {
-    gates: BTreeMap<Key, Gate>,
-    progress: BTreeMap<Id, Progress>,
+pub struct Gate<'a> {
+    /// Absent while one of them is missing.
+    pub inputs: Option<Inputs<'a>>,
+    /// The revision that it runs, or waits to run.
+    pub entry: Option<Entry<'a>>,
+    /// Stands for its spec, its values and that revision.
+    pub stamp: Option<String>,
+    /// What keeps it from running at all.
+    pub wait: Option<Wait>,
+    /// What holds back a newer revision.
+    pub hold: Option<Wait>,
+    pub satisfied_once: Vec<String>,
+    pub history: Arc<Vec<ConsumerRun>>,
+    pub approvals: Vec<Approval>,
+    pub notes: GateNotes,
+}
+
+pub struct Gates<'a> {
+    catalog: &'a Catalog,
+    now: Timestamp,
+    pub gates: BTreeMap<Key, Gate<'a>>,
+    pub findings: Findings,
 }
 
 /// What must get on before this Consumer or Flux object can. Flux's own `dependsOn` counts, since a cycle may pass
@@ -53,95 +66,267 @@ pub fn prerequisites(catalog: &Catalog, id: &Id) -> Vec<Id> {
     }
 }
 
-impl Gates {
-    /// Works out the gates of `roots`, and of all that they depend on.
-    pub fn new(catalog: &Catalog, roots: impl IntoIterator<Item = Key>) -> Self {
-        let roots = roots.into_iter().map(|key| Id::new(Kind::Consumer, key));
-        let analysis = graph::analyze(roots, |id| prerequisites(catalog, id));
-        let mut gates = Self::default();
-        for id in analysis.order {
-            let steps = analysis.cycles.get(&id).map(|path| path.iter().map(Id::as_dependency).collect::<Vec<_>>());
-            let cycle = steps.map(|steps| graph::format_path(&steps));
-            let progress = match catalog.get(&id) {
-                Some(Object::Consumer(consumer)) => gates.add_gate(catalog, consumer, cycle),
-                Some(other) if let Some(object) = other.as_flux() => gates.flux_progress(catalog, object, cycle),
-                _ => continue,
+impl<'a> Gates<'a> {
+    /// Works out the gates that `changes` reach.
+    pub fn new(catalog: &'a Catalog, changes: Changes, now: Timestamp) -> Self {
+        let mut gates = Self { catalog, now, gates: BTreeMap::new(), findings: catalog.findings.clone() };
+        let Changes { mut reshaped, mut moved } = changes;
+        let mut pending = BTreeSet::new();
+        loop {
+            for id in moved.drain(..) {
+                match gates.findings.0.get(&id) {
+                    Some(finding) => drop(pending.insert((finding.place.depth, id))),
+                    None => reshaped.push(id),
+                }
+            }
+            if !reshaped.is_empty() {
+                for (id, cycle) in gates.findings.forget(catalog, std::mem::take(&mut reshaped)) {
+                    let place = gates.findings.place(catalog, &id, cycle);
+                    gates.visit(&id, place, None);
+                }
+            }
+            let Some((_, id)) = pending.pop_first() else { return gates };
+            if let Some(old) = gates.findings.0.get(&id).cloned()
+                && gates
+                    .visit(&id, old.place.clone(), old.settings.clone())
+                    .is_some_and(|new| new.progress != old.progress)
+            {
+                moved = followers(catalog, &id);
+            }
+        }
+    }
+
+    fn visit(&mut self, id: &Id, place: Place, settings: Option<String>) -> Option<Arc<Finding>> {
+        let (progress, settings) = match self.catalog.get(id)? {
+            Object::Consumer(consumer) => {
+                let (gate, progress) = self.judge(id, consumer, place.cycle.clone(), settings);
+                let settings = gate.inputs.as_ref().filter(|it| it.flux.is_none()).map(|it| it.settings.clone());
+                self.gates.insert(id.key.clone(), gate);
+                (progress, settings)
+            }
+            other => (self.flux_progress(other.as_flux()?, place.cycle.clone()), None),
+        };
+        let finding = Arc::new(Finding { progress, place, settings });
+        self.findings.0.insert(id.clone(), finding.clone());
+        Some(finding)
+    }
+
+    fn progress(&self, id: &Id) -> Option<&Progress> {
+        self.findings.0.get(id).map(|finding| &finding.progress)
+    }
+
+    fn judge(
+        &self,
+        id: &Id,
+        consumer: &'a Consumer,
+        cycle: Option<String>,
+        settings: Option<String>,
+    ) -> (Gate<'a>, Progress) {
+        let (catalog, status, inputs) = (self.catalog, &consumer.status, inputs(self.catalog, consumer, settings));
+        let (met_for_good, open): (Vec<_>, Vec<_>) =
+            consumer.edges().partition(|it| it.is_met_for_good(catalog, consumer));
+        let (mut links, mut broken_edge) = (Vec::new(), None);
+        for edge in open {
+            // Which members of a cycle have been judged by now is a matter of chance.
+            let link = match &cycle {
+                Some(path) => Err(wait(Reason::DEPENDENCY_CYCLE, id, graph::cycle_message(path))),
+                None => self.link(consumer, edge),
             };
-            gates.progress.insert(id, progress);
-        }
-        gates
-    }
-
-    pub fn get(&self, key: &Key) -> Option<&Gate> {
-        self.gates.get(key)
-    }
-
-    fn add_gate(&mut self, catalog: &Catalog, consumer: &Consumer, cycle: Option<String>) -> Progress {
-        let inputs = inputs(catalog, consumer);
-        let stamp = inputs.as_ref().ok().map(|inputs| inputs.stamp.clone());
-        let has_outdated_bundle = inputs.as_ref().is_ok_and(|inputs| inputs.is_outdated);
-        let (met_for_good, open): (Vec<_>, _) = consumer.edges().partition(|it| it.is_met_for_good(catalog, consumer));
-        let (own_id, is_on_cycle) = (Id::new(Kind::Consumer, consumer.metadata.key()), cycle.is_some());
-
-        let (wait, blocking_cycle) = match (cycle, inputs) {
-            (Some(path), _) => (Some(wait(Reason::DEPENDENCY_CYCLE, &own_id, graph::cycle_message(&path))), Some(path)),
-            (None, Err(wait)) => (Some(wait), None),
-            (None, Ok(inputs)) => {
-                let held = open.iter().filter_map(|edge| self.wait_on(catalog, consumer, edge));
-                // What needs a person comes before what only needs time.
-                (inputs.held.map(|wait| (wait, None)).into_iter().chain(held))
-                    .min_by_key(|(wait, _)| wait.ordering)
-                    .map_or((None, None), |(wait, cycle)| (Some(wait), cycle))
+            match link {
+                Ok(link) => links.push(link),
+                Err(wait) => broken_edge = broken_edge.or(Some(wait)),
             }
-        };
-        let freshness = consumer.verdict_at(stamp.as_ref(), wait.as_ref()).freshness(has_outdated_bundle);
-        let gate = Gate {
-            wait: if consumer.is_deleting() { deletion_wait(catalog, own_id, is_on_cycle) } else { wait },
-            stamp,
+        }
+        let mut gate = Gate {
             satisfied_once: met_for_good.iter().map(|edge| edge.to.as_dependency()).collect(),
+            history: history::updated(consumer, inputs.as_ref().ok(), self.now),
+            approvals: status.approvals.clone(),
+            notes: GateNotes {
+                revision: None,
+                newest_stamp: None,
+                review_at: None,
+                ..status.gate.as_deref().cloned().unwrap_or_default()
+            },
+            ..Gate::default()
         };
-        self.gates.insert(consumer.metadata.key(), gate);
-        Progress { freshness, has_outdated_bundle, is_suspended: consumer.spec.suspend, cycle: blocking_cycle }
+        match inputs {
+            Ok(inputs) => self.open(&mut gate, consumer, inputs, &links, broken_edge.as_ref()),
+            Err(wait) => gate.wait = Some(wait),
+        }
+        if let Some(path) = &cycle {
+            gate.wait = Some(wait(Reason::DEPENDENCY_CYCLE, id, graph::cycle_message(path)));
+        }
+        let is_free = cycle.is_none() && broken_edge.is_none();
+        let progress = Progress {
+            upstream: links.iter().try_fold(Reach::ALL, |all, link| Some(all.min(link.reach()?))).filter(|_| is_free),
+            cycle: cycle
+                .clone()
+                .or_else(|| links.iter().filter(|link| !link.is_open()).find_map(|link| link.to.cycle.clone())),
+            is_staged: is_staged(consumer, &links),
+            ..own_progress(consumer, &gate)
+        };
+        if consumer.is_deleting() {
+            (gate.wait, gate.hold) = (deletion_wait(catalog, id.clone(), cycle.is_some()), None);
+        }
+        (gate, progress)
     }
 
-    /// An object is no further than the Consumer that holds back its revisions.
-    fn flux_progress(&self, catalog: &Catalog, object: &FluxObject, cycle: Option<String>) -> Progress {
-        let gatekeeper = flux::gatekeeper(catalog, &object.id()).map(|key| Id::new(Kind::Consumer, key));
-        let gatekeeper = gatekeeper.and_then(|id| self.progress.get(&id));
-        let at_best = match (&cycle, gatekeeper) {
-            (Some(_), _) => Freshness::Behind,
-            (None, gatekeeper) => gatekeeper.map_or(Freshness::Current, |it| it.freshness),
+    /// Chooses its revision, and finds what it waits for.
+    fn open(
+        &self,
+        gate: &mut Gate<'a>,
+        consumer: &Consumer,
+        inputs: Inputs<'a>,
+        links: &[Link<'_>],
+        broken_edge: Option<&Wait>,
+    ) {
+        let (spec, last) = (&consumer.spec, gate.history.first().cloned());
+        let is_attempted = last.as_ref().is_some_and(|run| run.notes.settings == inputs.settings);
+        let is_staged = is_staged(consumer, links);
+        // A stage runs an edit on the revision that it has.
+        let edit = gate.notes.edit.take().filter(|edit| edit.settings == inputs.settings);
+        let edit = edit.unwrap_or_else(|| PendingEdit { settings: inputs.settings.clone(), at: self.now });
+        gate.notes.edit = Some(edit).filter(|_| !is_attempted && !is_staged && !spec.depends_on.is_empty());
+        forget_other_soaks(gate, consumer);
+
+        let mut held = None;
+        if let Some(waves) = &inputs.waves {
+            let Choice { entry, wait, review_at, soaked } = Chooser {
+                consumer,
+                history: &gate.history,
+                links,
+                broken_edge,
+                approvals: &mut gate.approvals,
+                soaked: gate.notes.soaked.as_deref(),
+                edited_at: gate.notes.edit.as_ref().map(|edit| edit.at),
+                has_dependents: has_dependents(self.catalog, consumer),
+                now: self.now,
+            }
+            .choose(waves);
+            (gate.entry, gate.notes.review_at, gate.notes.soaked) = (Some(entry), review_at, soaked);
+            if entry.revision != waves.newest().revision {
+                gate.notes.revision = Some(entry.revision.to_owned());
+                gate.notes.newest_stamp = inputs.flux.is_none().then(|| inputs.stamp(Some(&waves.newest())));
+            }
+            match wait {
+                Some(wait) if wait.goes_on => gate.hold = Some(wait),
+                wait => held = wait,
+            }
+        }
+        gate.stamp = Some(inputs.stamp(gate.entry.as_ref()));
+
+        // Order has no say in a rollback, nor in keeping a stage as it is.
+        let stays = |run: &ConsumerRun| {
+            run.succeeded_at.is_some() && gate.entry.is_some_and(|it| it.revision == run.latest_revision())
         };
-        Progress {
-            freshness: flux::freshness(catalog, object).min(at_best),
-            has_outdated_bundle: gatekeeper.is_some_and(|it| it.has_outdated_bundle),
-            is_suspended: object.spec.suspend,
-            cycle: cycle.or_else(|| gatekeeper?.cycle.clone()),
+        let skips_order = !spec.pin.is_empty() || (is_staged && is_attempted && last.as_ref().is_some_and(stays));
+        let closed = links.iter().filter(|link| !link.is_open()).map(Link::wait);
+        let of_order = inputs.building.iter().chain(broken_edge).cloned().chain(closed).filter(|_| !skips_order);
+        let waits = inputs.obstacle.iter().cloned().chain(of_order).chain(held.clone());
+        // What needs a person comes before what only needs time.
+        gate.wait = waits
+            .min_by_key(|wait| wait.ordering)
+            .map(|wait| Wait { revision: held.and_then(|it| it.revision), ..wait });
+        gate.inputs = Some(inputs);
+    }
+
+    /// One that a Consumer drives has got as far as that has.
+    fn flux_progress(&self, object: &FluxObject, cycle: Option<String>) -> Progress {
+        let (freshness, is_suspended) = (flux::freshness(self.catalog, object), object.spec.suspend);
+        let gatekeeper = flux::gatekeeper(self.catalog, &object.id()).map(|key| Id::new(Kind::Consumer, key));
+        match gatekeeper.and_then(|id| self.progress(&id)) {
+            _ if cycle.is_some() => Progress { cycle, is_suspended, ..Progress::default() },
+            Some(driver) => {
+                let is_troubled = driver.is_troubled || object.status.state == FluxState::Failed;
+                Progress { is_troubled, is_suspended, ..driver.clone() }
+            }
+            None => Progress { upstream: Some(Reach::ALL), is_suspended, ..without_waves(freshness) },
         }
     }
 
-    /// The wait that one edge causes, with the cycle behind it.
-    fn wait_on(&self, catalog: &Catalog, from: &Consumer, edge: &Edge) -> Option<(Wait, Option<String>)> {
+    /// Or else the wait for a dependency that is not there.
+    fn link(&self, from: &Consumer, edge: Edge) -> Result<Link<'_>, Wait> {
         let (id, namespace) = (&edge.to, &from.metadata.namespace);
-        let progress = catalog.dependency(id, namespace).and(self.progress.get(id));
-        let not_ready = |why: &str| wait(Reason::DEPENDENCY_NOT_READY, id, format!("{id} {why}"));
         // One without a UID stands for a whole kind, and so tells nothing of another namespace.
-        let known = catalog.flux(id).filter(|it| it.metadata.uid.is_empty() || it.is_shared_with(namespace));
-        let unreadable = known.filter(|it| it.status.state == FluxState::Unreadable);
-        let wait = match progress {
-            _ if let Some(object) = unreadable => not_ready(&format!("is not known: {}", object.message())),
+        let known = self.catalog.flux(id).filter(|it| it.metadata.uid.is_empty() || it.is_shared_with(namespace));
+        let wait = match self.catalog.dependency(id, namespace).and(self.progress(id)) {
+            _ if let Some(object) = known.filter(|it| it.status.state == FluxState::Unreadable) => {
+                wait(Reason::DEPENDENCY_NOT_READY, id, format!("{id} is not known: {}", object.message()))
+            }
             None => missing(Reason::DEPENDENCY_NOT_FOUND, id, namespace),
-            Some(progress) if edge.is_met_by(progress.freshness) => return None,
-            Some(Progress { cycle: Some(path), .. }) => not_ready(&format!("is held up by the dependsOn cycle {path}")),
-            Some(progress) if progress.has_outdated_bundle => {
-                Wait { ordering: true, ..not_ready("is not current: its Bundle has changes that are not built") }
-            }
-            Some(progress) if progress.is_suspended => {
-                Wait { ordering: true, ..not_ready("is not current, and is suspended") }
-            }
-            Some(_) => Wait { ordering: true, ..not_ready("is not current yet") },
+            Some(to) => return Ok(Link { shares_bundle: to.bundle.is_some() && to.bundle == from.bundle(), edge, to }),
         };
-        Some((Wait { requeue_after: edge.requeue_after, ..wait }, progress.and_then(|it| it.cycle.clone())))
+        Err(Wait { requeue_after: edge.requeue_after, ..wait })
+    }
+}
+
+fn is_staged(consumer: &Consumer, links: &[Link<'_>]) -> bool {
+    consumer.spec.is_stage() || links.iter().any(|link| link.to.is_staged)
+}
+
+fn has_dependents(catalog: &Catalog, consumer: &Consumer) -> bool {
+    let is_named = |id: &Id, users: usize| catalog.referrers(id, Kind::Consumer).len() > users;
+    is_named(&Id::new(Kind::Consumer, consumer.metadata.key()), 0)
+        || consumer.flux_target().is_some_and(|(id, _)| is_named(&id, 1))
+}
+
+/// What has soaked by other edges than its present ones has not soaked.
+fn forget_other_soaks(gate: &mut Gate<'_>, consumer: &Consumer) {
+    let soaks: Vec<String> = consumer.edges().filter_map(|edge| Some(format!("{} {}", edge.to, edge.soak?))).collect();
+    let soaks = if soaks.is_empty() { String::new() } else { Digest::of_parts(soaks).short() };
+    if soaks != gate.notes.soaks {
+        (gate.notes.soaks, gate.notes.soaked) = (soaks, None);
+        gate.approvals.iter_mut().for_each(|approval| approval.has_soaked = false);
+    }
+}
+
+/// For what follows a source of its own: it has completed every wave, or none.
+fn without_waves(freshness: Freshness) -> Progress {
+    let is_unchanged = freshness >= Freshness::Unchanged;
+    Progress {
+        own: is_unchanged.then_some(Reach::ALL),
+        is_troubled: freshness < Freshness::Current,
+        is_unchanged,
+        ..Progress::default()
+    }
+}
+
+/// By the Consumer alone, without what it depends on.
+fn own_progress(consumer: &Consumer, gate: &Gate<'_>) -> Progress {
+    let (status, history) = (&consumer.status, gate.history.clone());
+    let has_outdated_bundle = gate.inputs.as_ref().is_some_and(|inputs| inputs.is_outdated);
+    let progress = match &gate.inputs {
+        Some(inputs) if inputs.waves.is_some() && !consumer.is_deleting() => {
+            let at_present =
+                |run: &&ConsumerRun| run.notes.settings == inputs.settings && status.last_applied_revision.is_some();
+            let (last, success) = (history.first(), history.iter().find(|run| run.succeeded_at.is_some()));
+            let reach = |run| Reach::of(run, has_outdated_bundle);
+            let has_failed =
+                history.iter().map(|run| run.result).find(|it| matches!(it, RunResult::Succeeded | RunResult::Failed));
+            // Its agent has found that the target lacks what it had applied.
+            let is_lost = last.is_some_and(|run| run.succeeded_at.is_some() && status.applied_input.is_none());
+            Progress {
+                own: last
+                    .filter(at_present)
+                    .zip(success.filter(at_present))
+                    .map(|(last, success)| reach(last).min(reach(success))),
+                is_troubled: has_failed == Some(RunResult::Failed)
+                    || is_lost
+                    || status.silence().is_some()
+                    || inputs.obstacle.is_some(),
+                is_unchanged: status.is_unchanged(),
+                ..Progress::default()
+            }
+        }
+        _ => without_waves(consumer.verdict_at(gate.stamp.as_ref(), gate.wait.as_ref()).freshness(has_outdated_bundle)),
+    };
+    Progress {
+        bundle: consumer.bundle(),
+        history,
+        has_outdated_bundle,
+        is_suspended: consumer.spec.suspend,
+        has_been_ready: status.first_ready_at.is_some(),
+        ..progress
     }
 }
 

@@ -52,10 +52,17 @@ pub fn judge_pruning(
                 }
                 None => (runtime.is_some_and(|it| overlap(&it.sources, &wave.sources)), Some(BundleDelay::Missing)),
             };
-        Some(Peer { consumer, asker, footprint, is_in_cluster, is_in_wave, delay, is_leaving: false })
+        let newest =
+            consumer.status.newest_stamp().and(runtime).and_then(|runtime| runtime.newest_footprint.as_deref());
+        let (is_leaving, passes_through) = (false, false);
+        Some(Peer { consumer, asker, footprint, newest, is_in_cluster, is_in_wave, delay, is_leaving, passes_through })
     });
     let mut peers: Vec<Peer> = peers.collect();
     mark_leaving(&mut peers);
+    // A stage does as its revision says. But that may have given an object to a Consumer which is at another.
+    let is_apart = |peer: &Peer<'_>| peer.is_in_wave && place(peer.consumer) != place(asker);
+    let passes_through = !asker.spec.is_stage() || peers.iter().any(is_apart);
+    peers.iter_mut().for_each(|peer| peer.passes_through = passes_through && peer.is_asker());
 
     // No commit has moved away what a Consumer renders up to its deletion.
     let deleted = peers.iter().find(|peer| peer.is_asker() && asker.is_deleting() && peer.has_rendered());
@@ -76,6 +83,11 @@ pub fn judge_pruning(
         }
     }
     Ok(verdicts)
+}
+
+/// Its Bundle, and its revision unless that is the newest.
+fn place(consumer: &Consumer) -> (Option<Key>, Option<&String>) {
+    (consumer.bundle(), consumer.status.gate.as_ref().and_then(|notes| notes.revision.as_ref()))
 }
 
 fn keep(outlook: Outlook, message: String) -> Verdict {
@@ -144,6 +156,8 @@ struct Peer<'a> {
     consumer: &'a Consumer,
     asker: &'a Consumer,
     footprint: Option<&'a Footprint>,
+    /// That of its Bundle's newest revision, while it is at an older one.
+    newest: Option<&'a Footprint>,
     /// It is known to be in the asker's cluster.
     is_in_cluster: bool,
     /// The commit that took an object from the asker could have given it to this one.
@@ -152,6 +166,8 @@ struct Peer<'a> {
     delay: Option<BundleDelay>,
     /// It is not being deleted yet, but is about to be.
     is_leaving: bool,
+    /// It is the asker, and keeps what its Bundle's newest revision renders.
+    passes_through: bool,
 }
 
 impl Peer<'_> {
@@ -162,6 +178,19 @@ impl Peer<'_> {
     /// The footprint of its present input, whether or not that render failed.
     fn present_footprint(&self) -> Option<&Footprint> {
         self.footprint.filter(|footprint| Some(&footprint.stamp) == self.consumer.status.stamp.as_ref())
+    }
+
+    /// The same for its Bundle's newest revision, which is where a commit moves objects to.
+    fn foremost_footprint(&self) -> Option<&Footprint> {
+        match self.consumer.status.newest_stamp() {
+            Some(stamp) => self.newest.filter(|footprint| footprint.stamp == *stamp),
+            None => self.present_footprint(),
+        }
+    }
+
+    /// What it renders now, and what it is going to.
+    fn rendered(&self) -> impl Iterator<Item = &ObjectNames> {
+        self.footprint.into_iter().chain(self.newest).filter_map(|footprint| footprint.objects.as_ref())
     }
 
     /// Whether its footprint lists the objects of its present input.
@@ -184,7 +213,7 @@ impl Peer<'_> {
     }
 
     fn renders(&self, entry: &InventoryEntry) -> bool {
-        self.footprint.and_then(|footprint| footprint.objects.as_ref()).is_some_and(|objects| objects.has(entry))
+        self.rendered().any(|objects| objects.has(entry))
     }
 
     fn prunes(&self) -> bool {
@@ -203,10 +232,11 @@ impl Peer<'_> {
         // One that wants the asker back cannot apply it before it is gone.
         let waits_for_asker = self.asker.is_deleting() && self.renders(&entry_of(self.asker));
         let has_new_children = |footprint: &Footprint| {
-            footprint.children.as_ref().is_some_and(|children| Some(children) != footprint.applied_children.as_ref())
-                && !status.is_unchanged_at(status.stamp.as_ref())
+            let applied = self.footprint.and_then(|footprint| footprint.applied_children.as_ref());
+            footprint.children.as_ref().is_some_and(|children| Some(children) != applied)
+                && !status.is_unchanged_at(Some(&footprint.stamp))
         };
-        Some(match (self.delay, self.present_footprint()) {
+        Some(match (self.delay, self.present_footprint().and(self.foremost_footprint())) {
             (Some(delay), _) => Doubt::Bundle(delay),
             // An agent renders even what is suspended or waits.
             (_, None) if status.stamp.is_some() && status.silence().is_none() => Doubt::Unrendered(Outlook::Soon),
@@ -229,15 +259,30 @@ impl Peer<'_> {
         let footprint = self.footprint.filter(|_| !consumer.is_deleting());
         // A stranger cannot keep an object alive just by naming it. It must have had the right to apply it.
         let is_trusted = self.is_in_wave || consumer.metadata.namespace == self.asker.metadata.namespace;
-        if let Some(rendered) = footprint.and_then(|footprint| footprint.objects.as_ref()) {
-            if !self.is_asker() && rendered.has(entry) && (is_trusted || inventory().has(entry)) {
+        if footprint.is_some_and(|footprint| footprint.objects.is_some() || self.newest.is_some()) {
+            if !self.is_asker() && self.renders(entry) && (is_trusted || inventory().has(entry)) {
                 return Some(self.receives(inventory().has(entry)));
             }
+            let comes_back = |newest: &Footprint| newest.objects.as_ref().is_some_and(|objects| objects.has(entry));
+            if self.passes_through && self.newest.is_some_and(comes_back) {
+                return Some(keep(Outlook::InUse, "a newer revision has it again".into()));
+            }
             let is_owner = footprint.and_then(|it| it.owners.as_ref()).is_some_and(|it| it.contains(&candidate.uid));
-            if is_owner || (is_trusted && rendered.lives_in(candidate)) {
+            let mut rendered = self.rendered().take(if self.is_asker() && !self.passes_through { 1 } else { 2 });
+            if is_owner || (is_trusted && rendered.any(|objects| objects.lives_in(candidate))) {
                 let outlook = if self.is_leaving { Outlook::Later } else { Outlook::InUse };
                 return Some(keep(outlook, format!("{} renders objects that would go with it", self.name())));
             }
+        }
+        // A stage whose revision is no longer retained has rendered only the one that waits.
+        let is_held = consumer.status.waiting_for.as_ref().is_some_and(|wait| wait.is_planned() && !wait.goes_on);
+        if is_held
+            && self.is_in_cluster
+            && !self.is_asker()
+            && !consumer.status.is_unchanged()
+            && inventory().has(entry)
+        {
+            return Some(keep(Outlook::Later, format!("{} has applied it, and its next revision waits", self.name())));
         }
         let is_container = entry.is_namespace() || candidate.defines.is_some();
         // One that waits for the asker to be deleted would wait for ever.

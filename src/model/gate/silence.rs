@@ -32,7 +32,8 @@ pub fn news_mark(consumer: &Consumer) -> String {
     let (metadata, status) = (&consumer.metadata, &consumer.status);
     let roots: Vec<_> = status.agents.iter().map(|agent| (&agent.host, &agent.root)).collect();
     let news = (metadata.generation, metadata.requested_at(), consumer.is_deleting(), &status.stamp, roots);
-    Digest::of(serde_json::json!([news, status.waiting_for.is_some()]).to_string()).short()
+    let is_waiting = (status.waiting_for.is_some(), status.newest_stamp());
+    Digest::of(serde_json::json!([news, is_waiting]).to_string()).short()
 }
 
 /// Keeps the time for agents. A server that starts knows of no work that is due, which gives them a lease to find it.
@@ -127,7 +128,14 @@ fn due_seats<'a>(
     let is_one_of_many = seats.len() > 1;
     let is_resting = consumer.spec.suspend && !consumer.is_deleting();
     seats.retain(|(_, seat, status)| {
-        let has_work = !consumer.verdict_on(status).is_applied || consumer.has_new_request() || consumer.is_deleting();
+        let lacks_newest = consumer
+            .status
+            .newest_stamp()
+            .is_some_and(|stamp| status.newest.as_ref().is_none_or(|it| it.stamp != *stamp));
+        let has_work = !consumer.verdict_on(status).is_applied
+            || lacks_newest
+            || consumer.has_new_request()
+            || consumer.is_deleting();
         let has_news = || seat.contact.as_ref().is_none_or(|contact| contact.seen != news_mark(consumer));
         let is_due = seat.lease.is_some()
             || seat.contact.as_ref().is_some_and(|contact| contact.is_queued)

@@ -133,7 +133,7 @@ fn progress(consumer: &Consumer, status: &ConsumerStatus) -> Progress {
     match status.conditions.ready().map(|ready| ready.status) {
         _ if status.conditions.is_true(&ConditionType::STALLED) => Progress::Stalled,
         _ if status.failures > 0 => Progress::Failing,
-        Some(ConditionStatus::False) => Progress::Waiting,
+        Some(ConditionStatus::False) if !status.reports_success() => Progress::Waiting,
         Some(ConditionStatus::Unknown) => Progress::Applying,
         _ if !verdict.is_applied => Progress::Behind,
         _ if verdict.has_run_due => Progress::Rerunning,
@@ -156,7 +156,7 @@ fn summary(consumer: &Consumer, sites: &[&Site], now: Timestamp) -> Option<Consu
     let listed = |site: &&Site| AgentStatus {
         host: site.root.host.clone(),
         root: site.root.path.clone(),
-        ready: site.status.conditions.is_true(&ConditionType::READY),
+        ready: site.status.reports_success(),
         last_applied_revision: site.status.last_applied_revision.clone(),
     };
     let repairs = sites.iter().filter_map(|site| site.status.last_repair.as_ref());
@@ -164,7 +164,9 @@ fn summary(consumer: &Consumer, sites: &[&Site], now: Timestamp) -> Option<Consu
         worst.status.conditions.ready().map_or(worst.status.observed_generation, |it| it.observed_generation);
     let conditions = shown.conditions.replaced(observed, generation, now);
     Some(ConsumerStatus {
-        first_ready_at: shown.first_ready_at.or(conditions.is_true(&ConditionType::READY).then_some(now)),
+        first_ready_at: shown
+            .first_ready_at
+            .or((judge(worst) < Progress::Behind || conditions.is_true(&ConditionType::READY)).then_some(now)),
         conditions,
         last_repair: repairs.chain(&shown.last_repair).max_by_key(|repair| repair.at).cloned(),
         // This is never cleared, since a Consumer without it would be deleted without waiting for its agents.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::model::{
-    Bundle, Consumer, ConsumerSpec, ConsumerState, Edge, Id, Key, Kind, Object, catalog::Catalog, graph, path,
+    ApprovalMode, Bundle, Consumer, ConsumerState, Edge, Id, Key, Kind, Object, catalog::Catalog, graph, path,
 };
 
 /// The Bundles whose files may change: the edited ones, and all that include them and are not held.
@@ -126,7 +126,12 @@ fn own_obstacle(after: &Catalog, consumer: &Consumer) -> Option<(Effect, String)
     match verdict.state {
         ConsumerState::Invalid(_) => Some((Effect::Blocked, "its spec cannot work".to_owned())),
         ConsumerState::AgentSilent(_) => Some((Effect::MayRun, "its agent has not been heard from".to_owned())),
-        _ => verdict.blamed().is_some_and(still_lacks).then(|| (Effect::Blocked, verdict.message())),
+        _ if verdict.blamed().is_some_and(still_lacks) => Some((Effect::Blocked, verdict.message())),
+        _ if !consumer.spec.pin.is_empty() => {
+            Some((Effect::MayRun, "it is rolled back, and takes no new revision".to_owned()))
+        }
+        _ => (consumer.spec.approval == ApprovalMode::Manual)
+            .then(|| (Effect::MayRun, "a new revision needs an approval".to_owned())),
     }
 }
 
@@ -138,7 +143,7 @@ fn cause(before: &Catalog, after: &Catalog, consumer: &Consumer, changes: &Chang
     }
     let Some(old) = before.consumer(&consumer.metadata.key()) else { return Some((Effect::Runs, "it is new".into())) };
     let mut causes = Vec::new();
-    if (ConsumerSpec { suspend: old.spec.suspend, ..consumer.spec.clone() }) != old.spec {
+    if consumer.spec.as_input() != old.spec.as_input() || consumer.spec.pin != old.spec.pin {
         causes.push((Effect::Runs, "its spec changes".to_owned()));
     }
     let unrendered =

@@ -13,7 +13,7 @@ use crate::model::{
     catalog::Catalog,
     flux::FluxId,
     gate, graph,
-    overview::{Edge, EdgeKind, Graph, Node, NodeKind, NodeState, Standing, node_id},
+    overview::{Edge, EdgeKind, Graph, NextRevision, Node, NodeKind, NodeState, Standing, node_id},
 };
 
 type Nodes = BTreeMap<String, Node>;
@@ -66,7 +66,8 @@ pub fn overview(catalog: &Catalog, namespace: Option<&str>, would_see: impl Fn(&
             _ => (standing(NodeState::Unknown, "Hidden", "you may not see it; ask someone who may"), None),
         };
         let node = quiet_node(node_id(id), NodeKind::of(id.kind), &id.key.namespace, id.key.name.clone());
-        nodes.insert(node.id.clone(), Node { standing, revision, ..node });
+        let next = catalog.consumer(&id.key).filter(|_| id.kind == Kind::Consumer).and_then(|it| NextRevision::of(it));
+        nodes.insert(node.id.clone(), Node { standing, revision, next, ..node });
     }
     sets::link(catalog, &mut nodes, &mut edges);
     let explanation = |node: &Node| {
@@ -135,7 +136,18 @@ fn cycle_members(catalog: &Catalog, groups: &BTreeMap<Id, usize>) -> BTreeMap<St
 
 fn quiet_node(id: String, kind: NodeKind, namespace: &str, name: String) -> Node {
     let (namespace, standing) = (namespace.to_owned(), standing(NodeState::Unknown, "", ""));
-    Node { id, kind, namespace, name, standing, revision: None, explained_by: None, unfinished: None, member: None }
+    Node {
+        id,
+        kind,
+        namespace,
+        name,
+        standing,
+        revision: None,
+        next: None,
+        explained_by: None,
+        unfinished: None,
+        member: None,
+    }
 }
 
 fn flux_source_node(id: String, source: &FluxId) -> Node {

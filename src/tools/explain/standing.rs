@@ -15,7 +15,7 @@ use crate::model::{
 pub const OF_REMOTES: [Reason; 4] =
     [Reason::FETCH_FAILED, Reason::AUTHENTICATION_FAILED, Reason::REF_NOT_FOUND, Reason::HOST_NOT_ALLOWED];
 
-/// The reason of a Bundle that is held by a pin.
+/// The reason of a Bundle or a Consumer that is held by a pin.
 pub const PINNED: &str = "Pinned";
 
 pub fn standing(state: NodeState, reason: impl ToString, message: impl ToString) -> Standing {
@@ -81,7 +81,12 @@ impl<'a> Standings<'a> {
             }
             state => verdict.blamed().map(str::to_owned).or_else(|| self.if_at_fault(target?, &id, state)),
         };
-        let found = Standing { cause, ..standing(node_state(&verdict), verdict.reason(), verdict.message()) };
+        let found = match verdict.state {
+            ConsumerState::Ready(ready) if !consumer.spec.pin.is_empty() => {
+                standing(NodeState::Held, PINNED, &ready.message)
+            }
+            _ => Standing { cause, ..standing(node_state(&verdict), verdict.reason(), verdict.message()) },
+        };
         self.judged.extend(target.map(|_| (id, found.clone())));
         found
     }

@@ -186,7 +186,8 @@ fn revisions_are_found_by_either_start() {
         assert_eq!(revisions::find(&history, wanted).unwrap().revision, names[2]);
     }
     assert!(revisions::find(&history, "aaaa").unwrap_err().contains("several"));
-    assert!(revisions::find(&history, "").unwrap_err().contains("no retained"));
+    assert!(revisions::find(&history, "cccc").unwrap_err().contains("no retained"));
+    assert!(revisions::find(&history, "").unwrap_err().contains("at least four"));
     assert!(revisions::Comparison::default().pair(&[]).is_err());
     assert!(revisions::rollback_target(&[]).is_err());
 }

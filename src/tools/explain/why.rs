@@ -76,6 +76,9 @@ pub fn next_step(graph: &Graph, root: &Node) -> Option<String> {
     match (root.standing.state, &*root.standing.reason) {
         (NodeState::Held, PINNED) => Some(format!("sheaf rollback --undo {object}")),
         (NodeState::Held, _) => Some(format!("sheaf resume {object}")),
+        _ if has_reason(root, &[Reason::AWAITING_APPROVAL]) => {
+            Some(format!("sheaf approve {object} --revision {}", root.next.as_ref()?.short_revision()))
+        }
         (NodeState::Failed, _) if has_reason(root, &[Reason::APPLY_FAILED, Reason::RETRIES_EXCEEDED]) => {
             Some(format!("sheaf describe {object}"))
         }

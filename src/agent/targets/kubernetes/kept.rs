@@ -28,11 +28,9 @@ pub fn deletion_pause(consumer: &Consumer, now: Timestamp) -> Option<Wait> {
     const PAUSE: Duration = Duration::from_secs(2);
     let deleted_at = consumer.metadata.deletion_timestamp.filter(|_| !consumer.status.inventory.is_empty())?;
     let left = std::time::Duration::try_from(PAUSE.after(deleted_at).duration_since(now)).ok()?;
+    let object = format!("consumer/{}", consumer.metadata.key());
     Some(Wait {
-        reason: Reason::DEPENDENTS_REMAIN,
-        message: "those that depend on it may be about to be deleted too".into(),
-        object: format!("consumer/{}", consumer.metadata.key()),
         requeue_after: Some(PAUSE.min(left.into())),
-        ordering: false,
+        ..Wait::new(Reason::DEPENDENTS_REMAIN, object, "those that depend on it may be about to be deleted too".into())
     })
 }

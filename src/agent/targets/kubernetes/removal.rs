@@ -131,12 +131,11 @@ impl Kubernetes {
         }
         let now = clock::now();
         let pause = status.next_attempt.map_or(now, |next| next.at).duration_since(now);
+        let (object, message) =
+            (format!("consumer/{}", objects.consumer), format!("{} is kept: {}", first.entry, first.message));
         Ok(Some(Wait {
-            reason: Reason::OBJECTS_KEPT,
-            message: format!("{} is kept: {}", first.entry, first.message),
-            object: format!("consumer/{}", objects.consumer),
             requeue_after: Some(Duration::try_from(pause).unwrap_or_default().into()),
-            ordering: false,
+            ..Wait::new(Reason::OBJECTS_KEPT, object, message)
         }))
     }
 }

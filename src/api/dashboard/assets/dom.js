@@ -93,6 +93,11 @@ export function short(text) {
   return text.replace(/([0-9a-f]{8})[0-9a-f]{32,}/g, "$1");
 }
 
+/** @param {string | undefined} revision */
+export function code(revision) {
+  return revision && el("code", "", short(revision));
+}
+
 /**
  * @param {number} count
  * @param {string} noun

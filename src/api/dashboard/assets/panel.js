@@ -2,12 +2,13 @@
 
 import { get, routeOf } from "./api.js";
 import { bundleTabs } from "./bundle.js";
-import { button, byId, el, facts, failure, fill, refill, short, time } from "./dom.js";
+import { consumerFacts } from "./consumer.js";
+import { button, byId, code, el, facts, failure, fill, refill, short } from "./dom.js";
 import { byUrgency } from "./list.js";
 import { causes, icon, isObject, link, title } from "./nodes.js";
 import { setFacts } from "./set.js";
 
-/** @import { Consumer, Edge, FluxObject, Graph, GraphNode, Target } from "./types.js" */
+/** @import { Edge, FluxObject, Graph, GraphNode } from "./types.js" */
 
 const MAX_LINKS = 50;
 /** Over the nodes that the selected one has edges to. @type {Record<Edge["kind"], string>} */
@@ -70,8 +71,8 @@ export class Panel {
     const set = graph.byId.get(node.member?.set ?? "");
     const origin = set ? [el("h3", "", "Made by"), link(set, graph, this.#onSelect)] : [];
     refill(this.#users, ...origin, ...sections);
-    // What a set skips or would remove can change while its node stays the same.
-    const drawn = JSON.stringify([node, node.kind === "BundleSet" && graph.cursor]);
+    // What a set skips, or a Consumer is approved for, can change while its node stays the same.
+    const drawn = JSON.stringify([node, ["BundleSet", "Consumer"].includes(node.kind) && graph.cursor]);
     if (drawn !== this.#drawn) this.#reload(node);
     this.#drawn = drawn;
   }
@@ -124,33 +125,6 @@ function loader({ kind }, body) {
     const parts = await describe(node).catch((error) => [failure(error)]);
     if (mine === turn) fill(body, ...parts);
   };
-}
-
-/** @param {string | undefined} revision */
-function code(revision) {
-  return revision && el("code", "", short(revision));
-}
-
-/** @param {Target} target */
-function targetOf({ directory, command, flux }) {
-  if (directory) return `directory ${directory.path}`;
-  if (command) return `command ${command.name}`;
-  return flux ? `flux ${flux.kind} ${flux.name}` : "kubernetes";
-}
-
-/** @param {GraphNode} node */
-async function consumerFacts(node) {
-  /** @type {Consumer} */
-  const { spec, status = {} } = await get(routeOf(node));
-  const list = facts({
-    Target: targetOf(spec.target),
-    Path: spec.path && el("code", "", spec.path),
-    Agent: spec.agent,
-    Applied: code(node.revision),
-    "Last run": status.lastRunAt && time(status.lastRunAt),
-    Failures: Boolean(status.failures) && String(status.failures),
-  });
-  return status.output ? [list, el("h3", "", "Output"), el("pre", "output", status.output)] : [list];
 }
 
 /** @param {GraphNode} node */

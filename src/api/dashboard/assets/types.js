@@ -17,6 +17,7 @@
  * @property {string} [explainedBy]
  * @property {string} [unfinished]
  * @property {string} [revision]
+ * @property {{revision: string, reason: string, until?: string}} [next]
  * @property {{set: string, directory: string}} [member]
  *
  * @typedef {"include" | "bundleRef" | "dependsOn" | "sourceRef" | "target" | "applies" | "directories" | "member"} EdgeKind
@@ -51,9 +52,12 @@
  *
  * @typedef {{directory?: {path: string}, command?: {name: string}, flux?: {kind: string, name: string}}} Target
  *
+ * @typedef {{revision: string, by: string, reason?: string, overrides?: boolean}} Approval
+ * @typedef {{revision: string, startedAt: string, result: string, approval?: Approval, pinned?: boolean}} Run
+ *
  * @typedef {object} Consumer
  * @property {{path?: string, agent: string, target: Target}} spec
- * @property {{lastRunAt?: string, failures?: number, output?: string, nextAttempt?: {at: string}}} [status]
+ * @property {{lastRunAt?: string, failures?: number, output?: string, approvals?: Approval[], history?: Run[]}} [status]
  *
  * @typedef {object} FluxObject
  * @property {{source?: {kind: string, namespace: string, name: string}}} spec
