@@ -859,6 +859,9 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  hasSeveralSuspects:
+                    description: There are more such directories.
+                    type: boolean
                   held:
                     description: It waits for `sheaf approve`.
                     type: boolean

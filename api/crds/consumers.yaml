@@ -939,6 +939,13 @@ spec:
                     description: When.
                     format: date-time
                     type: string
+                  every:
+                    description: >-
+                      The look only asks the server whether anything has changed, and is repeated
+                      this often.
+                    maxLength: 64
+                    pattern: ^([0-9]+(\.[0-9]+)?(ns|us|µs|ms|s|m|h))+$
+                    type: string
                   reason:
                     description: Why.
                     enum:

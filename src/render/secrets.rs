@@ -89,6 +89,12 @@ pub fn files_with_values(files: &[File], wanted: &BTreeSet<&str>) -> BTreeSet<Ar
     secret
 }
 
+/// Whether a Secret's manifest has a field that it should not, such as a mistyped `stringData` or a key that has slipped out.
+pub fn is_stray(secret: &serde_json::Map<String, Value>, field: &str) -> bool {
+    let known = ["apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData", "sops", "$patch"];
+    secret.contains_key("metadata") && !known.iter().any(|name| name.eq_ignore_ascii_case(field))
+}
+
 fn read(file: &File) -> Option<String> {
     let bytes = (file.blob.size <= MAX_FILE_SIZE).then(|| file.blob.read().ok())??;
     Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
@@ -98,6 +104,14 @@ fn read(file: &File) -> Option<String> {
 fn mentions_secrets(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
     ["secret", "stringdata", "target"].iter().any(|word| text.contains(word))
+}
+
+/// Whether one of a kustomization's replacements copies something into a Secret's values.
+fn fills_secret(kustomization: &Value) -> bool {
+    let mut targets = items(&kustomization["replacements"]).flat_map(|replacement| items(&replacement["targets"]));
+    let is_data = |path: &str| path.starts_with("data") || path.starts_with("stringData");
+    targets
+        .any(|it| it["select"]["kind"] == "Secret" && items(&it["fieldPaths"]).filter_map(Value::as_str).any(is_data))
 }
 
 fn touches_data(patch: &str) -> bool {
@@ -152,6 +166,7 @@ impl Found {
         let is_secret = |kind: &Value| kind.as_str().is_some_and(|kind| kind.eq_ignore_ascii_case("Secret"));
         if self::fields(node, "kind").any(is_secret) || node.get("stringData").is_some() {
             self.add_secret(node);
+            fields.iter().filter(|(name, _)| is_stray(fields, name)).for_each(|(_, value)| self.add_scalars(value));
         } else if node["kind"] == "SecretGenerator" {
             self.add_generator(node);
         } else if node["path"].as_str().is_some_and(|path| path.starts_with("/stringData")) {
@@ -160,7 +175,9 @@ impl Found {
         // Go matches field names without regard to case.
         for (name, value) in fields {
             match (name.to_ascii_lowercase().as_str(), value) {
-                ("secretgenerator", _) => items(value).for_each(|generator| self.add_generator(generator)),
+                // A mistyped one still has its literals.
+                (name, _) if name.starts_with("secretgen") => items(value).for_each(|it| self.add_generator(it)),
+                ("configmapgenerator", _) if fills_secret(node) => items(value).for_each(|it| self.add_generator(it)),
                 ("path", Value::String(file)) if patches_secret => self.references.push((file.clone(), Holds::Patch)),
                 ("path", Value::String(file)) if may_patch_secret => {
                     self.references.push((file.clone(), Holds::PossiblePatch))
@@ -365,5 +382,22 @@ patches: [{target: {name: a}, path: secret-patch.yaml}, {target: {name: a}, path
         ];
         let expected = files.iter().filter(|file| file.path.contains("secret")).map(|file| file.path.clone());
         assert_eq!(files_with_values(&files, &BTreeSet::new()), expected.collect());
+    }
+
+    #[test]
+    fn a_typo_or_a_detour_does_not_uncover_a_file() {
+        use crate::content::compose::testing::{file, listing};
+        let detour = "configMapGenerator: [{name: c, envs: [e.env]}]\nreplacements: [{targets: [{select: {kind: Secret}, fieldPaths: [data.k]}]}]";
+        let files = listing([
+            file("a/kustomization.yaml", "secretGenerators: [{name: s, literals: [k=value]}]"),
+            file("b/s.yaml", "kind: Secret\nmetadata: {name: s}\nstringdate: {k: value}"),
+            file("c/e.env", "k=value"),
+            file("c/kustomization.yaml", detour),
+        ]);
+        let withheld = files_with_values(&files, &BTreeSet::new());
+        assert_eq!(
+            Vec::from_iter(withheld.iter().map(|path| &**path)),
+            ["a/kustomization.yaml", "b/s.yaml", "c/e.env"]
+        );
     }
 }

@@ -163,3 +163,21 @@ fn an_optional_directory_that_is_gone_stays_as_an_empty_one() {
         assert_eq!(bundle["status"]["artifact"]["metadata"]["sheaf.dev/empty-directories"], r#"["apps/gone"]"#);
     }
 }
+
+#[test]
+fn a_reference_out_of_a_symlinked_directory_is_refused_if_it_would_lead_elsewhere() {
+    let (git, server) = (GitServer::start(), Server::start(&[]));
+    let overlay = "resources: [../base]\npatchesStrategicMerge: ['kind:x.yaml']";
+    let repo = git.repo("r", &[("envs/prod/kustomization.yaml", overlay), ("envs/prod/kind:x.yaml", "")]);
+    repo.link("envs/beside", "prod");
+    repo.link("far/prod", "../envs/prod");
+    repo.commit(&[
+        ("envs/base/kustomization.yaml", "resources: []"),
+        ("far/base/kustomization.yaml", "resources: [x]"),
+    ]);
+    let narrowed = |name, directory| bundle(name, json!([repo.include("i", json!({"kustomize": [directory]}))]));
+    let expected = ["envs/base/kustomization.yaml", "envs/beside/kind:x.yaml", "envs/beside/kustomization.yaml"];
+    assert_eq!(paths(&server.build(narrowed("beside", "envs/beside"))), expected);
+    server.put(narrowed("far", "far/prod"));
+    server.until("bundle", "far", |far| ready_message(far).contains("leaves a symlinked directory"));
+}

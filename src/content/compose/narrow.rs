@@ -187,6 +187,13 @@ impl InTree<'_, '_> {
 }
 
 impl Files for InTree<'_, '_> {
+    fn goes_astray(&mut self, directory: &str, reference: &str, place: &str) -> Result<bool, Error> {
+        let spelled = path::join(&self.placer.from, directory);
+        let Some((_, real)) = self.find(&spelled)?.filter(|(_, real)| *real != spelled) else { return Ok(false) };
+        let Ok(meant) = path::clean(&path::join(&real, reference)) else { return Ok(true) };
+        Ok(self.walk.find(&meant)? != self.walk.find(&path::join(&self.placer.from, place))?)
+    }
+
     fn file(&mut self, relative: &str) -> Result<Lookup, Error> {
         let place = path::join(&self.placer.from, relative);
         let found = if relative.is_empty() { None } else { self.find(&place)? };

@@ -32,6 +32,11 @@ pub trait Files {
 
     /// None if there is no such directory.
     fn below(&mut self, directory: &str) -> Result<Vec<File>, Error>;
+
+    /// Whether `directory` is behind a symlink, so that in a checkout the reference leads elsewhere than to `place`.
+    fn goes_astray(&mut self, _directory: &str, _reference: &str, _place: &str) -> Result<bool, Error> {
+        Ok(false)
+    }
 }
 
 pub enum Lookup {
@@ -159,6 +164,10 @@ impl<'a, F: Files> Follower<'a, F> {
         let place = path::clean(&path::join(directory, reference)).ok().filter(|_| !reference.starts_with('/'));
         let found = place.as_ref().map_or(Ok(Lookup::Absent), |place| self.files.file(place))?;
         let fault = match (found, &place) {
+            (_, Some(place)) if reference.contains("..") && self.files.goes_astray(directory, reference, place)? => {
+                "leaves a symlinked directory, and so would lead elsewhere in the artifact; name the real directory"
+                    .to_owned()
+            }
             (Lookup::File(file), _) => {
                 self.take(&file)?;
                 if usage == Usage::Plugins {
@@ -239,7 +248,8 @@ fn named_in(node: &Node) -> Named {
     }
     let mut named = Vec::new();
     for (usage, text) in kustomization::references(node) {
-        let is_inline = text.contains('\n') || (text.contains("kind") && text.contains(':'));
+        let is_inline =
+            text.contains('\n') || (text.contains("kind") && (text.contains(": ") || text.starts_with('{')));
         match usage {
             Usage::InlinePatch => {}
             Usage::PatchOrInline if is_inline => {}

@@ -244,9 +244,15 @@ fn removal(
     };
     let (count, earlier) = (Some(count_of(gone)).filter(|count| *count > 0)?, set.status.removal.as_ref());
     // The members that a commit adds must not make those that it removes seem few.
-    let of = earlier.map_or(u64::MAX, |earlier| earlier.of).min(count_of(members)).max(count);
-    let suspect = earlier.and_then(|earlier| earlier.suspect.clone()).filter(|it| skipped.contains_key(&**it));
-    let suspect = suspect.or_else(|| newly_skipped(&set.status, skipped));
+    let of = earlier.map_or(u64::MAX, |earlier| earlier.of).min(count_of(members));
+    let (known, new) = (earlier.and_then(|earlier| earlier.suspect.as_deref()), newly_skipped(&set.status, skipped));
+    let had_several = earlier.is_some_and(|earlier| earlier.has_several_suspects);
+    // Only one is named, so once there were several, any skipped directory may be another of them.
+    let suspects: BTreeSet<&str> = match had_several {
+        true => skipped.keys().copied().collect(),
+        false => known.filter(|it| skipped.contains_key(it)).into_iter().chain(new).collect(),
+    };
+    let suspect = suspects.first().map(|directory| (*directory).to_owned());
     let spec = format!("{}/{}", set.metadata.uid, set.metadata.generation);
     let id = Digest::of_parts(found.iter().map(|it| &it.directory).chain([&spec])).short();
     let approved_by = earlier.filter(|earlier| earlier.id == id).and_then(|earlier| earlier.approved_by.clone());
@@ -258,16 +264,17 @@ fn removal(
         count,
         of,
         suspect,
+        has_several_suspects: suspects.len() > 1,
         approved_by,
     })
 }
 
 /// Where the status lists only some, any that it does not list may be new.
-fn newly_skipped(before: &BundleSetStatus, skipped: &Skipped<'_>) -> Option<String> {
+fn newly_skipped<'a>(before: &BundleSetStatus, skipped: &Skipped<'a>) -> Vec<&'a str> {
     let is_listed = |directory: &str| {
         before.skipped.iter().any(|it| it.directory == shortened_to(directory.into(), MAX_SKIPPED_TEXT))
     };
-    skipped.keys().find(|directory| !is_listed(directory)).map(|directory| (*directory).to_owned())
+    skipped.keys().copied().filter(|directory| !is_listed(directory)).collect()
 }
 
 fn held(set: &BundleSet, removal: &Removal, directories: usize) -> Vec<Observation> {
@@ -277,7 +284,7 @@ fn held(set: &BundleSet, removal: &Removal, directories: usize) -> Vec<Observati
         Some(suspect) if count * 2 <= *of => format!("they may have been renamed to {suspect:?}, which cannot be used"),
         _ => "that is more than half".to_owned(),
     };
-    let Key { namespace, name } = set.metadata.key();
+    let (Key { namespace, name }, of) = (set.metadata.key(), of.max(count));
     let message = format!(
         "{count} of {of} members would be removed, and {why}; if that is meant, run: sheaf approve bundleset/{name} -n {namespace}"
     );

@@ -62,6 +62,9 @@ pub struct Removal {
     /// A directory that could not be used when they were found to be gone. They may have been renamed to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspect: Option<String>,
+    /// There are more such directories.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) has_several_suspects: bool,
     /// It waits for `sheaf approve`.
     #[serde(skip_serializing_if = "is_default")]
     pub held: bool,

@@ -184,6 +184,22 @@ fn a_rename_to_an_unusable_name_is_held_and_an_old_bad_name_holds_nothing() {
 }
 
 #[test]
+fn a_held_removal_is_not_released_by_mending_one_of_two_names_nor_by_way_of_an_empty_tree() {
+    let mut world = World::new("a/1 a/2 a/3 a/4 a/5 a/6");
+    world.find("a/1 a/2 a/3 a/4 a/Five a/Six");
+    world.find("a/1 a/2 a/3 a/4 a/five a/Six");
+    assert!(world.is_held());
+    world.find("a/1 a/2 a/3 a/4 a/five a/six");
+    assert_eq!(world.names(Kind::Bundle), "a-1 a-2 a-3 a-4 a-five a-six");
+
+    let mut world = World::new("a/1 a/2 a/3 a/4");
+    for directories in ["a/1 b/1 b/2", "", "a/1 b/1 b/2"] {
+        world.find(directories);
+        assert!(world.is_held(), "{directories}");
+    }
+}
+
+#[test]
 fn an_edit_is_undone_and_a_hold_outlasts_even_the_directory() {
     let (mut world, member) = (World::new("a/1 a/2 a/3"), id(Kind::Bundle, "a-1"));
     let mut edited = crate::model::Bundle::clone(world.catalog.bundle(&member.key).unwrap());

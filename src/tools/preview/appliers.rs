@@ -133,7 +133,7 @@ impl Change<'_> {
     /// A spec is the checkout's on both sides, unless the render that applies it shows how it changes.
     fn kustomizations(&self, manifests: &Manifests, results: &Results) -> BTreeMap<Name, Subject> {
         let mut edited = BTreeMap::<Id, [Option<&Value>; 2]>::new();
-        for (parent, pair) in followed(results) {
+        for (parent, pair) in followed(results, false) {
             for (side, object) in pair.iter().enumerate().filter_map(|(side, it)| Some((side, it.as_ref()?))) {
                 if let Some(id) = flux::id_of(object, &parent.key.namespace) {
                     edited.entry(id).or_default()[side] = Some(&object["spec"]);
@@ -272,19 +272,21 @@ async fn sides_of(subject: &Subject, shelf: &mut Shelf<'_>) -> anyhow::Result<Re
 }
 
 /// Each changed object that others may go by, with what applies it.
-fn followed(results: &Results) -> impl Iterator<Item = (&Id, &[Option<Value>; 2])> {
-    results.iter().filter(|((_, cluster), _)| cluster.is_none()).flat_map(|((id, _), (_, outcome))| {
-        let pairs = match outcome {
-            Outcome::Differs(difference) if !difference.was_broken => &difference.followed[..],
-            _ => &[],
-        };
-        pairs.iter().map(move |pair| (id, pair))
-    })
+fn followed(results: &Results, of_every_cluster: bool) -> impl Iterator<Item = (&Id, &[Option<Value>; 2])> {
+    results.iter().filter(move |((_, cluster), _)| of_every_cluster || cluster.is_none()).flat_map(
+        |((id, _), (_, outcome))| {
+            let pairs = match outcome {
+                Outcome::Differs(difference) if !difference.was_broken => &difference.followed[..],
+                _ => &[],
+            };
+            pairs.iter().map(move |pair| (id, pair))
+        },
+    )
 }
 
 /// The rendered ConfigMaps and Secrets that change.
 fn changed_values(results: &Results) -> BTreeSet<Id> {
-    let objects = followed(results).flat_map(|(parent, pair)| pair.iter().flatten().map(move |it| (parent, it)));
+    let objects = followed(results, true).flat_map(|(parent, pair)| pair.iter().flatten().map(move |it| (parent, it)));
     let id = |(parent, object): (&Id, &Value)| {
         let kind = [Kind::ConfigMap, Kind::Secret].into_iter().find(|kind| object["kind"] == kind.to_string())?;
         let key = key_of(object);

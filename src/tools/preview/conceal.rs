@@ -3,14 +3,14 @@
 //! Each value gives way to a token that is the same only for the same value. The texts are compared with those, and
 //! then all tokens are printed alike.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde_json::{Map, Value, json};
 
 use crate::{
     cluster::json::text,
-    render::secrets::{holds_values, values_of_manifests},
+    render::secrets::{holds_values, is_stray, values_of_manifests},
     support::hash::random_id,
     tools::explain::files,
 };
@@ -24,6 +24,8 @@ const HASH_LENGTH: usize = 10;
 const MIN_DISTINCT: usize = 12;
 /// Where kustomize copies values, all but the shortest are looked for.
 const MIN_COPIED: usize = 4;
+/// There, a text that shares this many bytes with a value may hold a part of it.
+const MIN_PART: usize = 8;
 const TOKEN_DIGITS: usize = 8;
 
 pub struct Veil {
@@ -35,12 +37,13 @@ pub struct Veil {
     hashes: BTreeSet<String>,
     /// The values of which kustomize may have copied all or a part to another object.
     copied: Vec<String>,
+    parts: HashSet<[u8; MIN_PART]>,
 }
 
 impl Default for Veil {
     fn default() -> Self {
-        let (tokens, finder, hashes, copied) = Default::default();
-        Self { mark: format!("x{:.12}", random_id()), tokens, finder, hashes, copied }
+        let (tokens, finder, hashes, copied, parts) = Default::default();
+        Self { mark: format!("x{:.12}", random_id()), tokens, finder, hashes, copied, parts }
     }
 }
 
@@ -73,7 +76,9 @@ impl Veil {
         let long = values.iter().map(|value| value.trim()).filter(|value| value.len() >= shortest);
         let patterns = long.chain(hashes.iter().map(String::as_str));
         let finder = Some(AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns)?);
-        Ok(Self { finder, hashes, copied: if may_copy { values } else { Vec::new() }, ..Self::default() })
+        let copied = if may_copy { values } else { Vec::new() };
+        let parts = copied.iter().flat_map(|value| value.as_bytes().array_windows().copied()).collect();
+        Ok(Self { finder, hashes, copied, parts, ..Self::default() })
     }
 
     /// The hunks of a unified diff of both as YAML.
@@ -125,6 +130,7 @@ impl Veil {
             let value = match key.to_ascii_lowercase().as_str() {
                 "data" | "stringdata" | "binarydata" if is_secret => self.cover_data(value),
                 "sops" if value.get("mac").is_some() => self.token(&value.to_string()).into(),
+                _ if is_secret && is_stray(fields, key) => self.token(&value.to_string()).into(),
                 "patch" if holds_values(&json!({"patch": value, "target": fields.get("target")})) => {
                     self.token(&value.to_string()).into()
                 }
@@ -147,8 +153,10 @@ impl Veil {
     }
 
     fn cover_text(&mut self, text: &str) -> String {
-        let is_copy = |value: &String| value == text || (text.len() >= 2 * MIN_COPIED && value.contains(text));
-        if text.contains("ENC[AES256_GCM,") || self.copied.iter().any(is_copy) || holds_values(&text.into()) {
+        if text.contains("ENC[AES256_GCM,")
+            || self.copied.iter().any(|value| value == text)
+            || holds_values(&text.into())
+        {
             return self.token(text);
         }
         let (mut covered, mut end) = (String::new(), 0);
@@ -157,7 +165,9 @@ impl Veil {
             covered += &self.token(&text[found.range()]);
             end = found.end();
         }
-        covered + &text[end..]
+        covered += &text[end..];
+        let has_part = covered.as_bytes().array_windows().any(|part| self.parts.contains(part));
+        if has_part { self.token(text) } else { covered }
     }
 }
 
@@ -180,7 +190,8 @@ mod tests {
 
     #[test]
     fn a_value_is_hidden_wherever_a_secret_is_written() {
-        let places: [fn(&str) -> Value; 8] = [
+        let places: [fn(&str) -> Value; 9] = [
+            |it| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}, "stringdate": {"k": it}}),
             |it| json!({"kind": "Secret", "data": it}),
             |it| json!({"kind": "Secret", "data": {it: ""}}),
             |it| json!({"values": {"extraObjects": [{"kind": "Secret", "data": {"k": it}}]}}),
@@ -194,6 +205,17 @@ mod tests {
             let patch = patch(place("pw1"), place("pw2"));
             assert!(!patch.contains("pw") && patch.contains(HIDDEN), "{patch}");
         }
+    }
+
+    #[test]
+    fn a_part_of_a_value_that_a_replacement_has_copied_is_hidden() {
+        let render = |password: &str| {
+            let secret = json!({"kind": "Secret", "stringData": {"auth": format!("admin:{password}")}});
+            [secret, json!({"kind": "ConfigMap", "data": {"a": format!("x:{password}:y")}})]
+        };
+        let (old, new) = (render("first-pw!"), render("second-pw"));
+        let patch = Veil::of([&old, &new], true).unwrap().patch(Some(&old[1]), Some(&new[1])).unwrap();
+        assert!(!patch.contains("pw") && patch.contains("+  a: <hidden>"), "{patch}");
     }
 
     #[test]

@@ -258,7 +258,11 @@ impl Page<'_> {
                 line.strip_suffix("\r\n").or_else(|| line.strip_suffix(is_break))?.len()..next
             }
         };
-        Some((range, String::new()))
+        // So do the comments between the key and its value.
+        let comments = self.text[range.clone()].lines().filter(|line| !is_flow && line.trim_start().starts_with('#'));
+        let rest = if self.has(next, '#') { self.line_end.to_string() } else { String::new() };
+        let comments: String = comments.map(|line| format!("{}{line}{rest}", self.line_end)).collect();
+        Some((range, comments))
     }
 
     /// Changes an item, or adds to the end.
