@@ -16,7 +16,7 @@ pub fn at_normal_size(options: &Options) {
     let git = GitServer::start();
     let figures = compare(&repositories::large(&git, options), options.rounds(5), options.rounds(11));
     judge("first build, speed over the baseline's", figures.first, "×", AtLeast(2.0));
-    judge("change, speed over the baseline's", figures.change, "×", AtLeast(20.0));
+    judge("change, speed over the baseline's", figures.change, "×", AtLeast(80.0));
     judge("archive, size over gzip -6's", figures.size, "×", AtMost(1.05));
     show("peak resident memory", format!("{} MiB", figures.memory));
 }

@@ -6,15 +6,19 @@ mod support;
 mod archives;
 mod baseline;
 mod builds;
+mod delivery;
 mod downloads;
 mod fan_out;
 mod fleet;
 mod flux;
 mod idle;
 mod large_file;
+mod ordering;
 mod overlays;
+mod pushes;
 mod report;
 mod repositories;
+mod selecting;
 mod sheaf;
 mod subscribers;
 mod text;
@@ -53,9 +57,18 @@ impl Options {
 
 type Row = (&'static str, fn(&Options));
 
-const ROWS: [Row; 20] = [
+const ROWS: [Row; 30] = [
     ("builds", builds::at_normal_size),
     ("builds-10x", builds::at_ten_times_the_size),
+    ("delivery", delivery::at_normal_size),
+    ("delivery-10x", delivery::at_ten_times_the_size),
+    ("filter", selecting::a_little_of_a_large_repository),
+    ("globs", selecting::with_many_globs),
+    ("pushes", pushes::a_thousand),
+    ("disk", pushes::to_a_large_bundle),
+    ("chain", ordering::a_chain),
+    ("fan-in", ordering::a_fan_in),
+    ("waiting", ordering::while_waiting),
     ("monorepo", fan_out::one_of_many_on_a_monorepo),
     ("base", fan_out::a_base_of_many),
     ("overlays", overlays::a_base_of_some),
@@ -69,6 +82,7 @@ const ROWS: [Row; 20] = [
     ("flux-base", flux::fan_out::a_base_of_many),
     ("flux-overlays", flux::fan_out::a_base_of_some_overlays),
     ("flux-chain", flux::chain::from_push_to_last_applied),
+    ("flux-consumers", flux::consumers::on_one_bundle),
     ("flux-idle", flux::idle::memory),
     ("flux-wake", flux::waking::a_chain_of_kustomizations),
     ("flux-wake-helm", flux::waking::a_chain_of_releases),

@@ -26,7 +26,7 @@ impl Samples {
         self.add(time.as_secs_f64() * 1000.0);
     }
 
-    fn median(&self) -> f64 {
+    pub fn median(&self) -> f64 {
         self.sorted[self.sorted.len() / 2]
     }
 

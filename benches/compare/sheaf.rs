@@ -31,6 +31,11 @@ pub fn start_with(configure: impl FnOnce(&mut Command)) -> Server {
     })
 }
 
+/// An agent in a process of its own, with its files in the server's directory `agent`.
+pub fn agent(server: &Server) -> process::Daemon {
+    process::Daemon::start(server.client().args(["agent", "--data-dir", "agent"]), &server.dir.path().join("agent.log"))
+}
+
 /// Keeps its connections, and waits longer than the tests' client.
 pub fn client() -> ureq::Agent {
     ureq::Agent::config_builder().proxy(None).timeout_global(Some(DEADLINE)).build().new_agent()
@@ -88,6 +93,29 @@ pub fn until_ready(server: &Server, count: usize, trigger: impl FnOnce()) -> Dur
     });
     trigger();
     reader.join().unwrap()
+}
+
+/// The time from `trigger` until `count` Consumers have applied the next revision of their one Bundle.
+pub fn until_applied(server: &Server, count: usize, trigger: impl FnOnce()) -> Duration {
+    let (events, started) = (lines(&format!("{}/v1/events", server.url)), Instant::now());
+    trigger();
+    let (mut revision, mut seen) = (Value::Null, std::collections::HashSet::new());
+    for event in events.filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok()) {
+        assert!(event["data"]["reason"] != "ApplyFailed", "{event}");
+        if event["type"] == "dev.sheaf.bundle.revised" {
+            revision = event["data"]["revision"].clone();
+        } else if event["type"] == "dev.sheaf.consumer.updated"
+            && !revision.is_null()
+            && event["data"]["lastAppliedRevision"] == revision
+        {
+            seen.insert(event["subject"].to_string());
+        }
+        if seen.len() == count {
+            break;
+        }
+    }
+    assert_eq!(seen.len(), count);
+    started.elapsed()
 }
 
 pub fn request(server: &Server, bundle: &str) {

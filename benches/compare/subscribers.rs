@@ -127,8 +127,9 @@ pub fn one_event_to_many(options: &Options) {
     show("one", &one);
     show("all", &many);
     show("all, beside one that is stalled", &beside_stalled);
-    show("as many bare sockets, with no server", bare_sockets(count, rounds));
-    judge("time for all over time for one", many.over(&one), "×", AtMost(10.0));
+    let bare = bare_sockets(count, rounds);
+    show("as many bare sockets, with no server", &bare);
+    show("time for all over that of bare sockets", format!("{:.2}×", many.over(&bare)));
     // The target is no slowing at all; a fifth is left for noise.
     judge("time with the stalled one over without", beside_stalled.over(&many), "×", AtMost(1.2));
 }

@@ -54,9 +54,20 @@ pub fn peak_during<T>(process: &Daemon, work: impl FnOnce() -> T) -> (Memory, T)
 }
 
 /// In hundredths of a second.
-fn processor_time(process: &Daemon) -> u64 {
+pub fn processor_time(process: &Daemon) -> u64 {
     let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
     stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+}
+
+/// The bytes that it has passed to `write`, and those of the disk's pages that it has changed.
+pub fn written(process: &Daemon) -> [u64; 2] {
+    let counts = fs::read_to_string(format!("/proc/{}/io", process.id())).unwrap();
+    ["wchar: ", "write_bytes: "]
+        .map(|name| counts.lines().find_map(|line| line.strip_prefix(name)).unwrap().parse().unwrap())
+}
+
+pub fn descriptors(process: &Daemon) -> usize {
+    fs::read_dir(format!("/proc/{}/fd", process.id())).unwrap().count()
 }
 
 /// Waits until `measure` grows by no more than `slack` in one `window`.

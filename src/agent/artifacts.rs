@@ -1,10 +1,14 @@
 //! Downloads each artifact once, for all Consumers and across restarts.
 
+mod held;
+mod pieces;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     io::{self, Seek},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -15,8 +19,9 @@ use crate::{
     client::{self, Client},
     content::{archive, compose::Listing},
     model::{Artifact, Claim, Key, Reason, Wait, limits::Limits},
-    support::{disk, hash::Digest, work},
+    support::{disk, hash::Digest, pieces::LIST_SUFFIX, work},
 };
+use pieces::Assembler;
 
 /// Why a Consumer's files cannot be had.
 pub enum Unavailable {
@@ -39,11 +44,29 @@ pub enum ArtifactError {
     Unpack(#[from] archive::UnpackError),
 }
 
+impl From<client::Error> for ArtifactError {
+    fn from(error: client::Error) -> Self {
+        match error {
+            client::Error::Io(error) => error.into(),
+            client::Error::DigestMismatch { .. } => Self::Corrupt(error),
+            _ => Self::Unreachable(error),
+        }
+    }
+}
+
+/// A file to download into, which is removed unless it is persisted.
+async fn spool(directory: &Path) -> io::Result<(tokio::io::BufWriter<tokio::fs::File>, tempfile::TempPath)> {
+    let directory = directory.to_owned();
+    let (file, path) = work::blocking(move || disk::temporary_file(&directory)).await?.into_parts();
+    Ok((tokio::io::BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file)), path))
+}
+
 pub struct ArtifactCache {
     client: Client,
     /// The archives, by digest.
     directory: PathBuf,
     limits: Limits,
+    assembler: Arc<Assembler>,
     /// Each holds a descriptor and its unpacked size on disk, so only a few stay unpacked.
     unpacked: Cache<Digest, Listing>,
     used: Mutex<BTreeMap<Key, Digest>>,
@@ -51,7 +74,9 @@ pub struct ArtifactCache {
 
 impl ArtifactCache {
     pub fn new(client: Client, data_dir: &Path, limits: Limits) -> Self {
-        Self { client, directory: data_dir.join("downloads"), limits, unpacked: Cache::new(32), used: Mutex::default() }
+        let directory = data_dir.join("downloads");
+        let assembler = Arc::new(Assembler::new(client.clone(), directory.clone(), limits));
+        Self { client, directory, limits, assembler, unpacked: Cache::new(32), used: Mutex::default() }
     }
 
     /// Keeps the artifact's archive for as long as it is this Consumer's latest.
@@ -84,6 +109,7 @@ impl ArtifactCache {
             });
             let mut archive = match kept.await {
                 Some(file) => file,
+                None if let Some(files) = self.assembler.files(artifact, digest).await? => return Ok(files),
                 None => self.download(artifact, digest).await?,
             };
             let (scratch, limits) = (self.directory.clone(), self.limits);
@@ -95,14 +121,8 @@ impl ArtifactCache {
     }
 
     async fn download(&self, artifact: &Artifact, digest: Digest) -> Result<fs::File, ArtifactError> {
-        let directory = self.directory.clone();
-        let (file, temporary) = work::blocking(move || disk::temporary_file(&directory)).await?.into_parts();
-        let mut out = tokio::io::BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file));
-        self.client.download(artifact, &mut out).await.map_err(|error| match error {
-            client::Error::Io(error) => error.into(),
-            client::Error::DigestMismatch { .. } => ArtifactError::Corrupt(error),
-            _ => ArtifactError::Unreachable(error),
-        })?;
+        let (mut out, temporary) = spool(&self.directory).await?;
+        self.client.download(artifact, &mut out).await?;
         let path = self.directory.join(digest.hex());
         work::blocking(move || temporary.persist(path)).await.map_err(io::Error::from)?;
         Ok(out.into_inner().into_std().await)
@@ -113,10 +133,13 @@ impl ArtifactCache {
         self.used.lock().retain(|consumer, _| exists(consumer));
         let used: BTreeSet<Digest> = self.used.lock().values().copied().collect();
         let (closed, directory): (Vec<_>, _) = (self.unpacked.drain().collect(), self.directory.clone());
+        let assembler = self.assembler.clone();
         work::blocking(move || {
             drop(closed);
+            assembler.sweep(&used);
             disk::sweep(&directory, Duration::from_secs(60), |name| {
-                Digest::parse(name).is_some_and(|digest| used.contains(&digest))
+                name == held::DIRECTORY
+                    || Digest::parse(name.trim_end_matches(LIST_SUFFIX)).is_some_and(|digest| used.contains(&digest))
             });
         })
         .await;

@@ -4,7 +4,7 @@ use std::{fs, io, os::unix::fs::DirBuilderExt, path::PathBuf};
 
 use crate::{
     content::{
-        compose::{File, Listing},
+        compose::{File, Listing, files_below},
         write::write_files,
     },
     model::{Claim, path},
@@ -27,7 +27,7 @@ pub fn under_path(artifact: &Listing, claim: &Claim) -> Result<Listing, PathErro
         return Ok(artifact.clone());
     }
     let relative = |file: &File| Some(File { path: path::below(&file.path, &directory)?.into(), ..file.clone() });
-    let files: Listing = artifact.iter().filter_map(relative).collect();
+    let files: Listing = files_below(artifact, &directory).iter().filter_map(relative).collect();
     if files.is_empty() && !claim.artifact.as_ref().is_some_and(|it| it.empty_directories().contains(&directory)) {
         let hint = suggest::hint(&directory, artifact.iter().flat_map(|file| path::ancestors(&file.path)).take(10_000));
         let advice = if hint.is_empty() { "; correct spec.path".into() } else { hint };

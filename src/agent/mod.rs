@@ -8,6 +8,7 @@ mod attempts;
 mod error;
 mod files;
 mod lease;
+mod net;
 mod output;
 mod pass;
 mod policy;

@@ -24,6 +24,7 @@ use super::{
     artifacts::ArtifactCache,
     attempts::Attempts,
     lease::Lease,
+    net::Net,
     policy::{self, RunOutcome},
     pool::Pool,
     targets::Targets,
@@ -60,6 +61,8 @@ pub struct Context {
 pub enum Next {
     After(Duration),
     OnNews,
+    /// It waits for something that the server knows of. So after the pause, if any, or once that has moved.
+    Waiting(Option<Duration>, Net),
     /// It is gone, or is another agent's.
     Never,
 }
@@ -174,7 +177,11 @@ impl Pass<'_> {
         }
         let next_look = policy::next_look(&lease.claim.consumer.spec, &lease.status()).map(time_until);
         let next_try = self.owes_footprint.then_some(PAUSE_AFTER_ERROR);
-        Ok(next_look.into_iter().chain(next_try).min().map_or(Next::OnNews, Next::After))
+        let pause = next_look.into_iter().chain(next_try).min();
+        Ok(match policy::safety_net(&lease.claim.consumer, &lease.status(), self.context.requeue_dependency) {
+            Some(period) => Next::Waiting(pause, Net { mark: lease.claim.mark.clone(), period: period.get() }),
+            None => pause.map_or(Next::OnNews, Next::After),
+        })
     }
 
     /// Waits without the lease for its turn, or for news: the Consumer may no longer need the turn, and others

@@ -13,6 +13,9 @@ use crate::{
     support::hash::Digest,
 };
 
+/// No event tells that an artifact can be downloaded again.
+const MAX_DOWNLOAD_PAUSE: Duration = Duration::from_secs(5);
+
 /// The result of one look at a Consumer.
 #[derive(Clone, Debug)]
 pub enum RunOutcome {
@@ -158,7 +161,7 @@ fn due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> Option<N
             (routine.min(follow_up), AttemptReason::Interval)
         }
     };
-    Some(NextAttempt { at, reason })
+    Some(NextAttempt { at, reason, every: None })
 }
 
 pub fn is_due(consumer: &Consumer, status: &ConsumerStatus, now: Timestamp) -> bool {
@@ -218,13 +221,15 @@ pub fn decide(
     let held_newer =
         consumer.status.waiting_for.as_ref().filter(|it| it.goes_on && status.observed_stamp == consumer.status.stamp);
     let wait = if let RunOutcome::Waiting(wait) = &outcome { Some(wait) } else { None };
-    // The server ends a planned wait by its own timer.
-    let needs_net = |wait: &&Wait| wait.reason != Reason::DEPENDENCY_CYCLE && !wait.is_planned();
-    let safety_net = wait.or(held_newer).filter(needs_net).map(|wait| NextAttempt {
-        at: wait.requeue_after.unwrap_or(requeue_dependency).after(now),
-        reason: AttemptReason::Waiting,
+    let safety_net = wait.and_then(|wait| {
+        let pause = net_pause(wait, requeue_dependency)?;
+        // What the server has not met, such as a failed download, must really be tried again.
+        let every = (consumer.status.waiting_for.as_ref() == Some(wait)).then_some(pause);
+        let is_download = every.is_none() && !wait.ordering && wait.reason == Reason::ARTIFACT_NOT_READY;
+        let pause = if is_download { pause.min(MAX_DOWNLOAD_PAUSE) } else { pause };
+        Some(NextAttempt { at: pause.after(now), reason: AttemptReason::Waiting, every })
     });
-    let (is_blocked, is_planned) = (wait.is_some(), wait.is_some_and(Wait::is_planned));
+    let is_planned = wait.is_some_and(Wait::is_planned);
     let is_success = matches!(outcome, RunOutcome::Applied { .. }) && !is_routine(&status);
     let runs_on_schedule = matches!(
         outcome,
@@ -252,13 +257,23 @@ pub fn decide(
             Some(status.progressing_since.filter(|_| !is_success).unwrap_or(now))
         }
     };
-    let scheduled = due(consumer, &status, now).filter(|_| runs_on_schedule);
-    let safety_net = safety_net.filter(|_| is_blocked || (awaited.is_some() && runs_on_schedule));
-    status.next_attempt = scheduled.into_iter().chain(safety_net).min_by_key(|next| next.at);
+    status.next_attempt = due(consumer, &status, now).filter(|_| runs_on_schedule).or(safety_net);
     let observed = conditions(&consumer.spec, &status, state, now).into_iter().chain(status.target_conditions());
     status.observed_generation = consumer.metadata.generation;
     status.conditions = status.conditions.replaced(observed, consumer.metadata.generation, now);
     status
+}
+
+/// The server ends a planned wait by its own timer, and a cycle ends only by an edit.
+fn net_pause(wait: &Wait, requeue_dependency: Duration) -> Option<Duration> {
+    (wait.reason != Reason::DEPENDENCY_CYCLE && !wait.is_planned())
+        .then(|| wait.requeue_after.unwrap_or(requeue_dependency))
+}
+
+/// How often to ask the server whether a wait of its own has ended, should that event be lost.
+pub fn safety_net(consumer: &Consumer, status: &ConsumerStatus, requeue_dependency: Duration) -> Option<Duration> {
+    let for_next = consumer.status.waiting_for.as_ref().filter(|_| status.awaits_next && !consumer.spec.suspend);
+    status.next_attempt.and_then(|next| next.every).or_else(|| net_pause(for_next?, requeue_dependency))
 }
 
 enum State {
@@ -380,10 +395,11 @@ pub fn deadline(spec: &ConsumerSpec, status: &ConsumerStatus) -> Option<Timestam
     Some(spec.progress_deadline?.after(status.progressing_since?))
 }
 
-/// When to look at the Consumer again, if nothing wakes it.
+/// When to claim the Consumer again, if nothing wakes it.
 pub fn next_look(spec: &ConsumerSpec, status: &ConsumerStatus) -> Option<Timestamp> {
     let unraised = deadline(spec, status).filter(|_| !status.conditions.is_true(&ConditionType::STALLED));
-    status.next_attempt.map(|next| next.at).into_iter().chain(unraised).chain(flux::patience_ends(spec, status)).min()
+    let planned = status.next_attempt.filter(|next| next.every.is_none());
+    planned.map(|next| next.at).into_iter().chain(unraised).chain(flux::patience_ends(spec, status)).min()
 }
 
 #[cfg(test)]

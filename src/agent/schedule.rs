@@ -14,13 +14,14 @@ use super::{
     Agent,
     artifacts::ArtifactCache,
     attempts::Attempts,
+    net::{self, Nets},
     pass::{self, Context, Next},
     pool::Pool,
     targets::{Host, Targets},
 };
 use crate::{
     client::{Client, Update},
-    model::{ClaimRequest, Consumer, EventData, Key},
+    model::{ClaimRequest, Consumer, EventData, Key, LookRequest},
     support::{disk, hash::random_token, queue::Queue, work},
 };
 
@@ -53,7 +54,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
     let mut consumers: BTreeMap<Key, Arc<Notify>> = BTreeMap::new();
     let (mut queue, mut passes) = (Queue::<Key>::default(), JoinSet::new());
     let mut sweeps = tokio::time::interval_at(Instant::now() + SWEEP_PERIOD, SWEEP_PERIOD);
-    let mut slot = None;
+    let (mut slot, mut nets, mut looks) = (None, Nets::new(), JoinSet::new());
     tokio::pin!(stop);
     loop {
         tokio::select! {
@@ -80,6 +81,7 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
             }
             free = context.claim_slots.clone().acquire_owned(), if slot.is_none() => slot = free.ok(),
             key = queue.next(), if slot.is_some() => {
+                nets.remove(&key);
                 let news = consumers.entry(key.clone()).or_default().clone();
                 let (context, slot) = (context.clone(), slot.take());
                 let span = tracing::info_span!("run", consumer = %key);
@@ -88,11 +90,22 @@ pub async fn run(agent: Agent, stop: impl Future<Output = ()>) -> io::Result<()>
             Some(ended) = passes.join_next() => {
                 let (next, key) = ended.map_err(io::Error::other)?;
                 queue.done(&key);
-                match next {
-                    Next::After(pause) => Instant::now().checked_add(pause).into_iter().for_each(|at| queue.schedule(key.clone(), at)),
-                    Next::OnNews => {}
-                    Next::Never => drop(consumers.remove(&key)),
-                }
+                let pause = match next {
+                    Next::After(pause) => Some(pause),
+                    Next::Waiting(pause, net) => {
+                        nets.set(key.clone(), net);
+                        pause
+                    }
+                    Next::OnNews => None,
+                    Next::Never => consumers.remove(&key).and(None),
+                };
+                pause.and_then(|pause| Instant::now().checked_add(pause)).into_iter().for_each(|at| queue.schedule(key.clone(), at));
+            }
+            consumers = nets.next(), if looks.is_empty() => {
+                looks.spawn(net::ask(context.client.clone(), LookRequest { agent: context.claim.agent.clone(), consumers }));
+            }
+            Some(answers) = looks.join_next() => {
+                nets.settle(answers.map_err(io::Error::other)?).into_iter().for_each(|key| queue.schedule(key, Instant::now()));
             }
             _ = sweeps.tick() => context.artifacts.sweep(|key| consumers.contains_key(key)).await,
         }

@@ -1,17 +1,19 @@
 //! The routes for agents.
 
+use std::collections::BTreeMap;
+
 use axum::{Extension, Json, extract::State, http::StatusCode};
 
 use super::{Shared, body::JsonBody, extract::Named, problem::Problem};
 use crate::{
     api::access::{Action, Caller},
     model::{
-        Claim, ClaimRequest, Id, Leave, LeaveRequest, ProblemCode, StatusWrite,
+        Claim, ClaimRequest, Id, Kind, Leave, LeaveRequest, Look, LookRequest, ProblemCode, StatusWrite,
         catalog::Catalog,
         footprint::{PruneRequest, Verdict},
         gate::{self, Refusal},
     },
-    support::{clock, hash::random_token, work},
+    support::{clock, hash::random_token, metrics::METRICS, work},
 };
 
 /// Each root is listed in the status.
@@ -44,10 +46,38 @@ pub async fn claim(
     // The gate refuses a Consumer of any other agent.
     caller.require(Action::RunAs { agent: &request.agent, namespace: &id.key.namespace }).await?;
     let token = random_token().map_err(|error| Problem::new(ProblemCode::Unavailable, error))?;
+    METRICS.claims.inc();
     let claimed = app.store.write(move |catalog| {
         gate::claim(catalog, &id.key, request, token, clock::now()).map_err(|refusal| refused(&id, refusal))
     });
     claimed.await.map(Json)
+}
+
+/// One that the caller may not run counts as moved, so the answer tells nothing of it.
+pub async fn look(
+    State(app): Shared,
+    Extension(caller): Extension<Caller>,
+    body: JsonBody<LookRequest>,
+) -> Result<Json<Vec<bool>>, Problem> {
+    let (LookRequest { agent, consumers }, _room) = body.read(&app).await?;
+    if consumers.len() > LookRequest::MAX_CONSUMERS {
+        return Err(Problem::new(ProblemCode::Invalid, "it names more than 1,024 Consumers; split the request"));
+    }
+    METRICS.looks.inc_by(consumers.len() as u64);
+    let (snapshot, mut allowed) = (app.snapshot().await?, BTreeMap::new());
+    for look in &consumers {
+        // Made-up namespaces must not each cost a question to the cluster.
+        if !allowed.contains_key(&look.namespace)
+            && snapshot.catalog.list(Kind::Consumer, Some(&look.namespace)).next().is_some()
+        {
+            let may_run = caller.may(Action::RunAs { agent: &agent, namespace: &look.namespace }).await?;
+            allowed.insert(look.namespace.clone(), may_run);
+        }
+    }
+    let has_moved = move |look: &Look| {
+        allowed.get(&look.namespace) != Some(&true) || gate::has_moved(&snapshot.catalog, &agent, look)
+    };
+    Ok(Json(work::blocking(move || consumers.iter().map(has_moved).collect()).await))
 }
 
 pub async fn write_status(

@@ -12,10 +12,15 @@ use axum::{
 };
 use http_range_header::RangeUnsatisfiableError;
 
-use super::{App, Shared, archives::Archive, extract::Segments, problem::Problem};
+use super::{
+    App, Shared,
+    archives::{Archive, Need, unreadable},
+    extract::Segments,
+    problem::Problem,
+};
 use crate::{
     model::{Key, ProblemCode},
-    support::{hash::Digest, metrics::METRICS},
+    support::{hash::Digest, metrics::METRICS, pieces::LIST_SUFFIX, work},
 };
 
 pub fn routes() -> Router<Arc<App>> {
@@ -37,7 +42,8 @@ async fn download(
     request: HeaderMap,
 ) -> Result<Response, Problem> {
     let key = Key::new(namespace, name);
-    let digest = file_name.strip_suffix(".tar.gz").and_then(Digest::parse).ok_or_else(not_found)?;
+    let listed = file_name.strip_suffix(LIST_SUFFIX);
+    let digest = listed.or(file_name.strip_suffix(".tar.gz")).and_then(Digest::parse).ok_or_else(not_found)?;
     let etag = format!("\"{digest}\"");
     // Only what is in a history is looked for on disk, so no request chooses a path.
     let retained = || {
@@ -54,7 +60,11 @@ async fn download(
         // Another replica may have announced it a moment ago.
         None => app.store.catch_up().await.map(|()| retained())?.ok_or_else(not_found)?,
     };
-    let archive = Archive::open(&app, &key, digest, length).await?.ok_or_else(not_found)?;
+    if listed.is_some() {
+        return piece_list(app, key, digest).await;
+    }
+    let need = if request.contains_key(header::RANGE) { Need::Part } else { Need::Whole };
+    let archive = Archive::open(&app, &key, digest, length, need).await?.ok_or_else(not_found)?;
     let length = archive.length;
     METRICS.downloads.get_or_create(&[("result", "served")]).inc();
 
@@ -77,8 +87,20 @@ async fn download(
     }
     headers.push((header::CONTENT_TYPE, "application/gzip".into()));
     headers.push((header::CONTENT_LENGTH, (range.end - range.start).to_string()));
-    let body = if method == Method::HEAD { Body::empty() } else { archive.body(range).await? };
-    Ok((status, AppendHeaders(headers), body).into_response())
+    if method == Method::HEAD {
+        return Ok((status, AppendHeaders(headers), Body::empty()).into_response());
+    }
+    METRICS.downloaded_bytes.inc_by(range.end - range.start);
+    Ok((status, AppendHeaders(headers), archive.body(range).await?).into_response())
+}
+
+/// Lets an agent ask for just the ranges that it lacks.
+async fn piece_list(app: Arc<App>, bundle: Key, digest: Digest) -> Result<Response, Problem> {
+    let list = work::blocking(move || app.bundler.artifacts.pieces(&bundle).list(digest)).await;
+    let list = list.map_err(|error| unreadable(digest, error))?;
+    let bytes = list.ok_or_else(|| Problem::new(ProblemCode::ContentNotFound, "it is stored whole"))?.encode(digest);
+    METRICS.downloaded_bytes.inc_by(bytes.len() as u64);
+    Ok(bytes.into_response())
 }
 
 /// The status and the bytes that the request's conditions and range call for.

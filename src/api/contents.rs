@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use super::{
     App, Shared,
-    archives::{self, Archive},
+    archives::{self, Archive, Need},
     body,
     extract::{Named, Params},
     problem::Problem,
@@ -86,7 +86,7 @@ impl StoredBundle {
             return Ok(known);
         }
         let opened = self.app.bundler.artifacts.open(&self.id.key, &record.digest);
-        let Some((file, _)) = opened.map_err(|error| self.unreadable(error))? else {
+        let Some(file) = opened.map_err(|error| self.unreadable(error))? else {
             self.app.bundler.report_lost(self.id.key.clone());
             return Err(self.has_lost(record));
         };
@@ -229,7 +229,7 @@ pub async fn archive(
     let stored = StoredBundle::new(&app, id).await?;
     let record = stored.revision(options.revision.as_deref())?;
     let digest = Digest::parse(&record.digest).ok_or_else(|| stored.has_lost(record))?;
-    let archive = Archive::open(&app, &stored.id.key, digest, record.size).await?;
+    let archive = Archive::open(&app, &stored.id.key, digest, record.size, Need::Whole).await?;
     let archive = archive.ok_or_else(|| stored.has_lost(record))?;
     let headers = [
         (header::CONTENT_TYPE, "application/gzip".to_owned()),

@@ -54,7 +54,7 @@ async fn shown(app: &App, catalog: &Catalog, objects: Vec<Object>) -> Vec<Object
 /// The part of `shown` that the store alone can answer, without asking the leader.
 fn shown_from_store(catalog: &Catalog, object: Object) -> Object {
     match object {
-        Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer).into(),
+        Object::Consumer(consumer) => gate::with_runtime(catalog, &consumer, clock::now()).into(),
         Object::Secret(secret) => secret.redacted().into(),
         other if let Some(Cow::Owned(read)) = other.as_flux().map(|object| object.as_read(catalog)) => read.into(),
         other => other,

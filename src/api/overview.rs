@@ -10,7 +10,7 @@ use super::{Shared, extract::Params, objects::is_hidden_from, problem::Problem};
 use crate::{
     api::access::{Caller, Scope, Verb},
     model::{Ability, Id, Kind, Object, catalog::Catalog, gate, validate},
-    support::work,
+    support::{clock, work},
     tools::explain::overview::overview,
 };
 
@@ -58,7 +58,7 @@ pub async fn get(
 fn with_activity(catalog: &Catalog, object: &Object) -> Object {
     match object {
         Object::Consumer(consumer) if gate::activity(catalog, consumer).is_some() => {
-            gate::with_runtime(catalog, consumer).into()
+            gate::with_runtime(catalog, consumer, clock::now()).into()
         }
         _ => object.clone(),
     }

@@ -149,6 +149,11 @@ fn for_agents(routes: &mut Routes, kind: Kind) {
             .body_note("Refused with 423 while another holder has the lease.")
             .json::<Claim>(200, "The lease, and what to run on.")
     });
+    routes.add(Post, "/v1/looks", AnyNamespace(Verb::Run, kind), agents::look, |it| {
+        it.named("lookAtConsumers", "Ask which waiting Consumers have changed (for agents)")
+            .body_note("Each with the mark of its last claim.")
+            .json::<Vec<bool>>(200, "Whether each is worth another claim, in order.")
+    });
     routes.add(Put, &path("/status"), run, agents::write_status, |it| {
         it.named("writeConsumerStatus", "Write a Consumer's status (for agents)")
             .body_note("Refused with 409 without the lease, and with 412 for an old generation.")

@@ -50,7 +50,13 @@ impl Settings {
 
 fn as_user(bundle: &Bundle) -> User<'_> {
     let Bundle { metadata, spec, status, .. } = bundle;
-    User { metadata, includes: &spec.includes, like_flux: spec.like_flux.as_ref(), is_new: status.artifact.is_none() }
+    User {
+        metadata,
+        includes: &spec.includes,
+        like_flux: spec.like_flux.as_ref(),
+        is_new: status.artifact.is_none(),
+        finds_directories: false,
+    }
 }
 
 /// Has the sources follow what a Bundle includes now. They poll for it only if it `is_active`.

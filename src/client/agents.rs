@@ -4,7 +4,7 @@ use reqwest::Method;
 
 use super::{Client, Error};
 use crate::model::{
-    Claim, ClaimRequest, Id, Key, Kind, Leave, LeaveRequest, StatusWrite,
+    Claim, ClaimRequest, Id, Key, Kind, Leave, LeaveRequest, LookRequest, StatusWrite,
     footprint::{PruneRequest, Verdict},
 };
 
@@ -15,6 +15,10 @@ fn id(consumer: &Key) -> Id {
 impl Client {
     pub(crate) async fn claim(&self, consumer: &Key, request: &ClaimRequest) -> Result<Claim, Error> {
         self.json(self.object(Method::POST, &id(consumer), "/claim")?.json(request)).await
+    }
+
+    pub(crate) async fn look(&self, request: &LookRequest) -> Result<Vec<bool>, Error> {
+        self.json(self.request(Method::POST, "/v1/looks").json(request)).await
     }
 
     pub(crate) async fn write_status(&self, consumer: &Key, write: &StatusWrite) -> Result<(), Error> {

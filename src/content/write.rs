@@ -8,7 +8,7 @@ use crate::{
     support::{disk, work},
 };
 
-/// Writes a listing into an empty directory, for as long as `may_go_on`.
+/// Writes a listing into a directory that has none of its files, for as long as `may_go_on`.
 pub fn write_files(
     files: &[File],
     directory: &Path,
@@ -16,9 +16,8 @@ pub fn write_files(
     may_go_on: impl Fn() -> io::Result<()> + Sync,
 ) -> io::Result<()> {
     let parents: std::collections::BTreeSet<&str> = files.iter().flat_map(|file| path::ancestors(&file.path)).collect();
-    parents.iter().try_for_each(|parent| fs::create_dir(directory.join(parent)))?;
-    // Syncs that wait side by side share the disk's flushes.
-    let threads = if durable { (files.len() / 4).min(16) } else { 1 };
+    parents.iter().try_for_each(|parent| fs::create_dir_all(directory.join(parent)))?;
+    let threads = if durable { (files.len() / 4).min(disk::SYNC_THREADS) } else { 1 };
     work::try_map(files, threads, |file| {
         may_go_on()?;
         let mut out =

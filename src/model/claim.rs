@@ -47,6 +47,9 @@ pub(crate) struct Claim {
     pub lease: String,
     /// When it was granted.
     pub at: Timestamp,
+    /// Stands for all that the agent has now been told, in a later look.
+    #[serde(default)]
+    pub mark: String,
     /// The Consumer. The status of a `directory` target is that of the agent's own root.
     pub consumer: Consumer,
     /// The artifact that it may run, or waits to run.
@@ -92,6 +95,30 @@ pub(crate) struct Newest {
     pub stamp: String,
     /// The server does not know what this `kubernetes` target renders from it.
     pub lacks_footprint: bool,
+}
+
+/// The waiting Consumers of an agent whose safety net is due.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct LookRequest {
+    /// The agent's name.
+    pub agent: String,
+    /// At most 1,024.
+    pub consumers: Vec<Look>,
+}
+
+impl LookRequest {
+    pub const MAX_CONSUMERS: usize = 1024;
+}
+
+/// A Consumer as its agent last saw it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Look {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// From its last claim.
+    pub mark: String,
 }
 
 /// A status from the holder of a lease.

@@ -241,6 +241,20 @@ pub struct NextAttempt {
     pub at: Timestamp,
     /// Why.
     pub reason: AttemptReason,
+    /// The look only asks the server whether anything has changed, and is repeated this often.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) every: Option<Duration>,
+}
+
+impl NextAttempt {
+    /// The first of a repeated look that is still to come.
+    pub(crate) fn upcoming(self, now: Timestamp) -> Self {
+        let late = std::time::Duration::try_from(now.duration_since(self.at)).ok();
+        let Some((late, every)) = late.zip(self.every.map(Duration::get)) else { return self };
+        let since_last =
+            std::time::Duration::from_nanos_u128(late.as_nanos().checked_rem(every.as_nanos()).unwrap_or_default());
+        Self { at: Duration::from(late - since_last + every).after(self.at), ..self }
+    }
 }
 
 /// `Interval` is a routine run, `Retry` follows a failure, and `Waiting` is the safety net under

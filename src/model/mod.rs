@@ -51,7 +51,9 @@ pub use bundle::{
     RemoteStatus,
 };
 pub(crate) use bundle::{IncludeSource, LocalId};
-pub(crate) use claim::{AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, Newest, StatusWrite, TargetRoot};
+pub(crate) use claim::{
+    AfterWrite, Claim, ClaimRequest, Leave, LeaveRequest, Look, LookRequest, Newest, StatusWrite, TargetRoot,
+};
 pub(crate) use condition::Observation;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions, Reason};
 pub use consumer::{Consumer, ConsumerSpec, DeletionPolicy, Dependency, DependencyKind, ValuesFrom, ValuesKind};

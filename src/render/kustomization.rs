@@ -133,8 +133,10 @@ impl Planner<'_> {
             let is_manifest = relative.ends_with(".yaml") || relative.ends_with(".yml");
             nested.or(is_manifest.then_some(relative)).map(|entry| format!("./{entry}"))
         };
-        let mut resources: Vec<String> =
-            self.artifact.iter().filter_map(|file| resource(path::below(&file.path, directory)?)).collect();
+        let mut resources: Vec<String> = files_below(self.artifact, directory)
+            .iter()
+            .filter_map(|file| resource(path::below(&file.path, directory)?))
+            .collect();
         resources.dedup();
         self.may_be_empty &= !resources.is_empty();
         let text =

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use super::Snapshot;
 use crate::{
-    content::compose::{self, FluxRules, Listing, Placed, Placer, Probes},
+    content::compose::{self, FluxRules, Placed, Placer, Probes},
     model::{Include, LikeFlux, LikeFluxKind, limits::Limits},
     support::{cancel::Cancel, hash::Digest},
 };
@@ -14,21 +14,13 @@ pub struct IncludedFiles {
     include: Include,
     source: Snapshot,
     rules: Option<Arc<FluxRules>>,
-    probes: Probes,
+    pub(super) probes: Probes,
     /// The checksum of the archives that `placed` came out of.
     archives: Option<Digest>,
     pub placed: Placed,
 }
 
 impl IncludedFiles {
-    /// For a holder that wants only the LFS pointers, and should not keep the rest in memory.
-    pub fn without_files(mut self: Arc<Self>) -> Arc<Self> {
-        if let Some(taken) = Arc::get_mut(&mut self) {
-            taken.placed.files = Listing::default();
-        }
-        self
-    }
-
     /// The paths that decided which files `include` took, if these are its files.
     pub fn paths_read(&self, include: &Include) -> Option<impl Iterator<Item = &str>> {
         (self.include == *include).then(|| self.probes.paths())

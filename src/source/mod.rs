@@ -33,6 +33,8 @@ pub struct User<'a> {
     pub like_flux: Option<&'a LikeFlux>,
     /// It has never published, so it must not start from a fetch that is a whole interval old.
     pub is_new: bool,
+    /// It reads no file.
+    pub finds_directories: bool,
 }
 
 /// Finds a Secret that an include names. An error completes a sentence about it.

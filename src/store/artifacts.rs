@@ -1,24 +1,28 @@
-//! Artifact files, at `<namespace>/<name>/<digest>.tar.gz`. With a bucket, the disk is its cache.
+//! Artifact files, at `<namespace>/<name>/<digest>.tar.gz`, or [in pieces](pieces). With a bucket, the disk is its cache.
 //!
 //! Every function here that is not async blocks.
+
+mod opened;
+mod pieces;
 
 use std::{
     fs,
     io::{self, Seek},
-    os::unix::fs::MetadataExt,
-    panic::resume_unwind,
     path::{Path, PathBuf},
-    sync::Arc,
-    thread,
+    sync::{Arc, Weak},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
+
+pub use opened::Opened;
+pub use pieces::Pieces;
 
 use super::{Bucket, Store, shared::BucketIndex};
 use crate::{
     model::{Key, artifact_path, catalog::Catalog},
-    support::{disk, hash::Digest, work},
+    support::{disk, hash::Digest, pieces::Verified, work},
 };
 
 /// A download from the bucket that has written nothing for this long was left by a crash.
@@ -30,21 +34,12 @@ pub struct Written {
     pub size: u64,
 }
 
-/// Changes when a file is written to or replaced.
-#[derive(Clone, Copy, PartialEq)]
-struct Fingerprint([u64; 4]);
-
-impl Fingerprint {
-    fn of(metadata: &fs::Metadata) -> Self {
-        Self([metadata.ino(), metadata.size(), metadata.ctime() as u64, metadata.ctime_nsec() as u64])
-    }
-}
-
 pub struct Artifacts {
     directory: PathBuf,
     incoming: PathBuf,
-    /// The files that are known to match their names, so that each is hashed once.
-    verified: Cache<Digest, Fingerprint>,
+    verified: Verified,
+    /// The artifacts in pieces that are being read, which a sweep leaves alone.
+    held: Mutex<Vec<Weak<opened::InPieces>>>,
     shared: Option<BucketIndex>,
     /// Makes all who want one file from the bucket wait for one download.
     pulls: Cache<String, ()>,
@@ -55,7 +50,8 @@ impl Artifacts {
         Arc::new(Self {
             directory: data_dir.join("artifacts"),
             incoming: data_dir.join("incoming"),
-            verified: Cache::new(50_000),
+            verified: Verified::default(),
+            held: Mutex::default(),
             shared: bucket.map(BucketIndex::new),
             pulls: Cache::new(64),
         })
@@ -80,12 +76,12 @@ impl Artifacts {
         }
         let file = temporary.persist(self.directory.join(&name))?;
         directory.ancestors().take(if is_new { 4 } else { 1 }).try_for_each(disk::sync)?;
-        self.verified.insert(Digest::of(name), Fingerprint::of(&file.metadata()?));
+        self.verified.note(Digest::of(name), &file.metadata()?);
         Ok(written)
     }
 
-    /// The file and its length, if it is on the disk or in the bucket, and matches its digest.
-    pub fn open(&self, bundle: &Key, digest: &str) -> io::Result<Option<(fs::File, u64)>> {
+    /// The artifact, if it is on the disk or in the bucket, and matches its digest.
+    pub fn open(&self, bundle: &Key, digest: &str) -> io::Result<Option<Opened>> {
         let found = self.open_on_disk(bundle, digest)?;
         let (None, Some(shared)) = (&found, &self.shared) else { return Ok(found) };
         let name = artifact_path(bundle, digest);
@@ -94,24 +90,17 @@ impl Artifacts {
         self.open_on_disk(bundle, digest)
     }
 
-    pub fn open_on_disk(&self, bundle: &Key, digest: &str) -> io::Result<Option<(fs::File, u64)>> {
+    pub fn open_on_disk(&self, bundle: &Key, digest: &str) -> io::Result<Option<Opened>> {
         let name = artifact_path(bundle, digest);
-        let mut file = match fs::File::open(self.directory.join(&name)) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(None);
+        if let Some(file) = disk::unless_missing(fs::File::open(self.directory.join(&name)))? {
+            let metadata = file.metadata()?;
+            let is_whole = || Ok(Digest::parse(digest) == Some(Digest::of_reader(&file)?.0));
+            if self.verified.check(Digest::of(&name), &metadata, is_whole)? {
+                return Ok(Some(Opened::whole(file, metadata.len())));
             }
-            opened => opened?,
-        };
-        let (metadata, id) = (file.metadata()?, Digest::of(&name));
-        if self.verified.get(&id) != Some(Fingerprint::of(&metadata)) {
-            if Digest::parse(digest) != Some(Digest::of_reader(&file)?.0) {
-                tracing::warn!(path = name, "an artifact does not match its digest");
-                return Ok(None);
-            }
-            file.rewind()?;
-            self.verified.insert(id, Fingerprint::of(&metadata));
+            tracing::warn!(path = name, "an artifact does not match its digest");
         }
-        Ok(Some((file, metadata.len())))
+        Digest::parse(digest).map_or(Ok(None), |digest| self.pieces(bundle).open(digest))
     }
 
     fn pull(&self, shared: &BucketIndex, name: &str, digest: &str) -> io::Result<()> {
@@ -142,7 +131,10 @@ impl Artifacts {
             None => matches!(on_disk(), Ok(None)),
             Some(_) if self.is_in_bucket(bundle, digest) => false,
             Some(shared) => match on_disk() {
-                Ok(Some((file, _))) => shared.upload(&artifact_path(bundle, digest), file).is_err(),
+                Ok(Some(opened)) => {
+                    let file = opened.into_file(&self.incoming);
+                    file.and_then(|file| shared.upload(&artifact_path(bundle, digest), file)).is_err()
+                }
                 found => found.is_ok(),
             },
         }
@@ -151,10 +143,11 @@ impl Artifacts {
     /// Whether the file exists, without reading it.
     pub fn exists(&self, bundle: &Key, digest: &str) -> bool {
         self.directory.join(artifact_path(bundle, digest)).try_exists().unwrap_or(true)
+            || Digest::parse(digest).is_some_and(|digest| self.pieces(bundle).has_list(digest))
             || self.is_in_bucket(bundle, digest)
     }
 
-    /// Removes from the disk what no retained revision names. A download in progress holds its file open.
+    /// Removes from the disk what no retained revision names. A download in progress keeps what it reads.
     pub fn sweep(&self, catalog: &Catalog, is_building: impl Fn(&Key) -> bool) {
         disk::sweep(&self.incoming, ABANDONED, |_| false);
         for namespace in disk::names(&self.directory) {
@@ -164,7 +157,10 @@ impl Artifacts {
                 if is_building(&key) {
                     continue;
                 }
-                disk::sweep(&directory, Duration::ZERO, |file| is_retained(catalog, &format!("{key}/{file}")));
+                let is_kept = |file: &str| pieces::is_own(file) || is_retained(catalog, &format!("{key}/{file}"));
+                disk::sweep(&directory, Duration::ZERO, is_kept);
+                self.pieces(&key)
+                    .sweep(catalog.history(&key).iter().filter_map(|it| Digest::parse(&it.digest)).collect());
                 if catalog.history(&key).is_empty() {
                     let _ = fs::remove_dir(directory);
                 }
@@ -211,12 +207,8 @@ impl Artifacts {
 /// Both at once: one waits for the processor, and the other for the disk.
 fn hash_and_sync(mut file: &fs::File) -> io::Result<Written> {
     file.rewind()?;
-    thread::scope(|scope| {
-        let syncing = thread::Builder::new().spawn_scoped(scope, || file.sync_all())?;
-        let (digest, size) = Digest::of_reader(file)?;
-        syncing.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-        Ok(Written { digest, size })
-    })
+    let (synced, hashed) = work::beside(|| file.sync_all(), || Digest::of_reader(file));
+    synced.and(hashed).map(|(digest, size)| Written { digest, size })
 }
 
 fn is_retained(catalog: &Catalog, path: &str) -> bool {

@@ -209,6 +209,7 @@ fn plan(
             }
         }
     }
+    METRICS.verdicts.inc_by(after.catalog.findings.verdicts.saturating_sub(before.catalog.findings.verdicts));
     let planned = events.into_iter().collect::<Result<Vec<_>, _>>().map_err(Error::from).and_then(|events| {
         let batch = Batch::between(&before.catalog, &after.catalog, &events, secrets)?;
         Ok((after, events, batch))

@@ -10,6 +10,9 @@ use std::{
 
 use tempfile::NamedTempFile;
 
+/// Syncs that wait side by side share the disk's flushes.
+pub const SYNC_THREADS: usize = 16;
+
 /// A file that is removed unless it is persisted. Creates `directory` if needed.
 pub fn temporary_file(directory: &Path) -> io::Result<NamedTempFile> {
     fs::create_dir_all(directory)?;
@@ -65,6 +68,14 @@ pub fn remove(path: &Path) -> io::Result<()> {
         Ok(_) => fs::remove_file(path),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
+    }
+}
+
+/// `None` if there is nothing at the path that was asked about.
+pub fn unless_missing<T>(answer: io::Result<T>) -> io::Result<Option<T>> {
+    match answer {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        answer => answer.map(Some),
     }
 }
 

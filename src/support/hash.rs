@@ -82,6 +82,7 @@ impl Hasher {
 
 /// The same hash for archives, packs and downloads. On a processor without SHA instructions, `ring` has
 /// vector code and `sha2` has none.
+#[derive(Clone)]
 pub struct BulkHasher(Context);
 
 impl Default for BulkHasher {

@@ -11,6 +11,7 @@ pub mod hash;
 pub mod mask;
 pub mod metrics;
 pub mod net;
+pub mod pieces;
 pub mod queue;
 pub mod suggest;
 pub mod work;

@@ -48,6 +48,14 @@ pub async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinErr
     }
 }
 
+/// Runs `other` on a thread of its own while this one runs `own`.
+pub fn beside<A: Send, B>(other: impl FnOnce() -> A + Send, own: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let (other, own) = (scope.spawn(other), own());
+        (other.join().unwrap_or_else(|panic| resume_unwind(panic)), own)
+    })
+}
+
 /// Maps `items` in order on up to `threads` threads, the caller's among them.
 ///
 /// Each call has its own threads: in a shared pool, one large build would starve the small ones.

@@ -22,8 +22,13 @@ pub struct Behaviour {
     pub accepted: Vec<String>,
     pub only_old_protocol: bool,
     pub is_down: bool,
+    /// It offers filters, and refuses a request for blobs.
+    pub withholds_blobs: bool,
     pub listings: usize,
     pub fetches: usize,
+    /// The fetches that named no commit as being there, and the bytes of all answers.
+    pub clones: usize,
+    pub sent: usize,
 }
 
 /// `git http-backend` on loopback.
@@ -52,10 +57,20 @@ impl GitServer {
             }
             let body = String::from_utf8_lossy(&request.body);
             behaviour.fetches += usize::from(body.contains("want "));
+            behaviour.clones += usize::from(body.contains("deepen ") && !body.contains("have "));
+            if behaviour.withholds_blobs && body.contains("want ") && !body.contains("deepen ") {
+                return http::response(
+                    "200 OK",
+                    "Content-Type: application/x-git-upload-pack-result\r\n",
+                    b"0016ERR want not valid",
+                );
+            }
             behaviour.listings +=
                 usize::from(body.contains("ls-refs") || (behaviour.only_old_protocol && request.method == "GET"));
             drop(behaviour);
-            backend(&directory, &request)
+            let answer = backend(&directory, &request);
+            shared.lock().unwrap().sent += answer.len();
+            answer
         });
         Self { url, root, behaviour }
     }
@@ -111,7 +126,15 @@ impl Repo {
         fs::create_dir_all(dir).unwrap();
         let repo = Self { dir: dir.to_owned(), url };
         repo.git(&["init", "-q", "--template=", "-b", "main"]);
+        if std::env::var_os("SHEAF_TEST_FILTERS").is_some() {
+            repo.offer_filters();
+        }
         repo
+    }
+
+    /// As the large hosts do.
+    pub fn offer_filters(&self) {
+        self.git(&["config", "uploadpack.allowFilter", "true"]);
     }
 
     #[track_caller]

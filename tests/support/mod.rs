@@ -6,6 +6,7 @@
 pub mod archives;
 pub mod cap;
 pub mod cluster;
+pub mod disk;
 pub mod flux_objects;
 pub mod git;
 pub mod http;

@@ -51,5 +51,5 @@ pub fn first_and_after_a_change(options: &Options) {
     show("one-file change, Sheaf", &our_change);
     show("one-file change, Flux", &their_change);
     judge("first build, speed over Flux's", their_first.over(&our_first), "×", AtLeast(2.0));
-    judge("change, speed over Flux's", their_change.over(&our_change), "×", AtLeast(20.0));
+    judge("change, speed over Flux's", their_change.over(&our_change), "×", AtLeast(70.0));
 }

@@ -6,6 +6,7 @@
 mod api;
 pub mod builds;
 pub mod chain;
+pub mod consumers;
 mod controllers;
 pub mod fan_out;
 pub mod idle;

@@ -1,7 +1,9 @@
 //! Keeps a symlink pointing at one whole revision of the files.
 
 mod links;
+mod publish;
 mod root;
+mod spare;
 mod tree;
 mod waiters;
 
@@ -9,9 +11,8 @@ use std::{fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
-use super::{Host, Prepared, Run, TargetDriver, TargetError, TargetWork};
+use super::{Host, Prepared, Run, TargetDriver, TargetError};
 use crate::{
     agent::{error::RunError, lease::Lease, policy, pool::Worker},
     client::{self, Client},
@@ -20,9 +21,9 @@ use crate::{
     },
     support::work,
 };
-use links::{Link, Links, Obstacle, Owner, Yielding};
+use links::{Link, Links, Owner, Yielding};
 use root::Root;
-use tree::WantedTree;
+use spare::Spares;
 use waiters::Waiters;
 
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
@@ -33,6 +34,7 @@ pub struct Directory {
     /// Is told of each Consumer whose link another has taken, or whose path has become free.
     wake: mpsc::Sender<Key>,
     waiters: Waiters,
+    spares: Spares,
     agent: String,
     pub root: TargetRoot,
     /// While it is open, other agents on this root can see that this one runs.
@@ -71,7 +73,16 @@ impl Directory {
             path: path.display().to_string(),
         };
         let (client, wake, agent) = (host.client.clone(), host.wake.clone(), host.agent.clone());
-        Ok(Self { links, client, wake, waiters: Waiters::default(), agent, root, _presence: presence })
+        Ok(Self {
+            links,
+            client,
+            wake,
+            waiters: Waiters::default(),
+            spares: Spares::default(),
+            agent,
+            root,
+            _presence: presence,
+        })
     }
 
     /// `None` for a Consumer with another kind of target.
@@ -135,6 +146,7 @@ impl Directory {
             };
             let _ = tokio::time::timeout(HANDOVER_PATIENCE.min(consumer.spec.timeout.get() / 2), is_taken).await;
         }
+        self.spares.forget(&uid).await;
         work::blocking(move || links.withdraw(&uid, orphans, |owner| is_deleted || !owner.is_orphan)).await?;
         self.wake_waiters(&consumer.metadata.uid, None).await;
         Ok(())
@@ -246,6 +258,7 @@ impl TargetDriver for Directory {
     /// If the new agent shares this root, it takes the directory over as it is.
     async fn leave(&self, consumer: &Key, leave: &Leave) -> Result<(), TargetError> {
         self.waiters.forget(consumer);
+        self.spares.forget(&leave.uid).await;
         let (links, agent, moved) = (self.links.clone(), Some(self.agent.clone()), leave.clone());
         work::blocking(move || {
             let is_ours =
@@ -255,56 +268,5 @@ impl TargetDriver for Directory {
         .await?;
         self.wake_waiters(&leave.uid, None).await;
         Ok(())
-    }
-}
-
-#[async_trait]
-impl TargetWork for &Directory {
-    async fn apply(&self, run: &Run) -> Result<(), RunError> {
-        Ok(self.publish(run).await?)
-    }
-}
-
-impl Directory {
-    /// Points the Consumer's link at its files, once every link in the way has agreed to go.
-    async fn publish(&self, run: &Run) -> Result<(), TargetError> {
-        let owner = Owner::of(run.consumer()).ok_or(PathRefused::Invalid)?;
-        let input = run.lease.status().observed_input.unwrap_or_default();
-        let had_this_input = self.on_disk(run.consumer()).await == Some(OnDisk::Input(input.clone()));
-        // The thread that writes outlives this future, which is dropped at the timeout.
-        let files = Arc::new(WantedTree { listing: run.files().await?, input, abandoned: CancellationToken::new() });
-        let _abandon = files.abandoned.clone().drop_guard();
-        let (key, mut yielding) = (run.consumer().metadata.key(), Vec::<Yielding>::new());
-        self.waiters.forget(&key);
-        loop {
-            let (links, taker, files, others) = (self.links.clone(), owner.clone(), files.clone(), yielding.clone());
-            let wake = self.wake.clone();
-            let published = work::blocking(move || {
-                let published = links.publish(&taker, &others, &*files)?;
-                // One that has come back for its link meanwhile must find that it is gone.
-                for Owner { namespace, name, .. } in others.iter().map(|other| &other.link.owner) {
-                    let _ = wake.blocking_send(Key::new(namespace, name));
-                }
-                Ok(published)
-            });
-            match published.await {
-                Ok(has_written) => {
-                    if has_written && had_this_input {
-                        run.lease.note_repair(format!("files in {:?} had been changed", owner.path));
-                    }
-                    self.waiters.forget(&key);
-                    self.wake_waiters(&owner.uid, Some(&owner.path)).await;
-                    return Ok(());
-                }
-                Err(Obstacle::Link(link)) => {
-                    self.waiters.wait(key.clone(), link.owner.clone());
-                    let link_use = self.link_use(&link.owner, &owner).await?;
-                    yielding.retain(|other| other.link.owner.path != link.owner.path);
-                    yielding.push(give_way(*link, &link_use, &owner)?);
-                }
-                Err(Obstacle::Overtaken) => {}
-                Err(obstacle) => return Err(obstacle.into()),
-            }
-        }
     }
 }

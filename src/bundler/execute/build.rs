@@ -12,14 +12,11 @@ use crate::{
         BuildOutcome, Job,
         pins::{self, Goal},
     },
-    content::{
-        archive,
-        compose::{self, FluxRules, Listing, Part},
-    },
+    content::compose::{self, FluxRules, Listing, Part},
     model::{self, Bundle, Include, Key, Reason, Revision},
     source::{Available, IncludedFiles, Input, Problem, Severity, Snapshot, included},
     store::Written,
-    support::{cancel::Cancel, clock, hash::Digest, work},
+    support::{cancel::Cancel, clock, hash::Digest},
 };
 
 pub struct Build<'a> {
@@ -188,10 +185,7 @@ impl<'a> Build<'a> {
         {
             return Ok(written);
         }
-        let written = (self.builder.artifacts.save(&self.key, |file| {
-            archive::write(files, &content.empty_directories, &self.builder.runs, *work::CORES, self.cancel, file)
-        }))
-        .map_err(Problem::storage)?;
+        let written = self.store(&content.empty_directories, files).map_err(Problem::storage)?;
         self.cache.archived = Some((content.clone(), written));
         Ok(written)
     }

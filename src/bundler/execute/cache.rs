@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use quick_cache::Weighter;
 
-use super::record::Content;
+use super::{archiving::Shelved, record::Content};
 use crate::{
     content::compose::Listing,
     model::{Bundle, Key, Revision},
@@ -19,6 +19,7 @@ pub struct BuildCache {
     pub combined: Option<Combined>,
     /// An archive that may not be published yet.
     pub archived: Option<(Content, Written)>,
+    pub shelved: Option<Arc<Shelved>>,
     /// The files of an artifact that the sources no longer give, by digest.
     pub unpacked: Option<(String, Listing)>,
     /// The spec and the sources that could not be built, and never will be.

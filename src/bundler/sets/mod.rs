@@ -59,6 +59,7 @@ pub fn as_user<T>(set: &BundleSet, with: impl FnOnce(User<'_>) -> T) -> T {
         metadata: &metadata,
         includes: &[set.source()],
         like_flux: None,
+        finds_directories: true,
         is_new: set.status.directories.is_none(),
     })
 }

@@ -16,14 +16,14 @@ pub fn deflate(to: impl Write, produce: impl FnOnce(&mut dyn Write) -> io::Resul
     Ok((plain.length, plain.crc.finalize()))
 }
 
-pub struct Counted<W> {
-    pub length: u64,
-    pub crc: crc32fast::Hasher,
+struct Counted<W> {
+    length: u64,
+    crc: crc32fast::Hasher,
     to: W,
 }
 
 impl<W> Counted<W> {
-    pub fn new(to: W) -> Self {
+    fn new(to: W) -> Self {
         Self { length: 0, crc: crc32fast::Hasher::new(), to }
     }
 }

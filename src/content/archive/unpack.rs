@@ -11,24 +11,12 @@ use std::{
 
 use flate2::bufread::MultiGzDecoder;
 
+use super::scan::{Links, Member, Scanner, UnpackError};
 use crate::{
     content::compose::{Blob, Blobs, File, Listing, ObjectId},
-    model::{
-        limits::{Limits, format_size},
-        path,
-    },
-    support::{disk, hash::BulkHasher},
+    model::{limits::Limits, path},
+    support::disk,
 };
-
-#[derive(Debug, thiserror::Error)]
-pub enum UnpackError {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("the artifact has {0}")]
-    Limit(String),
-    #[error("cannot unpack the artifact: {0}")]
-    Io(#[from] io::Error),
-}
 
 /// The files' bytes, end to end in one file that has no name. So no path from the archive ever
 /// reaches the file system, and nothing is left behind by a crash.
@@ -56,130 +44,37 @@ pub fn unpack(archive: impl Read, scratch: &Path, limits: &Limits) -> Result<Lis
     Unpacker::new(scratch, limits, Links::Skip)?.read(archive)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Links {
-    Skip,
-    Refuse,
-}
-
 /// Unpacks archives into one file, and holds them to the limits together.
 pub struct Unpacker<'a> {
     unpacked: Arc<Unpacked>,
-    limits: &'a Limits,
-    links: Links,
-    /// The bytes of tar that may be read in all, and that have been.
-    allowance: u64,
-    spent: u64,
+    scanner: Scanner<'a>,
     offset: u64,
-    files: usize,
-    path_bytes: usize,
 }
 
 impl<'a> Unpacker<'a> {
     pub fn new(scratch: &Path, limits: &'a Limits, links: Links) -> io::Result<Self> {
-        // Headers, long names and skipped entries cost memory and time too.
-        let headers = (limits.max_files as u64).saturating_mul(4096);
-        let allowance = limits.max_bundle_size.saturating_add(headers).saturating_add(64 << 10);
         let unpacked = Arc::new(Unpacked(disk::unnamed_file(scratch)?));
-        Ok(Self { unpacked, limits, links, allowance, spent: 0, offset: 0, files: 0, path_bytes: 0 })
+        Ok(Self { unpacked, scanner: Scanner::new(limits, links), offset: 0 })
     }
 
     pub fn read(&mut self, archive: impl Read) -> Result<Listing, UnpackError> {
-        let mut tar = MultiGzDecoder::new(BufReader::new(archive)).take(self.allowance - self.spent);
-        let files = self.read_files(&mut tar);
-        self.spent = self.allowance - tar.limit();
-        // A tar that is cut off between two entries looks whole.
-        if tar.limit() == 0 {
-            let size = format_size(self.allowance);
-            return Err(UnpackError::Limit(format!("more than {size} with its headers; raise --max-bundle-size")));
-        }
-        files.inspect(|files| self.files += files.len())
-    }
-
-    fn read_files(&mut self, tar: impl Read) -> Result<Listing, UnpackError> {
-        let Self { unpacked, limits, offset, path_bytes, .. } = self;
-        let mut out = io::BufWriter::with_capacity(128 << 10, &unpacked.0);
-        let mut tar = tar::Archive::new(tar);
-        let mut files: BTreeMap<Arc<str>, File> = BTreeMap::new();
-        let (mut names, mut buffer) = (LongNames::default(), vec![0; 128 << 10]);
-        for entry in tar.entries()?.raw(true) {
-            let mut entry = entry?;
-            let Some(name) = names.name_of(&mut entry)? else { continue };
-            let kind = entry.header().entry_type();
-            *path_bytes += name.len();
-            limits.check_paths(*path_bytes).map_err(UnpackError::Limit)?;
-            limits.check_content(0, entry.size()).map_err(UnpackError::Limit)?;
-            if kind.is_dir() || (kind.is_symlink() && self.links == Links::Skip) {
-                continue;
-            }
-            let path = name.trim_start_matches("./");
-            let defect = path::defect(path).or((kind.is_symlink() || kind.is_hard_link()).then_some("is a link"));
-            let defect = defect.or((!kind.is_file()).then_some("is not a regular file"));
-            if let Some(defect) = defect {
-                return Err(UnpackError::Invalid(format!("{path:?} in the archive {defect}")));
-            }
-            let size = entry.size();
-            limits
-                .check_content(self.files + files.len() + 1, offset.saturating_add(size))
-                .map_err(UnpackError::Limit)?;
-            let (mut hasher, mut left) = (BulkHasher::default(), size);
-            while left > 0 {
-                let piece = &mut buffer[..left.min(128 << 10) as usize];
-                entry.read_exact(piece)?;
-                hasher.update(&*piece);
-                out.write_all(piece)?;
-                left -= piece.len() as u64;
-            }
-            let mut id = [0; 32];
-            id[..16].copy_from_slice(&[offset.to_le_bytes(), size.to_le_bytes()].concat());
-            let blob = Blob::stored(unpacked.clone(), ObjectId(id), hasher.finish(), size);
-            let path: Arc<str> = path.into();
-            files.insert(path.clone(), File { path, executable: entry.header().mode()? & 0o100 != 0, blob });
-            *offset += size;
-        }
+        let mut out = io::BufWriter::with_capacity(128 << 10, &self.unpacked.0);
+        let (members, _) = self.scanner.scan(MultiGzDecoder::new(BufReader::new(archive)), &mut out)?;
         out.flush()?;
+        let mut files: BTreeMap<Arc<str>, File> = BTreeMap::new();
+        for Member { path, executable, digest, size, .. } in members {
+            let mut id = [0; 32];
+            id[..16].copy_from_slice(&[self.offset.to_le_bytes(), size.to_le_bytes()].concat());
+            let blob = Blob::stored(self.unpacked.clone(), ObjectId(id), digest, size);
+            files.insert(path.clone(), File { path, executable, blob });
+            self.offset += size;
+        }
         if let Some(clash) =
             files.keys().flat_map(|below| path::ancestors(below)).find(|above| files.contains_key(*above))
         {
             return Err(UnpackError::Invalid(format!("{clash:?} in the archive is both a file and a directory")));
         }
         Ok(files.into_values().collect())
-    }
-}
-
-/// Reads the entries that carry the next entry's name. The tar crate would read them too, but
-/// into memory whatever their size.
-#[derive(Default)]
-struct LongNames(Option<Vec<u8>>);
-
-impl LongNames {
-    const MAX_SIZE: u64 = 1 << 20;
-
-    /// The entry's name, or nothing if it only describes other entries.
-    fn name_of(&mut self, entry: &mut tar::Entry<'_, impl Read>) -> Result<Option<String>, UnpackError> {
-        let kind = entry.header().entry_type();
-        if kind.is_gnu_longlink() || kind.is_pax_global_extensions() {
-            return Ok(None);
-        }
-        if !kind.is_gnu_longname() && !kind.is_pax_local_extensions() {
-            let name = self.0.take().unwrap_or_else(|| entry.header().path_bytes().into_owned());
-            return String::from_utf8(name).map(Some).map_err(|error| {
-                let name = String::from_utf8_lossy(error.as_bytes());
-                UnpackError::Invalid(format!("{name:?} in the archive has a name that is not UTF-8"))
-            });
-        }
-        if entry.size() > Self::MAX_SIZE {
-            return Err(UnpackError::Limit("a tar header of more than 1 MiB".into()));
-        }
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes)?;
-        self.0 = if kind.is_gnu_longname() {
-            bytes.split(|byte| *byte == 0).next().map(<[u8]>::to_vec)
-        } else {
-            let mut records = tar::PaxExtensions::new(&bytes).flatten();
-            records.find(|record| record.key_bytes() == b"path").map(|record| record.value_bytes().to_vec())
-        };
-        Ok(None)
     }
 }
 

@@ -1,20 +1,40 @@
 //! Joins runs into one gzip member that holds one tar.
 
-use std::io::{self, Write};
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+};
 
 use flate2::{Compression, write::DeflateEncoder};
 
-use super::runs::{RunCache, plan, write_directory};
+use super::{
+    cache::{Deflated, RunCache, Summary},
+    runs::{plan, write_directory},
+};
 use crate::{
     content::compose::File,
-    support::{cancel::Cancel, work},
+    support::{
+        cancel::Cancel,
+        disk,
+        hash::Digest,
+        pieces::{Piece, PieceList},
+        work,
+    },
 };
 
 /// Deflate, no name, no time, unknown system.
-const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+pub(super) const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const END_OF_TAR: [u8; 1024] = [0; 1024];
-/// Less than this to deflate is not worth a thread.
-const BYTES_PER_THREAD: u64 = 512 << 10;
+
+/// The runs of an archive, by id.
+#[derive(Default)]
+pub struct KnownRuns(HashMap<Digest, Summary>);
+
+/// Where the pieces of an archive are kept. Each is one deflated run.
+pub trait Shelf: Sync {
+    fn has(&self, piece: &Piece) -> io::Result<bool>;
+    fn add(&self, run: &Deflated) -> io::Result<()>;
+}
 
 /// Writes the archive of `files`. The bytes do not depend on the cache or `threads`.
 pub fn write(
@@ -25,34 +45,60 @@ pub fn write(
     cancel: &Cancel,
     to: impl Write,
 ) -> io::Result<()> {
-    let runs = plan(files);
-    let mut missing: Vec<_> = runs.iter().filter(|run| !cache.has(run)).collect();
-    missing.sort_by_key(|run| std::cmp::Reverse(run.bytes()));
-    let useful_threads = missing.iter().map(|run| run.bytes()).sum::<u64>() / BYTES_PER_THREAD;
-    work::try_map(&missing, threads.min(useful_threads as usize), |run| cache.deflate(run, cancel).map(drop))?;
-
+    let (runs, mut summaries) = (plan(files), Vec::new());
+    cache.fill(&Vec::from_iter(&runs), threads, cancel)?;
     let mut out = io::BufWriter::with_capacity(64 << 10, cancel.guard(to));
-    let (mut crc, mut length) = (crc32fast::Hasher::new(), 0u64);
-    let mut buffer = vec![0; 128 << 10];
     out.write_all(&GZIP_HEADER)?;
     for run in &runs {
-        let mut deflated = cache.get(run, &mut buffer, cancel)?;
-        deflated.copy(&mut out, &mut buffer)?;
-        crc.combine(&crc32fast::Hasher::new_with_initial_len(deflated.summary.tar_crc, deflated.summary.tar_length));
-        length += deflated.summary.tar_length;
+        let deflated = cache.get(run, cancel)?;
+        io::copy(&mut deflated.bytes()?, &mut out)?;
+        summaries.push(deflated.summary);
     }
-    let mut tail = Vec::new();
-    empty_directories.iter().try_for_each(|directory| write_directory(&mut tail, directory))?;
-    tail.extend(END_OF_TAR);
-    let mut last_block = DeflateEncoder::new(&mut out, Compression::new(6));
-    last_block.write_all(&tail)?;
-    last_block.finish()?;
-    crc.update(&tail);
-    length += tail.len() as u64;
-    out.write_all(&crc.finalize().to_le_bytes())?;
-    // gzip records the length modulo 2^32.
-    out.write_all(&(length as u32).to_le_bytes())?;
+    out.write_all(&tail(&summaries, empty_directories)?)?;
     out.flush()
+}
+
+/// The same bytes as [`write`] gives, as pieces on a shelf. It reads no run of `earlier` that the shelf still has.
+pub fn shelve(
+    files: &[File],
+    empty_directories: &[String],
+    cache: &RunCache,
+    earlier: &KnownRuns,
+    cancel: &Cancel,
+    shelf: &impl Shelf,
+) -> io::Result<(PieceList, KnownRuns)> {
+    let (runs, mut known, mut missing) = (plan(files), HashMap::new(), Vec::new());
+    for run in &runs {
+        match earlier.0.get(&run.id) {
+            Some(summary) if shelf.has(&summary.piece)? => drop(known.insert(run.id, *summary)),
+            _ => missing.push(run),
+        }
+    }
+    cache.fill(&missing, *work::CORES, cancel)?;
+    known.extend(work::try_map(&missing, disk::SYNC_THREADS, |run| {
+        let deflated = cache.get(run, cancel)?;
+        if !shelf.has(&deflated.summary.piece)? {
+            shelf.add(&deflated)?;
+        }
+        io::Result::Ok((run.id, deflated.summary))
+    })?);
+    let summaries: Vec<Summary> = runs.iter().filter_map(|run| known.get(&run.id).copied()).collect();
+    let pieces = summaries.iter().map(|summary| summary.piece).collect();
+    Ok((PieceList { head: GZIP_HEADER.into(), pieces, tail: tail(&summaries, empty_directories)? }, KnownRuns(known)))
+}
+
+/// The last block, and gzip's trailer.
+fn tail(runs: &[Summary], empty_directories: &[String]) -> io::Result<Vec<u8>> {
+    let (mut crc, mut tar) = (crc32fast::Hasher::new(), Vec::new());
+    runs.iter().for_each(|run| crc.combine(&crc32fast::Hasher::new_with_initial_len(run.tar_crc, run.tar_length)));
+    empty_directories.iter().try_for_each(|directory| write_directory(&mut tar, directory))?;
+    tar.extend(END_OF_TAR);
+    crc.update(&tar);
+    let mut last_block = DeflateEncoder::new(Vec::new(), Compression::new(6));
+    last_block.write_all(&tar)?;
+    // gzip records the length modulo 2^32.
+    let length = (runs.iter().map(|run| run.tar_length).sum::<u64>() + tar.len() as u64) as u32;
+    Ok([last_block.finish()?, crc.finalize().to_le_bytes().into(), length.to_le_bytes().into()].concat())
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use super::{
     Error, Node, NodeKind, ObjectId, Tree,
     pattern::Pattern,
+    sieve::Sieve,
     tree::{self, Found},
     walk::{Item, Walk},
 };
@@ -39,16 +40,35 @@ struct Group {
     origin: String,
     /// With line numbers; 0 for the built-in lists.
     patterns: Vec<(usize, Pattern)>,
+    sieve: Option<Sieve>,
 }
 
 impl Group {
+    fn new(scope: Vec<String>, origin: &str, patterns: Vec<(usize, Pattern)>) -> Self {
+        let sieve = Sieve::new(patterns.iter().map(|(_, pattern)| pattern));
+        Self { scope, origin: origin.to_owned(), patterns, sieve }
+    }
+
+    fn rule<'a>(&'a self, (line, pattern): &'a (usize, Pattern)) -> Rule<'a> {
+        Rule { origin: &self.origin, line: *line, pattern }
+    }
+
+    fn last_match(&self, names: &[&str], is_directory: bool) -> Option<Rule<'_>> {
+        let matches = |(_, pattern): &&(usize, Pattern)| pattern.matches(names, is_directory);
+        let found = match &self.sieve {
+            Some(sieve) => sieve.candidates(names).into_iter().map(|position| &self.patterns[position]).rfind(matches),
+            None => self.patterns.iter().rfind(matches),
+        };
+        found.map(|numbered| self.rule(numbered))
+    }
+
     fn built_in(origin: &str, list: &[&str]) -> Self {
         let patterns = list.iter().map(|text| (0, Pattern::new(text))).collect();
-        Self { scope: Vec::new(), origin: origin.to_owned(), patterns }
+        Self::new(Vec::new(), origin, patterns)
     }
 
     fn of_field(origin: &str, text: &str, read: fn(&str) -> Pattern) -> Self {
-        Self { scope: Vec::new(), origin: origin.to_owned(), patterns: Pattern::lines(text, read) }
+        Self::new(Vec::new(), origin, Pattern::lines(text, read))
     }
 
     /// Parents first.
@@ -56,7 +76,7 @@ impl Group {
         let group = |(path, text): &Sourceignore| {
             let mut scope: Vec<String> = path.split('/').map(str::to_owned).collect();
             scope.pop();
-            Self { scope, origin: path.clone(), patterns: Pattern::lines(text, Pattern::new) }
+            Self::new(scope, path, Pattern::lines(text, Pattern::new))
         };
         let mut groups: Vec<Self> = sourceignores.iter().map(group).collect();
         groups.sort_by_key(|group| group.scope.len());
@@ -90,29 +110,27 @@ impl Ignores {
         Self(groups)
     }
 
-    /// The rules in scope, last first, each with the part of the path that it is tried on.
-    fn rules<'a, 'n>(&'a self, names: &'n [&'n str]) -> impl Iterator<Item = (Rule<'a>, &'n [&'n str])> {
+    /// The groups in scope, last first, each with the part of the path that it is tried on.
+    fn groups<'a, 'n>(&'a self, names: &'n [&'n str]) -> impl Iterator<Item = (&'a Group, &'n [&'n str])> {
         let in_scope = move |group: &&Group| {
             names.len() > group.scope.len() && group.scope.iter().zip(names).all(|(scope, name)| scope == name)
         };
-        self.0.iter().rev().filter(in_scope).flat_map(move |group| {
-            let rule = |(line, pattern): &'a (usize, Pattern)| Rule { origin: &group.origin, line: *line, pattern };
-            group.patterns.iter().rev().map(rule).map(move |rule| (rule, &names[group.scope.len()..]))
-        })
+        self.0.iter().rev().filter(in_scope).map(move |group| (group, &names[group.scope.len()..]))
     }
 
     /// The last rule that matches, unless that is a `!`.
     pub fn rule_against(&self, names: &[&str], is_directory: bool) -> Option<Rule<'_>> {
-        let (rule, _) = self.rules(names).find(|(rule, below)| rule.pattern.matches(below, is_directory))?;
+        let rule = self.groups(names).find_map(|(group, below)| group.last_match(below, is_directory))?;
         (!rule.pattern.negated).then_some(rule)
     }
 
     /// Whether a directory is ignored with all that it might hold.
     pub fn covers(&self, directory: &[&str]) -> bool {
-        let decides = |(Rule { pattern, .. }, below): &(Rule<'_>, &[&str])| {
-            pattern.matches(below, true) || pattern.negated && pattern.may_match_below(below)
-        };
-        self.rules(directory).find(decides).is_some_and(|(rule, _)| !rule.pattern.negated)
+        let deciding = self.groups(directory).find_map(|(group, below)| {
+            let mut patterns = group.patterns.iter().map(|(_, pattern)| pattern);
+            patterns.rfind(|it| it.matches(below, true) || it.negated && it.may_match_below(below))
+        });
+        deciding.is_some_and(|pattern| !pattern.negated)
     }
 }
 

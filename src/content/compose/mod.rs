@@ -15,6 +15,7 @@ mod place;
 mod reach;
 mod revision;
 mod select;
+mod sieve;
 mod tree;
 mod walk;
 

@@ -105,6 +105,16 @@ impl Pattern {
         consumed.is_some_and(|count| count < names.len() || is_directory || !self.only_directories)
     }
 
+    /// Texts that every matching path has, each within one of its names.
+    pub fn literals(&self) -> Vec<String> {
+        match &self.shape {
+            Shape::Anywhere(name) => name.literals(),
+            Shape::Anchored(steps) | Shape::Backtracking(steps) => {
+                steps.iter().flat_map(|(Step::Next(name) | Step::First(name))| name.literals()).collect()
+            }
+        }
+    }
+
     /// Whether the pattern could match something in a directory whose contents are unknown.
     pub fn may_match_below(&self, directory: &[&str]) -> bool {
         let Shape::Anchored(steps) = &self.shape else { return true };
@@ -154,6 +164,19 @@ impl Name {
             Some(suffix) if is_literal(suffix) => Self::EndsWith(suffix.to_owned()),
             _ => tokens(text).map_or(Self::Malformed, Self::Glob),
         }
+    }
+
+    fn literals(&self) -> Vec<String> {
+        let letter = |token: &Token| if let Token::Char(letter) = token { Some(*letter) } else { None };
+        let mut texts = match self {
+            Self::Exactly(text) | Self::EndsWith(text) => vec![text.clone()],
+            Self::Glob(tokens) => {
+                tokens.split(|it| letter(it).is_none()).map(|word| word.iter().filter_map(letter).collect()).collect()
+            }
+            Self::Malformed => Vec::new(),
+        };
+        texts.retain(|text| !text.is_empty());
+        texts
     }
 
     fn matches(&self, name: &str) -> bool {

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use super::{Gates, findings::Changes, inputs, pruning, silence, sites};
 use crate::model::{
     AfterWrite, AgentActivity, AttemptReason, Claim, ClaimRequest, Consumer, ConsumerState, ConsumerStatus, Duration,
-    Id, Key, Kind, Leave, LeaveRequest, Newest, StatusWrite, TargetRoot,
+    Id, Key, Kind, Leave, LeaveRequest, Look, Newest, StatusWrite, TargetRoot,
     catalog::{Catalog, Contact, Lease, Runtime, Seat, SeatId},
     footprint::Footprint,
 };
+use crate::support::hash::Digest;
 
 const MAX_LEASE: Duration = Duration::from_secs(3600);
 
@@ -36,13 +37,13 @@ pub enum Refusal {
 }
 
 /// The Consumer as API reads show it, with its routine schedule.
-pub fn with_runtime(catalog: &Catalog, consumer: &Consumer) -> Consumer {
+pub fn with_runtime(catalog: &Catalog, consumer: &Consumer, now: Timestamp) -> Consumer {
     let mut shown = consumer.clone();
     if let Some(runtime) = catalog.runtimes.get(&consumer.metadata.key()) {
         let seats = sites::working_seats(consumer, runtime);
         let next = seats.iter().filter_map(|(_, seat, _)| seat.next_attempt).min_by_key(|next| next.at);
         shown.status.last_run_at = seats.iter().filter_map(|(_, seat, _)| seat.last_run_at).max();
-        shown.status.next_attempt = shown.status.next_attempt.or(next);
+        shown.status.next_attempt = shown.status.next_attempt.or(next.map(|next| next.upcoming(now)));
         shown.status.activity = activity(catalog, consumer);
     }
     shown
@@ -123,6 +124,7 @@ pub fn claim(
     let claim = Claim {
         lease: token,
         at: now,
+        mark: look_mark(&consumer),
         // The agent has no use for the history, and would send it back with each write.
         consumer: Consumer {
             status: ConsumerStatus { history: Arc::default(), ..status },
@@ -142,6 +144,18 @@ pub fn claim(
     };
     catalog.runtimes.insert(key.clone(), runtime);
     Ok(claim)
+}
+
+/// Changes whenever another claim might find something new.
+fn look_mark(consumer: &Consumer) -> String {
+    let wait = serde_json::json!([consumer.status.waiting_for, consumer.status.silence().is_some()]).to_string();
+    Digest::of_parts([&consumer.metadata.uid, &silence::news_mark(consumer), &wait]).short()
+}
+
+/// Whether the Consumer is no longer as it was at the claim that gave this mark.
+pub fn has_moved(catalog: &Catalog, agent: &str, look: &Look) -> bool {
+    let consumer = catalog.consumer(&Key::new(&look.namespace, &look.name));
+    consumer.is_none_or(|consumer| consumer.spec.agent != agent || look_mark(consumer) != look.mark)
 }
 
 /// Stores what the holder of a lease reports, and renews or releases that lease.

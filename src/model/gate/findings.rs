@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{order::prerequisites, progress::Progress};
+use super::{bottleneck::Bottleneck, order::prerequisites, progress::Progress};
 use crate::model::{
     Id, Kind, Object,
     catalog::{Catalog, differences},
@@ -13,12 +13,17 @@ use crate::model::{
 
 /// Whatever has a finding, its prerequisites have one too.
 #[derive(Clone, Default)]
-pub struct Findings(pub(super) OrdMap<Id, Arc<Finding>>);
+pub struct Findings {
+    pub(super) by_id: OrdMap<Id, Arc<Finding>>,
+    /// How many Consumers and edges have been judged to get here.
+    pub verdicts: u64,
+}
 
 /// Of a Consumer, or of a Flux object that one depends on.
 pub(super) struct Finding {
     pub progress: Progress,
     pub place: Place,
+    pub bottleneck: Option<Bottleneck>,
     /// The hash of a Consumer's spec and values. That of a `flux` target moves with its object, and is not kept.
     pub settings: Option<String>,
 }
@@ -86,9 +91,10 @@ impl Findings {
     /// Forgets these and all that follow them. Returns what must be judged instead, in order, with each one's cycle.
     pub(super) fn forget(&mut self, catalog: &Catalog, ids: Vec<Id>) -> Vec<(Id, Option<String>)> {
         let reached: BTreeSet<Id> = graph::reachable(ids, |id| followers(catalog, id));
-        reached.iter().for_each(|id| drop(self.0.remove(id)));
-        let unknown =
-            |id: &Id| prerequisites(catalog, id).into_iter().filter(|it| !self.0.contains_key(it)).collect::<Vec<_>>();
+        reached.iter().for_each(|id| drop(self.by_id.remove(id)));
+        let unknown = |id: &Id| {
+            prerequisites(catalog, id).into_iter().filter(|it| !self.by_id.contains_key(it)).collect::<Vec<_>>()
+        };
         let analysis = graph::analyze(reached.into_iter().filter(|id| id.kind == Kind::Consumer), unknown);
         let cycle = |id: &Id| {
             Some(graph::format_path(&analysis.cycles.get(id)?.iter().map(Id::as_dependency).collect::<Vec<_>>()))
@@ -97,7 +103,7 @@ impl Findings {
     }
 
     pub(super) fn place(&self, catalog: &Catalog, id: &Id, cycle: Option<String>) -> Place {
-        let before = prerequisites(catalog, id).into_iter().filter_map(|it| Some(self.0.get(&it)?.place.depth + 1));
+        let before = prerequisites(catalog, id).into_iter().filter_map(|it| Some(self.by_id.get(&it)?.place.depth + 1));
         Place { depth: before.max().unwrap_or_default(), cycle }
     }
 }

@@ -1,6 +1,7 @@
 //! The gate decides whether a Consumer may run, and otherwise what it waits for. These are pure functions of one snapshot.
 
 mod approval;
+mod bottleneck;
 mod choice;
 mod claim;
 mod findings;
@@ -16,7 +17,7 @@ mod sites;
 mod waves;
 
 pub use approval::{NotApproved, approval_news, approve};
-pub use claim::{Refusal, activity, claim, leave, with_runtime, write_status};
+pub use claim::{Refusal, activity, claim, has_moved, leave, with_runtime, write_status};
 use findings::Changes;
 pub use findings::Findings;
 pub use order::prerequisites;

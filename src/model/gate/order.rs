@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    bottleneck::Bottleneck,
     choice::{Choice, Chooser},
     findings::{Changes, Finding, Findings, Place, followers},
     flux, history,
@@ -74,7 +75,7 @@ impl<'a> Gates<'a> {
         let mut pending = BTreeSet::new();
         loop {
             for id in moved.drain(..) {
-                match gates.findings.0.get(&id) {
+                match gates.findings.by_id.get(&id) {
                     Some(finding) => drop(pending.insert((finding.place.depth, id))),
                     None => reshaped.push(id),
                 }
@@ -86,33 +87,39 @@ impl<'a> Gates<'a> {
                 }
             }
             let Some((_, id)) = pending.pop_first() else { return gates };
-            if let Some(old) = gates.findings.0.get(&id).cloned()
-                && gates
-                    .visit(&id, old.place.clone(), old.settings.clone())
-                    .is_some_and(|new| new.progress != old.progress)
+            if let Some(old) = gates.findings.by_id.get(&id).cloned()
+                && let Some(new) = gates.visit(&id, old.place.clone(), old.settings.clone())
+                && new.progress != old.progress
             {
+                let is_hidden = |it: &Arc<Finding>| {
+                    it.bottleneck
+                        .as_ref()
+                        .is_some_and(|slowest| slowest.hides(&it.progress, &id, &old.progress, &new.progress))
+                };
                 moved = followers(catalog, &id);
+                moved.retain(|follower| !gates.findings.by_id.get(follower).is_some_and(is_hidden));
             }
         }
     }
 
     fn visit(&mut self, id: &Id, place: Place, settings: Option<String>) -> Option<Arc<Finding>> {
-        let (progress, settings) = match self.catalog.get(id)? {
+        let (progress, settings, bottleneck) = match self.catalog.get(id)? {
             Object::Consumer(consumer) => {
-                let (gate, progress) = self.judge(id, consumer, place.cycle.clone(), settings);
+                let (gate, progress, bottleneck) = self.judge(id, consumer, place.cycle.clone(), settings);
+                self.findings.verdicts += 1 + consumer.spec.depends_on.len() as u64;
                 let settings = gate.inputs.as_ref().filter(|it| it.flux.is_none()).map(|it| it.settings.clone());
                 self.gates.insert(id.key.clone(), gate);
-                (progress, settings)
+                (progress, settings, bottleneck)
             }
-            other => (self.flux_progress(other.as_flux()?, place.cycle.clone()), None),
+            other => (self.flux_progress(other.as_flux()?, place.cycle.clone()), None, None),
         };
-        let finding = Arc::new(Finding { progress, place, settings });
-        self.findings.0.insert(id.clone(), finding.clone());
+        let finding = Arc::new(Finding { progress, place, bottleneck, settings });
+        self.findings.by_id.insert(id.clone(), finding.clone());
         Some(finding)
     }
 
     fn progress(&self, id: &Id) -> Option<&Progress> {
-        self.findings.0.get(id).map(|finding| &finding.progress)
+        self.findings.by_id.get(id).map(|finding| &finding.progress)
     }
 
     fn judge(
@@ -121,7 +128,7 @@ impl<'a> Gates<'a> {
         consumer: &'a Consumer,
         cycle: Option<String>,
         settings: Option<String>,
-    ) -> (Gate<'a>, Progress) {
+    ) -> (Gate<'a>, Progress, Option<Bottleneck>) {
         let (catalog, status, inputs) = (self.catalog, &consumer.status, inputs(self.catalog, consumer, settings));
         let (met_for_good, open): (Vec<_>, Vec<_>) =
             consumer.edges().partition(|it| it.is_met_for_good(catalog, consumer));
@@ -137,6 +144,7 @@ impl<'a> Gates<'a> {
                 Err(wait) => broken_edge = broken_edge.or(Some(wait)),
             }
         }
+        let bottleneck = Bottleneck::find(consumer, &mut links).filter(|_| broken_edge.is_none());
         let mut gate = Gate {
             satisfied_once: met_for_good.iter().map(|edge| edge.to.as_dependency()).collect(),
             history: history::updated(consumer, inputs.as_ref().ok(), self.now),
@@ -158,7 +166,7 @@ impl<'a> Gates<'a> {
         }
         let is_free = cycle.is_none() && broken_edge.is_none();
         let progress = Progress {
-            upstream: links.iter().try_fold(Reach::ALL, |all, link| Some(all.min(link.reach()?))).filter(|_| is_free),
+            upstream: Reach::of_all(&links).filter(|_| is_free),
             cycle: cycle
                 .clone()
                 .or_else(|| links.iter().filter(|link| !link.is_open()).find_map(|link| link.to.cycle.clone())),
@@ -168,7 +176,7 @@ impl<'a> Gates<'a> {
         if consumer.is_deleting() {
             (gate.wait, gate.hold) = (deletion_wait(catalog, id.clone(), cycle.is_some()), None);
         }
-        (gate, progress)
+        (gate, progress, bottleneck)
     }
 
     /// Chooses its revision, and finds what it waits for.

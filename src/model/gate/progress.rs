@@ -24,6 +24,11 @@ impl Reach {
         Self { own_bundle, others: if is_unsure { Timestamp::MIN } else { own_bundle } }
     }
 
+    /// What all of them have completed.
+    pub fn of_all(links: &[Link<'_>]) -> Option<Self> {
+        links.iter().try_fold(Self::ALL, |all, link| Some(all.min(link.reach()?)))
+    }
+
     pub fn min(self, other: Self) -> Self {
         Self { own_bundle: self.own_bundle.min(other.own_bundle), others: self.others.min(other.others) }
     }
@@ -52,6 +57,17 @@ pub struct Progress {
     pub cycle: Option<String>,
 }
 
+impl Progress {
+    /// As it holds for a dependent's Bundle and for others.
+    pub fn reach(&self, requirement: Requirement, shares_bundle: bool) -> Option<Reach> {
+        let reach = match requirement {
+            Requirement::Unchanged => self.own?,
+            Requirement::Current | Requirement::ReadyOnce => self.own?.min(self.upstream?),
+        };
+        Some(if shares_bundle { reach } else { Reach { own_bundle: reach.others, ..reach } })
+    }
+}
+
 /// How far one revision is through an edge's `soak`.
 #[derive(Clone, Copy)]
 pub enum Soak {
@@ -69,13 +85,8 @@ pub struct Link<'a> {
 }
 
 impl Link<'_> {
-    /// As it holds for the dependent's Bundle and for others.
     pub fn reach(&self) -> Option<Reach> {
-        let reach = match self.edge.requirement {
-            Requirement::Unchanged => self.to.own?,
-            Requirement::Current | Requirement::ReadyOnce => self.to.own?.min(self.to.upstream?),
-        };
-        Some(if self.shares_bundle { reach } else { Reach { own_bundle: reach.others, ..reach } })
+        self.to.reach(self.edge.requirement, self.shares_bundle)
     }
 
     /// Whether it lets the dependent start anything at all.

@@ -1,12 +1,12 @@
 //! The revisions that must be retained for Consumers, however old they are.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{prerequisites, waves::Waves};
-use crate::model::{Consumer, Id, Kind, catalog::Catalog, flux::ArtifactOwner, graph};
+use crate::model::{Consumer, Id, Kind, Timestamp, catalog::Catalog, flux::ArtifactOwner, graph};
 
 pub fn revisions_in_use(catalog: &Catalog) -> BTreeSet<&str> {
-    let mut revisions = BTreeSet::new();
+    let (mut revisions, mut behind) = (BTreeSet::new(), Vec::new());
     for consumer in catalog.consumers() {
         let (spec, status, notes) = (&consumer.spec, &consumer.status, consumer.status.gate.as_deref());
         let fallback = status.rollback_target().filter(|_| spec.is_stage());
@@ -18,8 +18,16 @@ pub fn revisions_in_use(catalog: &Catalog) -> BTreeSet<&str> {
         revisions.extend(waiting.chain(noted).chain(approved).chain([&spec.pin]).map(String::as_str));
         revisions.extend(held_by_flux(catalog, consumer));
         if notes.is_some_and(|notes| notes.revision.is_some()) || status.waiting_for.is_some() {
-            revisions.extend(on_their_way(catalog, consumer));
+            behind.push(Id::new(Kind::Consumer, consumer.metadata.key()));
         }
+    }
+    let ends = wave_ends_before(catalog, &behind);
+    for id in &behind {
+        let bundle = catalog.consumer(&id.key).and_then(|consumer| catalog.bundle(&consumer.bundle()?));
+        let Some(waves) = bundle.and_then(|bundle| Waves::of(catalog, bundle)) else { continue };
+        // Its own revisions as of those waves are on their way to it.
+        let as_of = |end: &Timestamp| Some(waves.iter().find(|entry| entry.wave < *end)?.revision);
+        revisions.extend(ends.get(id).into_iter().flatten().filter_map(as_of));
     }
     revisions
 }
@@ -35,15 +43,19 @@ fn held_by_flux<'a>(catalog: &'a Catalog, consumer: &'a Consumer) -> impl Iterat
         .chain(published.and_then(|status| status.source_revision.as_deref()))
 }
 
-/// Its own revisions as of the waves that the Consumers before it are at.
-fn on_their_way<'a>(catalog: &'a Catalog, consumer: &Consumer) -> Vec<&'a str> {
-    let bundle = consumer.bundle().and_then(|key| catalog.bundle(&key));
-    let Some(waves) = bundle.and_then(|bundle| Waves::of(catalog, bundle)) else { return Vec::new() };
-    let own = Id::new(Kind::Consumer, consumer.metadata.key());
-    let before = graph::reachable(prerequisites(catalog, &own), |id| prerequisites(catalog, id));
-    let statuses =
-        before.iter().filter(|id| id.kind == Kind::Consumer).filter_map(|id| Some(&catalog.consumer(&id.key)?.status));
-    let runs = statuses.flat_map(|status| status.history.first().into_iter().chain(status.last_success()));
-    let ends: BTreeSet<_> = runs.filter_map(|run| run.notes.replaced_by).collect();
-    ends.into_iter().filter_map(|end| Some(waves.iter().find(|entry| entry.wave < end)?.revision)).collect()
+/// For these and their prerequisites, where the waves end that the Consumers before each are at.
+fn wave_ends_before(catalog: &Catalog, ids: &[Id]) -> BTreeMap<Id, BTreeSet<Timestamp>> {
+    let mut all = BTreeMap::<Id, BTreeSet<Timestamp>>::new();
+    for id in graph::analyze(ids.iter().cloned(), |id| prerequisites(catalog, id)).order {
+        let mut ends = BTreeSet::new();
+        for before in prerequisites(catalog, &id) {
+            ends.extend(all.get(&before).into_iter().flatten());
+            let status = catalog.consumer(&before.key).filter(|_| before.kind == Kind::Consumer).map(|it| &it.status);
+            let runs =
+                status.into_iter().flat_map(|status| status.history.first().into_iter().chain(status.last_success()));
+            ends.extend(runs.filter_map(|run| run.notes.replaced_by));
+        }
+        all.insert(id, ends);
+    }
+    all
 }

@@ -139,7 +139,7 @@ fn due_seats<'a>(
         let has_news = || seat.contact.as_ref().is_none_or(|contact| contact.seen != news_mark(consumer));
         let is_due = seat.lease.is_some()
             || seat.contact.as_ref().is_some_and(|contact| contact.is_queued)
-            || status.next_attempt.or(seat.next_attempt).is_some_and(|next| next.at <= now)
+            || status.next_attempt.or(seat.next_attempt).is_some_and(|next| next.every.is_none() && next.at <= now)
             || ((has_work || is_one_of_many) && has_news());
         is_due && !seat.is_cleaned && (is_one_of_many || (!is_resting && status.silence().is_none()))
     });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Access, Endpoint, Git, Head, SecretData, Trust};
 use crate::{
-    model::{GitRef, GitSource, Include, Key, LikeFlux, LocalRef, Reason, git_url::GitUrl},
+    model::{GitRef, GitSource, Include, Key, LikeFlux, LikeFluxKind, LocalRef, Reason, git_url::GitUrl, path},
     source::{Problem, Secrets, Severity, User},
     support::hash::Digest,
 };
@@ -26,14 +26,35 @@ pub struct Preparation {
     pub reference: GitRef,
     pub trust: Option<Arc<Trust>>,
     pub submodules: bool,
-    /// The include and the rules whose selection decides which LFS objects are fetched.
-    pub lfs: Option<(Include, Option<LikeFlux>)>,
+    pub lfs: bool,
+    /// With the Bundle's rules, it decides which blobs and LFS objects are fetched.
+    pub include: Include,
+    pub like_flux: Option<LikeFlux>,
+    pub needs: Needs,
+}
+
+/// Which of a commit's blobs must be here.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    Symlinks,
+    /// Those that the include reads or takes.
+    Taken,
+    All,
 }
 
 impl Preparation {
     /// Most repositories have no LFS file, and must not pay for a search for one.
     pub fn has_work_on(&self, head: &Head) -> bool {
-        self.trust.is_some() || self.submodules || head.may_have_lfs_pointers
+        self.trust.is_some() || self.submodules || head.objects.is_partial() || (self.lfs && head.may_have_lfs_pointers)
+    }
+
+    /// Whether its spec leaves anything out. Otherwise a filter would only add requests.
+    pub fn takes_part(&self) -> bool {
+        let Include { from_path, select, kustomize, ignore, .. } = &self.include;
+        let has_rules = !(select.is_empty() && kustomize.is_empty() && ignore.is_empty())
+            || self.like_flux.as_ref().is_some_and(|like| !like.ignore.is_empty())
+            || path::clean(from_path).is_ok_and(|from| !from.is_empty());
+        self.needs == Needs::Symlinks || (self.needs == Needs::Taken && has_rules)
     }
 }
 
@@ -45,7 +66,7 @@ pub struct Binder<'a> {
 }
 
 impl Binder<'_> {
-    pub fn bind(&self, include: &Include, source: &GitSource) -> Result<(Endpoint, Option<Arc<Preparation>>), Problem> {
+    pub fn bind(&self, include: &Include, source: &GitSource) -> Result<(Endpoint, Arc<Preparation>), Problem> {
         let invalid = |message: String| Problem::new(Severity::Stalled, Reason::INVALID_SPEC, message);
         let url = GitUrl::parse(&source.url).map_err(|why| invalid(format!("git.url {why}")))?;
         if matches!(url, GitUrl::Local(_)) && self.mode == (Mode::Server { allow_local: false }) {
@@ -75,7 +96,7 @@ impl Binder<'_> {
         Ok(access)
     }
 
-    fn preparation(&self, include: &Include, source: &GitSource) -> Result<Option<Arc<Preparation>>, Problem> {
+    fn preparation(&self, include: &Include, source: &GitSource) -> Result<Arc<Preparation>, Problem> {
         let trust = source
             .verify
             .as_ref()
@@ -84,14 +105,25 @@ impl Binder<'_> {
             Problem::of_secret(Severity::Build, Reason::VERIFICATION_FAILED, key, &why)
         })?;
         let submodules = source.recurse_submodules == Some(true);
-        if trust.is_none() && !submodules && !source.fetches_lfs() {
-            return Ok(None);
-        }
-        let like_flux = self.user.like_flux.cloned();
-        let (reference, lfs) = (source.reference.clone(), source.fetches_lfs().then(|| (include.clone(), like_flux)));
-        let keys = trust.as_ref().map(|trust| trust.id.hex());
-        let id = Digest::of(serde_json::json!([reference, keys, submodules, lfs]).to_string());
-        Ok(Some(Arc::new(Preparation { id, reference, trust: trust.map(Arc::new), submodules, lfs })))
+        let (include, like_flux, lfs) = (include.clone(), self.user.like_flux.cloned(), source.fetches_lfs());
+        let needs = match &like_flux {
+            _ if self.user.finds_directories => Needs::Symlinks,
+            // Another include's .sourceignore has a say in what this one takes.
+            Some(like) if like.kind == LikeFluxKind::GitRepository && self.user.includes.len() > 1 => Needs::All,
+            _ => Needs::Taken,
+        };
+        let (reference, keys) = (source.reference.clone(), trust.as_ref().map(|trust| trust.id.hex()));
+        let id = Digest::of(serde_json::json!([keys, include, like_flux, needs as u8]).to_string());
+        Ok(Arc::new(Preparation {
+            id,
+            reference,
+            trust: trust.map(Arc::new),
+            submodules,
+            lfs,
+            include,
+            like_flux,
+            needs,
+        }))
     }
 
     fn read<T>(

@@ -1,7 +1,7 @@
 //! A commit as a checkout would show it: submodules in their places, and LFS objects for pointers.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io::{self, Write},
     sync::Arc,
 };
@@ -34,6 +34,21 @@ struct Part {
 }
 
 impl Part {
+    /// Fetches a file of Git's own at the root, if a filter has left it out.
+    async fn fetch_settings(&self, name: &'static str, deadline: Deadline) -> Result<(), Error> {
+        if !self.head.objects.is_partial() {
+            return Ok(());
+        }
+        let head = self.head.clone();
+        let node = work::blocking(move || head.node(name)).await?;
+        let files = node.into_iter().filter(|node| matches!(node.kind, NodeKind::File | NodeKind::Executable));
+        self.fetch_blobs(files.filter_map(|node| oid(node.id).ok()).collect(), deadline).await
+    }
+
+    async fn fetch_blobs(&self, ids: BTreeSet<Oid>, deadline: Deadline) -> Result<(), Error> {
+        self.repository.fetch_blobs(&self.head.objects, ids, deadline).await.map_err(|error| self.blame(error))
+    }
+
     fn blame(&self, error: Error) -> Error {
         if self.path.is_empty() { error } else { blame(&self.path, &self.repository, error) }
     }
@@ -77,8 +92,26 @@ impl Checkout {
         self.mounts.is_empty() && self.skipped.is_empty() && self.large.is_empty()
     }
 
+    /// Blocks.
     pub fn may_have_lfs_pointers(&self) -> bool {
-        self.parts.iter().any(|part| part.head.may_have_lfs_pointers)
+        self.parts.iter().any(|part| part.head.objects.may_have_lfs_pointers())
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.parts.iter().any(|part| part.head.objects.is_partial())
+    }
+
+    /// Whether a filter has left the blob out, and it has not been fetched since. Blocks.
+    pub fn lacks(&self, blob: ObjectId) -> bool {
+        self.objects(blob).and_then(|objects| Ok(objects.lacks(oid(blob)?))).unwrap_or_default()
+    }
+
+    pub async fn fetch_blobs(&self, blobs: &HashSet<ObjectId>, deadline: Deadline) -> Result<(), Error> {
+        for (number, part) in self.parts.iter().enumerate().filter(|(_, part)| part.head.objects.is_partial()) {
+            let own = blobs.iter().filter(|blob| part_of(**blob) == number).filter_map(|blob| oid(*blob).ok());
+            part.fetch_blobs(own.collect(), deadline).await?;
+        }
+        Ok(())
     }
 
     /// Whether every id has the same content in both, even if they are checkouts of different commits.
@@ -106,6 +139,7 @@ impl Checkout {
         for depth in 0.. {
             let mut wanted: Vec<(ObjectId, String, Arc<Repository>, Oid)> = Vec::new();
             for (number, part) in self.parts.iter().enumerate().skip(level_start) {
+                part.fetch_settings(".gitmodules", deadline).await?;
                 let parent = part.clone();
                 let listed = work::blocking(move || submodules::list(&parent.head, &parent.repository, &parent.path));
                 let declared = listed.await.map_err(|error| part.blame(error))?;
@@ -176,6 +210,7 @@ impl Checkout {
             return Err(Error::new(ErrorKind::Limit, message));
         }
         for (part, files) in by_part.into_iter().filter_map(|(number, files)| Some((self.parts.get(number)?, files))) {
+            part.fetch_settings(".lfsconfig", deadline).await?;
             let wanted = files.iter().map(|(_, pointer, path)| (*pointer, path.clone())).collect();
             let fetched = deadline.bound(lfs::fetch(&part.repository, &part.head, wanted)).await;
             let fetched = fetched.map_err(|error| {

@@ -45,8 +45,10 @@ async fn converse(mut reader: Reader) -> Option<()> {
     }
 
     let ids: Vec<_> = listing.refs.into_values().take(4).collect();
-    let request =
-        protocol::fetch_request(&capabilities, &FetchRequest { wants: &ids, haves: &ids, with_history: false });
+    let request = protocol::fetch_request(
+        &capabilities,
+        &FetchRequest { wants: &ids, haves: &ids, extent: protocol::Extent::Files },
+    );
     let mut sent = Reader::new(Cursor::new(request.0));
     while sent.line().await.unwrap().as_deref() != Some("done") {}
 

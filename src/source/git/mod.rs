@@ -5,6 +5,7 @@
 
 mod access;
 mod binding;
+mod blobs;
 mod caller;
 mod checkout;
 mod config;
@@ -23,11 +24,13 @@ mod options;
 mod pack;
 mod pktline;
 mod poll;
+mod prepare;
 mod protocol;
 mod refs;
 mod remote;
 mod remotes;
 mod repository;
+mod search;
 mod ssh;
 mod submodules;
 mod verify;
@@ -140,7 +143,7 @@ pub struct Head {
     /// The first line of the commit's message.
     pub message: String,
     pub time: Option<Timestamp>,
-    /// If this is false, no file of the commit is a Git LFS pointer.
+    /// If this is false, no file of the commit that is here is a Git LFS pointer.
     pub may_have_lfs_pointers: bool,
     pub objects: Arc<Objects>,
 }

@@ -18,13 +18,16 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Endpoint, Error, ErrorKind, Head,
     lfs::Pointer,
-    pack::{Bases, Packs, Record},
+    pack::{Bases, PARTIAL, Packs, Record},
     refs::Target,
 };
 use crate::{
     content::compose::{Blobs, Entry, Node, NodeKind, ObjectId, Tree},
     model::{git_url::GitUrl, limits::format_size},
-    support::hash::{Digest, Hashed},
+    support::{
+        disk::{self, Durability},
+        hash::{Digest, Hashed},
+    },
 };
 
 const MAX_TAG_DEPTH: usize = 8;
@@ -97,6 +100,10 @@ pub struct Objects {
     checks_links: bool,
     caches: Arc<Caches>,
     damaged: AtomicBool,
+    /// Its commits come without some of their blobs, which are fetched as they are needed.
+    is_partial: AtomicBool,
+    /// The server offers filters, and then does not give what they left out.
+    withholds_blobs: AtomicBool,
 }
 
 fn object_id(oid: Oid) -> ObjectId {
@@ -111,10 +118,13 @@ pub(super) fn oid(id: ObjectId) -> io::Result<Oid> {
 
 impl Objects {
     pub(super) fn new(git: &super::Git, endpoint: &Endpoint, directory: PathBuf) -> Arc<Self> {
+        let is_local = matches!(endpoint.url, GitUrl::Local(_));
         Arc::new(Self {
+            is_partial: (!is_local && directory.join(PARTIAL).exists()).into(),
+            withholds_blobs: false.into(),
             directory,
             opening: fastrand::u64(..).into(),
-            is_local: matches!(endpoint.url, GitUrl::Local(_)),
+            is_local,
             scope: u64::from_le_bytes(endpoint.id().0.as_chunks().0[0]),
             max_size: git.limits.max_bundle_size,
             allowance: git.limits.max_fetch_size.max(git.limits.max_bundle_size),
@@ -134,8 +144,45 @@ impl Objects {
             checks_links: self.checks_links || self.is_damaged(),
             caches: self.caches.clone(),
             damaged: AtomicBool::new(false),
+            is_partial: false.into(),
+            withholds_blobs: self.withholds_blobs.load(Ordering::Relaxed).into(),
             ..*self
         })
+    }
+
+    /// A successor with all that `tips` lead to. Blocks.
+    pub(super) fn repack(&self, tips: &[Oid], directory: PathBuf) -> io::Result<Arc<Self>> {
+        let repacked =
+            Packs::open(&self.directory).and_then(|packs| packs.repack(tips, &directory, &self.caches.bases));
+        // What cannot be repacked is fetched afresh, unless the disk is at fault.
+        repacked.inspect_err(|_| _ = self.verify(&CancellationToken::new()))?;
+        let successor = self.successor(directory);
+        successor.is_partial.store(self.is_partial(), Ordering::Relaxed);
+        Ok(successor)
+    }
+
+    pub(super) fn is_partial(&self) -> bool {
+        self.is_partial.load(Ordering::Relaxed)
+    }
+
+    /// Lets fetches leave blobs out from now on, unless the server has withheld some before. Blocks.
+    pub(super) fn become_partial(&self) -> io::Result<()> {
+        if !self.withholds_blobs.load(Ordering::Relaxed) {
+            disk::replace(&self.directory.join(PARTIAL), b"", Durability::Cached)?;
+            self.is_partial.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Has the mirror fetched afresh, with all of its blobs.
+    pub(super) fn give_up_filters(&self) {
+        self.withholds_blobs.store(true, Ordering::Relaxed);
+        self.damaged.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the blob has yet to be fetched. Blocks.
+    pub(super) fn lacks(&self, blob: Oid) -> bool {
+        self.is_partial() && !self.has(blob)
     }
 
     pub(super) fn directory(&self) -> &Path {
@@ -199,7 +246,7 @@ impl Objects {
     }
 
     /// False only for a mirror whose index lists no pointer.
-    fn may_have_lfs_pointers(&self) -> bool {
+    pub(super) fn may_have_lfs_pointers(&self) -> bool {
         !self
             .database()
             .is_ok_and(|database| matches!(&*database, Database::Mirror(packs) if !packs.has_lfs_pointers()))

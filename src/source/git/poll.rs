@@ -13,62 +13,30 @@ use futures_util::{
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Checkout, Deadline, Head, Heads, Lag, Repository, Synced, binding::Preparation};
+use super::{
+    Deadline, Head, Heads, Lag, Repository, Synced,
+    binding::Preparation,
+    mirror::SyncRequest,
+    prepare::{PreparationRun, PrepareResult, PreparedCommit},
+};
 use crate::{
-    content::compose::{ObjectId, Tree},
-    model::{GitRef, Include, LikeFlux, limits::Limits},
-    source::{IncludedFiles, Problem, Snapshot, git, included},
+    model::{GitRef, limits::Limits},
+    source::{Problem, git},
     support::{cancel::Cancel, hash::Digest, work},
 };
-
-/// A commit that is verified, and whose submodules and LFS objects are fetched, as far as an include asks.
-#[derive(Clone)]
-pub struct PreparedCommit {
-    pub head: Arc<Head>,
-    /// Absent if the commit's own objects are all that is needed.
-    pub checkout: Option<Arc<Checkout>>,
-    /// What the search for LFS pointers took, which spares the next commit a search if those files are the same.
-    searched: Option<Arc<IncludedFiles>>,
-}
-
-impl PreparedCommit {
-    fn is_same(&self, other: &Self) -> bool {
-        self.head.is_same(&other.head) && Arc::ptr_eq(&self.tree(), &other.tree())
-    }
-
-    pub fn tree(&self) -> Arc<dyn Tree> {
-        match &self.checkout {
-            Some(checkout) => checkout.clone(),
-            None => self.head.objects.clone(),
-        }
-    }
-
-    pub fn is_damaged(&self) -> bool {
-        self.head.objects.is_damaged() || self.checkout.as_ref().is_some_and(|checkout| checkout.is_damaged())
-    }
-}
-
-#[derive(Clone)]
-pub struct PrepareFailure {
-    error: git::Error,
-    /// Held so that their mirrors remember what has arrived and what has failed.
-    _submodules: Vec<Arc<Repository>>,
-}
-
-type PrepareResult = Result<PreparedCommit, PrepareFailure>;
 
 /// A preparation that runs beside the polls. It ends by its own deadline.
 #[derive(Clone)]
 pub struct Underway {
     head: Arc<Head>,
     pub outcome: Shared<BoxFuture<'static, PrepareResult>>,
-    /// Stops its search for LFS pointers once nobody wants it.
+    /// Stops its search once nobody wants it.
     _wanted: Arc<DropGuard>,
 }
 
 /// The newest commit is known, and cannot be built yet.
 pub fn preparing() -> Problem {
-    Problem { is_behind: true, ..Problem::pending("fetching submodules or LFS objects") }
+    Problem { is_behind: true, ..Problem::pending("fetching files, submodules or LFS objects") }
 }
 
 /// What a remote last gave.
@@ -114,19 +82,15 @@ impl RemoteState {
     }
 
     /// Nothing if the poll that will tell is still to come.
-    pub fn get(
-        &self,
-        reference: &GitRef,
-        preparation: Option<&Preparation>,
-    ) -> Option<Result<PreparedCommit, Problem>> {
+    pub fn get(&self, reference: &GitRef, preparation: &Preparation) -> Option<Result<PreparedCommit, Problem>> {
         let head = self.heads.get(reference)?;
         Some(
             match (
                 head,
-                preparation.filter(|preparation| head.as_ref().is_ok_and(|head| preparation.has_work_on(head))),
+                Some(preparation).filter(|preparation| head.as_ref().is_ok_and(|head| preparation.has_work_on(head))),
             ) {
                 (Err(error), _) => Err(error.into()),
-                (Ok(head), None) => Ok(PreparedCommit { head: head.clone(), checkout: None, searched: None }),
+                (Ok(head), None) => Ok(PreparedCommit::plain(head.clone())),
                 (Ok(_), Some(Preparation { id, .. }))
                     if self.underway.contains_key(id) && !self.prepared.contains_key(id) =>
                 {
@@ -155,9 +119,25 @@ pub struct Poll {
 }
 
 impl Poll {
-    pub async fn run(self, mut known: RemoteState) -> RemoteState {
-        match self.repository.sync(&self.references, &self.retried, Deadline::after(self.timeout), self.patience).await
-        {
+    pub async fn run(self, known: RemoteState) -> RemoteState {
+        let known = self.sync_and_prepare(known).await;
+        // The server has withheld a blob, so the mirror is to be fetched whole.
+        let has_given_up =
+            known.heads.values().flatten().any(|head| head.objects.is_partial() && head.objects.is_damaged());
+        if has_given_up && known.failure.is_none() { self.sync_and_prepare(known).await } else { known }
+    }
+
+    async fn sync_and_prepare(&self, mut known: RemoteState) -> RemoteState {
+        let request = SyncRequest {
+            references: &self.references,
+            is_poll: true,
+            retried: &self.retried,
+            is_requested: true,
+            may_filter: self.preparations.values().all(|preparation| preparation.takes_part()),
+            deadline: Deadline::after(self.timeout),
+            patience: self.patience,
+        };
+        match self.repository.sync(&request).await {
             Ok(Synced { heads, lags, fetches, next_attempt }) => {
                 known = RemoteState { heads, lags, fetches, next_attempt, is_confirmed: true, failure: None, ..known };
             }
@@ -169,6 +149,7 @@ impl Poll {
                 known.failure = Some(error);
             }
         }
+        self.carry_over(&mut known).await;
         let runs = join_all(self.preparations.values().map(|preparation| self.advance(preparation, &known))).await;
         (known.prepared, known.underway) = Default::default();
         for (id, (outcome, underway)) in self.preparations.keys().zip(runs) {
@@ -176,6 +157,24 @@ impl Poll {
             known.underway.extend(underway.map(|underway| (*id, underway)));
         }
         known
+    }
+
+    /// Settles in one go the includes that a new commit leaves as they were, of which a monorepo has thousands.
+    async fn carry_over(&self, known: &mut RemoteState) {
+        let with_new_head = |preparation: &Arc<Preparation>| {
+            let earlier = known.prepared.get(&preparation.id)?.as_ref().ok()?;
+            let head = known.heads.get(&preparation.reference)?.as_ref().ok()?;
+            let is_free = preparation.trust.is_none() && !known.underway.contains_key(&preparation.id);
+            (is_free && !earlier.head.is_same(head)).then(|| (preparation.id, earlier.clone(), head.clone()))
+        };
+        let moved: Vec<_> = self.preparations.values().filter_map(with_new_head).collect();
+        if !moved.is_empty() {
+            let carry =
+                |(id, earlier, head): (Digest, PreparedCommit, Arc<Head>)| Some((id, Ok(earlier.carried_to(head)?)));
+            known
+                .prepared
+                .extend(work::blocking(move || moved.into_iter().filter_map(carry).collect::<Vec<_>>()).await);
+        }
     }
 
     /// What to report of a preparation, and its run if that goes on. A preparation has one run at a time.
@@ -228,69 +227,4 @@ impl Poll {
             Err(_) => (failure.or(passed), Some(Underway { head: head.clone(), outcome, _wanted: wanted.into() })),
         }
     }
-}
-
-struct PreparationRun {
-    repository: Arc<Repository>,
-    preparation: Arc<Preparation>,
-    head: Arc<Head>,
-    limits: Limits,
-    /// A user has asked for it, so a submodule that failed is tried at once.
-    is_requested: bool,
-    cancel: Cancel,
-}
-
-impl PreparationRun {
-    async fn prepare(self, earlier: Option<PreparedCommit>, deadline: Deadline) -> PrepareResult {
-        let mut submodules = Vec::new();
-        let prepared = self.check_out(earlier, &mut submodules, deadline).await;
-        prepared.map_err(|error| PrepareFailure { error, _submodules: submodules })
-    }
-
-    async fn check_out(
-        self,
-        earlier: Option<PreparedCommit>,
-        submodules: &mut Vec<Arc<Repository>>,
-        deadline: Deadline,
-    ) -> Result<PreparedCommit, git::Error> {
-        let Self { preparation, head, .. } = &self;
-        // First, so that an untrusted commit cannot send the server anywhere.
-        if let Some(trust) = preparation.trust.clone() {
-            let head = head.clone();
-            work::blocking(move || trust.verify(&head)).await?;
-        }
-        let (earlier, mut searched) = earlier.map_or((None, None), |earlier| (earlier.checkout, earlier.searched));
-        let mut checkout = Checkout::new(self.repository.clone(), head.clone());
-        if preparation.submodules {
-            checkout.add_submodules(submodules, self.is_requested, deadline).await?;
-        }
-        if let Some(selection) = preparation.lfs.clone().filter(|_| checkout.may_have_lfs_pointers()) {
-            let tree: Arc<dyn Tree> =
-                if checkout.is_plain() { head.objects.clone() } else { Arc::new(checkout.clone()) };
-            let (root, limits, cancel) = (head.tree, self.limits, self.cancel.clone());
-            searched = work::blocking(move || search(&selection, tree, root, searched, &limits, &cancel)).await;
-            let pointers = searched.iter().flat_map(|taken| taken.placed.lfs_pointers.clone()).collect();
-            checkout.add_large_files(pointers, deadline).await?;
-        }
-        // Builds reuse their work only for the very same tree.
-        let same = earlier.filter(|old| old.reads_like(&checkout));
-        let checkout = (!checkout.is_plain()).then(|| same.unwrap_or_else(|| Arc::new(checkout)));
-        Ok(PreparedCommit { head: head.clone(), checkout, searched })
-    }
-}
-
-/// What the include takes while its LFS files are still pointers. If that fails, the build does too, and says why.
-fn search(
-    (include, like_flux): &(Include, Option<LikeFlux>),
-    tree: Arc<dyn Tree>,
-    root: ObjectId,
-    earlier: Option<Arc<IncludedFiles>>,
-    limits: &Limits,
-    cancel: &Cancel,
-) -> Option<Arc<IncludedFiles>> {
-    let source = Snapshot::Tree(tree, root);
-    let gather = |like| included::gather(like, vec![(include.clone(), source.clone())], None, limits, cancel);
-    let rules = like_flux.as_ref().map(gather).transpose().ok()?.map(|gathered| gathered.rules.clone());
-    let taker = included::Taker { limits, explain: false, cancel, scratch: None };
-    taker.take(include, &source, rules.as_ref(), earlier.as_ref()).ok().map(IncludedFiles::without_files)
 }

@@ -28,9 +28,18 @@ impl Capabilities {
         self.names.iter().any(|offered| offered == name)
     }
 
+    fn fetches_with(&self, feature: &str) -> bool {
+        let lists = self.names.iter().filter_map(|offered| offered.strip_prefix("fetch="));
+        lists.flat_map(|features| features.split(' ')).any(|name| name == feature)
+    }
+
     fn can_deepen(&self) -> bool {
-        let fetch_features = self.names.iter().filter_map(|offered| offered.strip_prefix("fetch="));
-        self.has("shallow") || fetch_features.flat_map(|features| features.split(' ')).any(|name| name == "shallow")
+        self.has("shallow") || self.fetches_with("shallow")
+    }
+
+    /// Only in version 2, where a blob that was left out can be asked for later.
+    pub fn can_filter(&self) -> bool {
+        self.is_v2 && self.fetches_with("filter")
     }
 
     /// Whether a commit that no ref points to may be asked for.
@@ -132,17 +141,35 @@ pub async fn read_refs(reader: &mut Reader, wanted: &Wanted) -> Result<Listing, 
 
 pub struct FetchRequest<'a> {
     pub wants: &'a [Oid],
-    /// Commits whose trees the mirror has whole.
+    /// Commits that the mirror has, with their trees.
     pub haves: &'a [Oid],
-    /// All history instead of the tips alone.
-    pub with_history: bool,
+    pub extent: Extent,
+}
+
+/// How much is to come with the wanted objects.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// Their trees and files.
+    Files,
+    History,
+    /// Their trees, and the files that have changed and are small. That is all that most pushes need.
+    SmallChanges,
+    Trees,
+    /// They are blobs.
+    Alone,
 }
 
 pub fn fetch_request(capabilities: &Capabilities, fetch: &FetchRequest<'_>) -> Request {
     let mut request = Request::default();
     let mut offered = String::new();
     if capabilities.is_v2 {
+        // Only for a thin pack does a server leave out what a shallow client has.
         request.line("command=fetch").delimiter().line("thin-pack").line("ofs-delta").line("no-progress");
+        match fetch.extent {
+            Extent::SmallChanges if capabilities.can_filter() => request.line("filter blob:limit=1048576"),
+            Extent::Trees if capabilities.can_filter() => request.line("filter blob:none"),
+            _ => &mut request,
+        };
     } else {
         let band = if capabilities.has("side-band-64k") { "side-band-64k" } else { "side-band" };
         // Azure DevOps refuses clients that do not offer multi_ack.
@@ -156,11 +183,12 @@ pub fn fetch_request(capabilities: &Capabilities, fetch: &FetchRequest<'_>) -> R
         request.line(format!("want {want}{}", std::mem::take(&mut offered)));
     }
     // Claiming a commit without saying that it is shallow would claim its history too.
-    let haves = if capabilities.can_deepen() && !fetch.with_history { fetch.haves } else { &[] };
+    let is_shallow = capabilities.can_deepen() && !matches!(fetch.extent, Extent::History | Extent::Alone);
+    let haves = if is_shallow { fetch.haves } else { &[] };
     for have in haves {
         request.line(format!("shallow {have}"));
     }
-    if capabilities.can_deepen() && !fetch.with_history {
+    if is_shallow {
         request.line("deepen 1");
     }
     if !capabilities.is_v2 {

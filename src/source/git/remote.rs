@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use super::{
     Endpoint, Git, Lag, Repository,
     binding::Preparation,
-    poll::{PreparedCommit, RemoteState, preparing},
+    poll::{RemoteState, preparing},
+    prepare::PreparedCommit,
 };
 use crate::{
     model::{GitRef, Key, Provenance},
@@ -161,12 +162,7 @@ impl Remote {
         })
     }
 
-    pub fn input(
-        &self,
-        user: &Key,
-        (reference, preparation): (&GitRef, Option<&Preparation>),
-        is_first_build: bool,
-    ) -> Input {
+    pub fn input(&self, user: &Key, (reference, preparation): (&GitRef, &Preparation), is_first_build: bool) -> Input {
         let lag = self.known.lags.get(reference);
         let failure = self.known.failure.as_ref().or(lag.and_then(|lag| lag.failure.as_ref()));
         let failure = failure.map(|error| Problem::from(error).about(&self.url));
@@ -176,7 +172,7 @@ impl Remote {
             && self.users.get(user).is_some_and(|usage| self.polls_ended_for(user) < usage.first_poll);
         // Nor may a resumed one serve, even for a moment, the commit that it was held back from.
         let awaits_poll = awaits_poll || self.is_catching_up(user);
-        let is_preparing = preparation.is_some_and(|it| self.known.underway.contains_key(&it.id));
+        let is_preparing = self.known.underway.contains_key(&preparation.id);
         let has_several_includes = self.users.get(user).is_some_and(|usage| usage.references.len() > 1);
         match self.known.get(reference, preparation).filter(|_| !awaits_poll) {
             None => Err(failure.unwrap_or_else(|| Problem::pending(format!("fetching {}", self.url)))),

@@ -32,7 +32,7 @@ const HEALING_PAUSE: Duration = Duration::from_secs(60);
 type Polled = (Digest, RemoteState);
 
 /// The remote of one include, and what the include asks of its commits.
-type Binding = Result<(Digest, Option<Arc<Preparation>>), Problem>;
+type Binding = Result<(Digest, Arc<Preparation>), Problem>;
 
 pub struct Remotes {
     git: Arc<Git>,
@@ -67,7 +67,7 @@ impl Remotes {
         endpoint: Endpoint,
         user: &Key,
         git: &GitSource,
-        preparation: Option<Arc<Preparation>>,
+        preparation: Arc<Preparation>,
         interval: Option<Duration>,
         follows_suspension: bool,
     ) -> Digest {
@@ -83,7 +83,7 @@ impl Remotes {
             follows_suspension,
         });
         usage.references.push(git.reference.clone());
-        usage.preparations.extend(preparation);
+        usage.preparations.push(preparation);
         usage.timeout = usage.timeout.max(git.timeout.get());
         id
     }
@@ -257,9 +257,7 @@ impl Source for Remotes {
     fn input(&self, user: User<'_>, index: usize) -> Option<Input> {
         let (key, reference) = (user.metadata.key(), &user.includes.get(index)?.git_source()?.reference);
         Some(match &self.bindings.get(&key)?.iter().find(|(bound, _)| *bound == index)?.1 {
-            Ok((id, preparation)) => {
-                self.remotes.get(id)?.input(&key, (reference, preparation.as_deref()), user.is_new)
-            }
+            Ok((id, preparation)) => self.remotes.get(id)?.input(&key, (reference, preparation), user.is_new),
             Err(problem) => Err(problem.clone()),
         })
     }
@@ -274,7 +272,7 @@ impl Source for Remotes {
         let binder = Binder { git: &git, mode: self.mode, user, secrets };
         let bound = user.includes.iter().enumerate().filter_map(|(index, include)| {
             let source = include.git_source()?;
-            let join = |(endpoint, preparation): (_, Option<_>)| {
+            let join = |(endpoint, preparation): (_, Arc<Preparation>)| {
                 (self.join(endpoint, &key, source, preparation.clone(), interval, is_resumed), preparation)
             };
             Some((index, binder.bind(include, source).map(join)))

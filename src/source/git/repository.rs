@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Endpoint, Error, ErrorKind, Git, Head, Heads,
+    blobs::BlobFetches,
     connection::Connection,
     lfs,
     local::LocalRepository,
@@ -99,6 +100,7 @@ pub struct Repository {
     pub(super) git: Arc<Git>,
     pub(super) endpoint: Endpoint,
     pub(super) large: lfs::Store,
+    pub(super) blobs: BlobFetches,
     /// Opened by the first sync.
     contents: Mutex<Option<Contents>>,
 }
@@ -106,23 +108,13 @@ pub struct Repository {
 impl Repository {
     pub(super) fn new(git: Arc<Git>, endpoint: Endpoint) -> Self {
         let large = lfs::Store::new(git.directory.join(endpoint.id().hex()).join(lfs::DIRECTORY));
-        Self { git, endpoint, large, contents: Mutex::default() }
+        Self { git, endpoint, large, blobs: BlobFetches::default(), contents: Mutex::default() }
     }
 
     /// Lists `references`, and fetches what is missing of them. Waits for those fetches no longer than `patience`.
     ///
     /// A ref that cannot be fetched fails alone, and is then left out for a while unless it moves or is in `retried`.
-    pub async fn sync(
-        &self,
-        references: &BTreeSet<GitRef>,
-        retried: &BTreeSet<GitRef>,
-        deadline: Deadline,
-        patience: Duration,
-    ) -> Result<Synced, Error> {
-        self.serve(&SyncRequest { references, is_poll: true, retried, is_requested: true, deadline, patience }).await
-    }
-
-    async fn serve(&self, request: &SyncRequest<'_>) -> Result<Synced, Error> {
+    pub async fn sync(&self, request: &SyncRequest<'_>) -> Result<Synced, Error> {
         let mut slot = request.deadline.bound(async { Ok(self.contents.lock().await) }).await?;
         let contents = match &mut *slot {
             Some(contents) => contents,
@@ -147,6 +139,11 @@ impl Repository {
         Contents::Mirror(Mirror::open(git, endpoint, connection).await.into())
     }
 
+    /// Nothing for a local repository.
+    pub(super) async fn connect(&self) -> Option<Connection> {
+        if let Some(Contents::Mirror(mirror)) = &*self.contents.lock().await { Some(mirror.connect()) } else { None }
+    }
+
     /// Where the refs stood when they were last fetched, perhaps by an earlier process.
     pub async fn last_heads(&self) -> Heads {
         match &*self.contents.lock().await {
@@ -166,11 +163,12 @@ impl Repository {
             is_poll: false,
             retried: references,
             is_requested,
+            may_filter: false,
             deadline,
             patience: SUBMODULE_PATIENCE,
         };
         let head = loop {
-            let mut synced = self.serve(&request).await?;
+            let mut synced = self.sync(&request).await?;
             match synced.lags.remove(&reference) {
                 None => break synced.heads.remove(&reference),
                 Some(Lag { failure: Some(error), unanswered_polls: 0, .. }) => break Some(Err(error)),

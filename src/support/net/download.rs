@@ -1,6 +1,6 @@
 //! Downloads of a bounded size, hashed as they arrive.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, ops::Range, sync::Arc, time::Duration};
 
 use reqwest::Response;
 use rustls::ClientConfig;
@@ -43,17 +43,31 @@ impl Downloader {
         Self { tls: Some(Arc::new(tls)), ..Self::default() }
     }
 
-    async fn get(&self, url: Url) -> Result<Response, Box<dyn std::error::Error + Send + Sync>> {
+    async fn get(
+        &self,
+        url: Url,
+        range: Option<Range<u64>>,
+    ) -> Result<Response, Box<dyn std::error::Error + Send + Sync>> {
         let client = &self.clients[usize::from(super::is_loopback(&url))][usize::from(url.scheme() == "https")];
         let (tls, first_url) = (self.tls.clone(), url.clone());
         let build = || work::blocking(move || super::download_client(&first_url, tls.as_deref()));
-        unless_silent(client.get_or_try_init(build).await?.get(url).send()).await
+        let mut request = client.get_or_try_init(build).await?.get(url);
+        if let Some(Range { start, end }) = range {
+            request = request.header(reqwest::header::RANGE, format!("bytes={start}-{}", end.saturating_sub(1)));
+        }
+        unless_silent(request.send()).await
     }
 
     /// Streams `url` into `to` and returns its digest. Fails as soon as more than `size` bytes come.
-    pub async fn download(
+    pub async fn download(&self, url: &str, size: u64, to: impl AsyncWrite + Unpin) -> Result<Digest, DownloadError> {
+        self.download_range(url, None, size, to).await
+    }
+
+    /// The same for a range, which a server may ignore.
+    pub async fn download_range(
         &self,
         url: &str,
+        range: Option<Range<u64>>,
         size: u64,
         mut to: impl AsyncWrite + Unpin,
     ) -> Result<Digest, DownloadError> {
@@ -61,7 +75,7 @@ impl Downloader {
             Url::parse(url).map_err(|error| DownloadError::Unreachable { origin: url.into(), cause: error.into() })?;
         let origin = parsed.origin().ascii_serialization();
         let unreachable = |cause| DownloadError::Unreachable { origin: origin.clone(), cause };
-        let mut response = self.get(parsed).await.map_err(unreachable)?;
+        let mut response = self.get(parsed, range).await.map_err(unreachable)?;
         if !response.status().is_success() {
             return Err(DownloadError::Refused(response.into()));
         }

@@ -12,7 +12,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::root::Root;
+use super::root::{Root, Staged};
 use crate::{
     model::{path, validate::RESERVED_DIRECTORY},
     support::{
@@ -79,7 +79,7 @@ pub enum Obstacle {
 pub trait Tree {
     fn input(&self) -> &str;
     fn is_in(&self, directory: &Path) -> bool;
-    fn write(&self, directory: &Path) -> io::Result<()>;
+    fn write(&self, root: &Root) -> io::Result<Staged>;
     /// Fails once nobody waits for the attempt any more.
     fn is_still_wanted(&self) -> io::Result<()>;
 }
@@ -138,6 +138,8 @@ impl Links {
     }
 
     /// Makes the owner's link point to `tree`. Returns whether that took a new revision.
+    ///
+    /// What it has replaced, or has written in vain, is left for [`Root::empty_staging`].
     pub fn publish(&self, owner: &Owner, yielding: &[Yielding], tree: &impl Tree) -> Result<bool, Obstacle> {
         let lock = self.root.lock()?;
         self.links_to_remove(owner, yielding)?;
@@ -145,33 +147,27 @@ impl Links {
         drop(lock);
         let staged = match &current {
             Some(directory) if tree.is_in(directory) => None,
-            _ => Some(self.root.stage()?),
+            _ => Some(tree.write(&self.root)?),
         };
-        let published = (|| {
-            staged.as_ref().map_or(Ok(()), |staged| tree.write(&staged.path))?;
-            let _lock = self.root.lock()?;
-            tree.is_still_wanted()?;
-            if self.version(owner) != version || (staged.is_none() && self.current(owner) != current) {
-                return Err(Obstacle::Overtaken);
+        let _lock = self.root.lock()?;
+        tree.is_still_wanted()?;
+        if self.version(owner) != version || (staged.is_none() && self.current(owner) != current) {
+            return Err(Obstacle::Overtaken);
+        }
+        let storage = storage_name(&owner.uid);
+        match (&staged, self.record(&storage)) {
+            (Some(staged), former) => self.swap(owner, yielding, former, &staged.path)?,
+            (None, Some(record)) if record.owner == *owner => {}
+            (None, record) => {
+                let replaced = record.map(|record| record.replaced).unwrap_or_default();
+                self.write_record(&Record { owner: owner.clone(), replaced })?;
             }
-            let storage = storage_name(&owner.uid);
-            match (&staged, self.record(&storage)) {
-                (Some(staged), former) => self.swap(owner, yielding, former, &staged.path)?,
-                (None, Some(record)) if record.owner == *owner => {}
-                (None, record) => {
-                    let replaced = record.map(|record| record.replaced).unwrap_or_default();
-                    self.write_record(&Record { owner: owner.clone(), replaced })?;
-                }
-            }
-            if version.1.as_deref() != Some(tree.input()) {
-                let path = self.root.reserved(&storage).join(INPUT);
-                disk::replace(&path, tree.input().as_bytes(), disk::Durability::Cached)?;
-            }
-            Ok(staged.is_some())
-        })();
-        drop(staged);
-        self.root.empty_staging();
-        published
+        }
+        if version.1.as_deref() != Some(tree.input()) {
+            let path = self.root.reserved(&storage).join(INPUT);
+            disk::replace(&path, tree.input().as_bytes(), disk::Durability::Cached)?;
+        }
+        Ok(staged.is_some())
     }
 
     /// Needs the lock.

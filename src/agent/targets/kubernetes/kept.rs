@@ -19,7 +19,7 @@ pub fn record(
     status.kept_since = status.kept.first().map(|_| status.kept_since.unwrap_or(now));
     let age = now.duration_since(status.kept_since.max(status.stamped_at).unwrap_or(now));
     let pause = Duration::from(age.unsigned_abs()).max(SHORTEST).min(spec.retry_interval);
-    status.next_attempt = Some(NextAttempt { at: pause.after(now), reason: AttemptReason::Interval });
+    status.next_attempt = Some(NextAttempt { at: pause.after(now), reason: AttemptReason::Interval, every: None });
 }
 
 /// `kubectl delete -f` deletes in the order of the file, where dependents come last. This gives their

@@ -13,7 +13,7 @@ mod render;
 mod secrets;
 mod substitute;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -28,7 +28,7 @@ use crate::{
 };
 use cluster_id::ClusterId;
 use objects::Objects;
-use render::Render;
+use render::{Render, Renders};
 
 pub struct KubernetesOptions {
     pub kustomize: PathBuf,
@@ -48,6 +48,7 @@ pub struct Kubernetes {
     client: Client,
     discovery: OnceCell<Discovery>,
     cluster_id: ClusterId,
+    renders: Arc<Renders>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,7 +68,7 @@ fn spec(consumer: &Consumer) -> Result<&KubernetesTarget, TargetError> {
 
 impl Kubernetes {
     pub fn new(options: KubernetesOptions, client: Client) -> Self {
-        Self { options, client, discovery: OnceCell::new(), cluster_id: ClusterId::default() }
+        Self { options, client, discovery: OnceCell::new(), cluster_id: ClusterId::default(), renders: Arc::default() }
     }
 
     fn account(&self, consumer: &Consumer) -> Result<Key, TargetError> {
@@ -102,7 +103,7 @@ impl TargetDriver for Kubernetes {
     }
 
     async fn prepare<'a>(&'a self, run: &Run) -> Result<Prepared<'a>, RunError> {
-        let render = render::render(run, &self.options.kustomize).await?;
+        let render = render::render(run, &self.options.kustomize, &self.renders).await?;
         run.close_artifact();
         self.report_render(&run.lease, &render).await;
         Ok(Prepared { content: render.digest.hex(), work: Box::new(RenderedWork { target: self, render }) })

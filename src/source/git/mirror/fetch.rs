@@ -18,7 +18,7 @@ use crate::{
     source::git::{
         Deadline, Error, ErrorKind, Git, Objects,
         connection::Connection,
-        protocol::{Capabilities, FetchRequest, Wanted},
+        protocol::{Capabilities, Extent, FetchRequest, Wanted},
         refs::Targets,
     },
     support::{hash::Digest, work},
@@ -44,6 +44,10 @@ pub struct Fetch {
     /// Commits in `objects`, against which the server may send a thin pack.
     pub haves: Vec<Oid>,
     pub searched: SearchedTips,
+    /// Earlier commits of these refs are among `haves`.
+    pub has_moved: bool,
+    /// No user takes the whole repository.
+    pub may_filter: bool,
 }
 
 pub struct FetchOutcome {
@@ -142,7 +146,7 @@ impl Fetch {
     /// Asks for one commit, and hangs up at the first bytes of its pack.
     async fn begin_pack(&mut self, commit: Oid) -> Result<(), Error> {
         self.connection.reset();
-        let request = FetchRequest { wants: &[commit], haves: &self.haves, with_history: false };
+        let request = FetchRequest { wants: &[commit], haves: &self.haves, extent: self.extent() };
         match self.connection.download(&request, &self.scratch, 0).await {
             Err(error) if error.kind != ErrorKind::Limit => Err(error),
             _ => Ok(()),
@@ -163,8 +167,21 @@ impl Fetch {
         if is_pinned && !capabilities.serves_any_commit() {
             return self.search_history().await;
         }
+        if self.may_filter && self.haves.is_empty() && capabilities.can_filter() {
+            let objects = self.objects.clone();
+            let marked = work::blocking(move || objects.become_partial()).await;
+            marked.map_err(|error| FetchFailure::new(Fault::Interrupted, Error::storage(error)))?;
+        }
         let (wants, haves) = (self.wants(), self.haves.clone());
-        self.add_pack(&FetchRequest { wants: &wants, haves: &haves, with_history: false }, is_pinned).await
+        self.add_pack(&FetchRequest { wants: &wants, haves: &haves, extent: self.extent() }, is_pinned).await
+    }
+
+    fn extent(&self) -> Extent {
+        match self.objects.is_partial() {
+            true if self.has_moved => Extent::SmallChanges,
+            true => Extent::Trees,
+            false => Extent::Files,
+        }
     }
 
     /// An older server gives only what its refs lead to. Tries the branches named beside the commits, then all refs.
@@ -193,7 +210,7 @@ impl Fetch {
         if tips.is_empty() || self.searched.lock().contains(&search) {
             return Ok(());
         }
-        self.add_pack(&FetchRequest { wants: &tips, haves: &[], with_history: true }, false).await?;
+        self.add_pack(&FetchRequest { wants: &tips, haves: &[], extent: Extent::History }, false).await?;
         let mut searched = self.searched.lock();
         searched.truncate(MAX_REMEMBERED_SEARCHES);
         searched.insert(0, search);
@@ -203,18 +220,14 @@ impl Fetch {
     async fn add_pack(&mut self, request: &FetchRequest<'_>, is_pinned: bool) -> Result<(), FetchFailure> {
         let downloaded = self.connection.download(request, &self.scratch, self.git.limits.max_fetch_size).await;
         let (pack, length) = downloaded.map_err(|error| FetchFailure::of_download(error, is_pinned))?;
-        let _permit = if length > SMALL_PACK { self.git.indexers.acquire().await.ok() } else { None };
-        // When the deadline drops this future, the indexer stops too.
-        let cancel = CancellationToken::new();
-        let _cancel_on_drop = cancel.clone().drop_guard();
         let (objects, is_thin) = (self.objects.clone(), !request.haves.is_empty());
-        work::blocking(move || {
-            objects.add(pack, &cancel).map_err(|error| {
+        index(&self.git, length, move |cancel| {
+            objects.add(pack, cancel).map_err(|error| {
                 let fault = match error.kind {
                     ErrorKind::Limit => Fault::TooLarge,
                     ErrorKind::Storage => Fault::Interrupted,
                     // A sound thin pack cannot be completed from damaged objects.
-                    _ if is_thin && !objects.verify(&cancel) => Fault::DamagedMirror,
+                    _ if is_thin && !objects.verify(cancel) => Fault::DamagedMirror,
                     _ => Fault::BadPack,
                 };
                 FetchFailure::new(fault, error)
@@ -222,6 +235,18 @@ impl Fetch {
         })
         .await
     }
+}
+
+/// Runs the indexing of a pack of this length, in its turn. When a deadline drops this future, that stops too.
+pub async fn index<T: Send + 'static>(
+    git: &Git,
+    length: u64,
+    add: impl FnOnce(&CancellationToken) -> T + Send + 'static,
+) -> T {
+    let _permit = if length > SMALL_PACK { git.indexers.acquire().await.ok() } else { None };
+    let cancel = CancellationToken::new();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    work::blocking(move || add(&cancel)).await
 }
 
 /// Those of `targets` that `objects` has.

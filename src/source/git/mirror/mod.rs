@@ -26,6 +26,7 @@ use super::{
     refs::{self, Targets},
 };
 use crate::{model::GitRef, support::work};
+pub use fetch::index;
 use fetch::{SearchedTips, read_present};
 use plan::{Fault, Priority, Want};
 use running::RunningFetch;
@@ -45,6 +46,8 @@ pub struct SyncRequest<'a> {
     pub retried: &'a BTreeSet<GitRef>,
     /// A user has asked for those, so even an attempt that may be costly is made.
     pub is_requested: bool,
+    /// No user takes the whole repository, so a new mirror may leave files out.
+    pub may_filter: bool,
     /// For the listing. Each fetch has as long again.
     pub deadline: Deadline,
     /// How long to wait for fetches.
@@ -61,7 +64,7 @@ pub struct Mirror {
     polls: u64,
     /// The last number that was given to a group of wants.
     groups: u64,
-    /// The last sync left new or replaced refs unfetched. Starting afresh now would lose its progress.
+    /// The last sync left new or replaced refs unfetched. The mirror has not reached its size yet.
     has_backlog: bool,
 }
 
@@ -115,10 +118,7 @@ impl Mirror {
             self.forget_unused(now);
         }
         if self.storage.is_unsaved {
-            let here = self.refs.iter().filter(|(_, tracked)| tracked.is_in(&self.storage.objects));
-            let here =
-                here.filter_map(|(reference, to)| Some((reference.clone(), to.fetched.as_ref()?.target.clone())));
-            self.storage.save(here.collect()).await?;
+            self.storage.save(self.fetched_targets()).await?;
         }
         self.storage.tidy(!self.running.is_empty()).await;
         Ok(self.report(&targets, heads, now))
@@ -141,9 +141,9 @@ impl Mirror {
 
     async fn fetch_missing(&mut self, targets: &Targets, request: &SyncRequest<'_>, now: Instant) -> Result<(), Error> {
         self.receive_present(targets).await;
-        let may_compact = !self.has_backlog && !self.storage.objects.is_damaged();
+        let may_compact = !self.has_backlog && self.running.is_empty() && !self.storage.objects.is_damaged();
         if may_compact && !self.wants(targets, now).is_empty() && self.storage.is_bloated().await {
-            self.storage.start_afresh();
+            self.repack().await;
         }
         let mut has_healed = false;
         loop {
@@ -156,7 +156,7 @@ impl Mirror {
                 self.refs.values_mut().for_each(|tracked| tracked.retry(now, |fault| fault == Fault::DamagedMirror));
             }
             let Some(batch) = plan::next_batch(&self.wants(targets, now), self.running.len()) else { break };
-            let ended = self.start(&batch, targets, request.deadline.renewed());
+            let ended = self.start(&batch, targets, request);
             if batch.priority == Priority::Suspect {
                 continue;
             }
@@ -182,6 +182,27 @@ impl Mirror {
             self.storage.mark_filled().await;
         }
         Ok(())
+    }
+
+    /// Moves the refs to a new directory that has only what they lead to.
+    async fn repack(&mut self) {
+        let here = self.fetched_targets();
+        if self.storage.repack(here.values().map(|target| target.id).collect()).await {
+            for (reference, fetched) in read_present(self.storage.objects.clone(), here).await {
+                self.refs.entry(reference).and_modify(|tracked| tracked.fetched = Some(fetched));
+            }
+        }
+    }
+
+    /// Where each ref stands in the present directory of objects.
+    fn fetched_targets(&self) -> Targets {
+        let here = self.refs.iter().filter(|(_, tracked)| tracked.is_in(&self.storage.objects));
+        here.filter_map(|(reference, to)| Some((reference.clone(), to.fetched.as_ref()?.target.clone()))).collect()
+    }
+
+    /// For a request beside the polls.
+    pub fn connect(&self) -> Connection {
+        self.connection.sibling()
     }
 
     /// Those of `targets` that no running fetch is about, other than an overtaken one.

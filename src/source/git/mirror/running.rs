@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
 use super::{
-    Mirror,
+    Mirror, SyncRequest,
     fetch::{Fetch, FetchFailure, FetchOutcome},
     plan::{Batch, Fault, Priority, Setback},
     tracked::TrackedRef,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     model::GitRef,
     source::git::{
-        Deadline, Error,
+        Error,
         connection::Connection,
         host_limiter::Standing,
         refs::{self, Targets},
@@ -40,7 +40,8 @@ pub struct RunningFetch {
 
 impl Mirror {
     /// Starts a fetch, and returns what tells of its end.
-    pub(super) fn start(&mut self, batch: &Batch, targets: &Targets, deadline: Deadline) -> CancellationToken {
+    pub(super) fn start(&mut self, batch: &Batch, targets: &Targets, request: &SyncRequest<'_>) -> CancellationToken {
+        let deadline = request.deadline.renewed();
         let is_meant = |(reference, tracked): &(&GitRef, &TrackedRef)| {
             batch.ids.contains(&tracked.target.id) && reference.commit.is_some() == batch.is_pinned
         };
@@ -60,6 +61,8 @@ impl Mirror {
             haves: self.haves(&targets),
             targets: targets.clone(),
             searched: self.searched.clone(),
+            has_moved: targets.keys().all(|it| self.refs.get(it).is_some_and(|it| it.is_in(&self.storage.objects))),
+            may_filter: request.may_filter,
         };
         let ended = CancellationToken::new();
         let guard = ended.clone().drop_guard();

@@ -6,13 +6,15 @@ use std::{
     time::Duration,
 };
 
+use git2::Oid;
+
 use super::saved;
 use crate::{
     source::git::{Endpoint, Error, Git, Objects, lfs, pack, refs::Targets},
     support::{disk, hash::random_id, work},
 };
 
-/// Packs are never merged, so a mirror that has gained this many is fetched afresh.
+/// A mirror that has gained this many packs is repacked.
 const MAX_PACKS: usize = 64;
 
 pub struct Storage {
@@ -21,7 +23,7 @@ pub struct Storage {
     pub objects: Arc<Objects>,
     /// Each is removed once nothing reads from it.
     retired: Vec<Weak<Objects>>,
-    /// The size of each pack just after this process last fetched afresh.
+    /// The size of each pack just after this process last fetched afresh or repacked.
     fresh_packs: Vec<u64>,
     /// `objects` started empty, and some refs are still to be fetched into it.
     is_filling: bool,
@@ -53,6 +55,21 @@ impl Storage {
         self.retired.push(Arc::downgrade(&self.objects));
         self.objects = self.objects.successor(self.directory.join(random_id()));
         self.is_filling = true;
+    }
+
+    /// Starts a directory of objects with what `tips` lead to, from the present one. Returns whether that worked.
+    pub async fn repack(&mut self, tips: Vec<Oid>) -> bool {
+        let (old, directory) = (self.objects.clone(), self.directory.join(random_id()));
+        let repacked = work::blocking(move || old.repack(&tips, directory)).await;
+        let repacked = repacked.inspect_err(|error| tracing::warn!(%error, "cannot repack a mirror")).ok();
+        let has_worked = repacked.is_some();
+        if let Some(objects) = repacked {
+            self.retired.push(Arc::downgrade(&std::mem::replace(&mut self.objects, objects)));
+        }
+        // After a failure too, or each push would try again.
+        self.fresh_packs = self.pack_sizes().await;
+        (self.is_unsaved, self.is_untidy) = (true, true);
+        has_worked
     }
 
     async fn pack_sizes(&self) -> Vec<u64> {

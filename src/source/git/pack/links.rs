@@ -26,26 +26,35 @@ impl Packs {
         })
     }
 
-    /// A commit's parents do not count, since a mirror is shallow. An object that cannot be parsed fails its own builds.
     fn check_links(&self, record: &Record, bases: &Bases, cancel: &CancellationToken) -> io::Result<()> {
         if cancel.is_cancelled() {
             return Err(io::ErrorKind::TimedOut.into());
         }
+        self.links(record, bases).map(drop)
+    }
+
+    /// The objects that this one names. A commit's parents do not count, since a mirror is shallow.
+    ///
+    /// An object that cannot be parsed has none, and fails its own builds.
+    pub(super) fn links(&self, record: &Record, bases: &Bases) -> io::Result<Vec<Record>> {
         if record.kind == ObjectType::Blob || record.size > MAX_PARSED_SIZE {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut bytes = Vec::new();
         self.copy(record.id, bases, &mut bytes)?;
-        let links: Vec<Oid> = match record.kind {
-            ObjectType::Tag => Summary::parse(&bytes).object.into_iter().collect(),
-            ObjectType::Commit => Summary::parse(&bytes).tree.into_iter().collect(),
+        let need = |id: Oid| self.find(id).ok_or_else(|| malformed("it lacks an object that its commits need"));
+        match record.kind {
+            ObjectType::Tag => Summary::parse(&bytes).object.into_iter().map(need).collect(),
+            ObjectType::Commit => Summary::parse(&bytes).tree.into_iter().map(need).collect(),
             _ => {
                 let entries = parse_tree(&bytes).unwrap_or_default();
-                let own = entries.iter().filter(|entry| entry.node.kind != NodeKind::Submodule);
-                own.map(|entry| oid(entry.node.id)).collect::<io::Result<_>>()?
+                let found = entries.iter().filter_map(|entry| match entry.node.kind {
+                    NodeKind::Submodule => None,
+                    kind => Some(oid(entry.node.id).and_then(need))
+                        .filter(|found| found.is_ok() || kind == NodeKind::Directory || !self.is_partial),
+                });
+                found.collect()
             }
-        };
-        let is_whole = links.into_iter().all(|id| self.find(id).is_some());
-        if is_whole { Ok(()) } else { Err(malformed("it lacks an object that its commits need")) }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A mirror's packs, kept as the server sent them. Everything here blocks.
+//! A mirror's packs, kept as the server sent them until there are too many. Everything here blocks.
 //!
 //! libgit2 indexes on one core, hashes each object again on each read, and holds it whole.
 
@@ -8,6 +8,7 @@ mod entry;
 pub mod fuzz;
 mod index;
 mod links;
+mod repack;
 mod scan;
 
 use std::{
@@ -34,6 +35,9 @@ pub use index::Record;
 
 /// The longest chain of deltas: Git's limit for one pack, with room for one more delta in each thin pack.
 const MAX_CHAIN: usize = 8192;
+
+/// An empty file, which marks a directory whose fetches leave blobs out.
+pub const PARTIAL: &str = "partial";
 
 /// The bases of deltas that were read lately, by pack and offset.
 pub struct Bases(Cache<(u64, u64), Arc<DeltaBase>, ByLength>);
@@ -62,6 +66,8 @@ impl Bases {
 struct Pack {
     /// Its key in `Bases`.
     key: u64,
+    /// Without an extension.
+    name: String,
     file: fs::File,
     index: Index,
 }
@@ -70,6 +76,8 @@ struct Pack {
 pub struct Packs {
     packs: Vec<Pack>,
     has_lfs_pointers: OnceLock<bool>,
+    /// Its trees may name blobs that are not here.
+    is_partial: bool,
     directory: PathBuf,
 }
 
@@ -86,15 +94,20 @@ impl IndexedPack {
     }
 
     pub fn keep(self) -> io::Result<()> {
-        let directory = &self.packs.directory;
-        let mut index = disk::temporary_file(directory)?;
-        index.write_all(self.index().as_bytes())?;
-        let path = directory.join(format!("{:06}-{}", sizes(directory).len(), random_id()));
-        // A reader finds a pack by its index, so that moves last.
-        self.file.persist(path.with_extension("pack"))?;
-        index.persist(path.with_extension("index"))?;
-        Ok(())
+        let index = &self.packs.packs[self.packs.packs.len() - 1].index;
+        keep(&self.packs.directory, self.file, index)
     }
+}
+
+/// Puts a pack after the others in `directory`.
+fn keep(directory: &Path, pack: NamedTempFile, index: &Index) -> io::Result<()> {
+    let mut index_file = disk::temporary_file(directory)?;
+    index_file.write_all(index.as_bytes())?;
+    let path = directory.join(format!("{:06}-{}", sizes(directory).len(), random_id()));
+    // A reader finds a pack by its index, so that moves last.
+    pack.persist(path.with_extension("pack"))?;
+    index_file.persist(path.with_extension("index"))?;
+    Ok(())
 }
 
 /// Reads a file from an offset, beside other readers.
@@ -120,10 +133,12 @@ impl Packs {
         for name in names.iter().filter_map(|name| name.strip_suffix(".index")).filter(has_pack) {
             let path = directory.join(name);
             if let Some(index) = Index::decode(fs::read(path.with_extension("index"))?) {
-                packs.push(Pack { key: fastrand::u64(..), file: fs::File::open(path.with_extension("pack"))?, index });
+                let file = fs::File::open(path.with_extension("pack"))?;
+                packs.push(Pack { key: fastrand::u64(..), name: name.to_owned(), file, index });
             }
         }
-        Ok(Self { packs, has_lfs_pointers: OnceLock::new(), directory: directory.to_owned() })
+        let is_partial = names.iter().any(|name| name == PARTIAL);
+        Ok(Self { packs, has_lfs_pointers: OnceLock::new(), is_partial, directory: directory.to_owned() })
     }
 
     pub fn has_lfs_pointers(&self) -> bool {
@@ -141,7 +156,7 @@ impl Packs {
         cancel: &CancellationToken,
     ) -> io::Result<IndexedPack> {
         let index = Index::new(scan::records(file.as_file(), &self, allowance, bases, cancel)?);
-        self.packs.push(Pack { key: fastrand::u64(..), file: file.as_file().try_clone()?, index });
+        self.packs.push(Pack { key: fastrand::u64(..), name: String::new(), file: file.as_file().try_clone()?, index });
         Ok(IndexedPack { packs: self, file })
     }
 

@@ -89,7 +89,12 @@ pub fn records(
         scan.descend(root.kind, Level { base, deltas, depth: 1 })
     })?;
     records.extend(made.into_iter().flatten());
-    if records.len() == count { Ok(records) } else { Err(malformed("the base of a delta is missing")) }
+    // A delta against a blob that was never fetched is passed over. If its result is needed, that is fetched by id.
+    if records.len() == count || earlier.is_partial {
+        Ok(records)
+    } else {
+        Err(malformed("the base of a delta is missing"))
+    }
 }
 
 fn check_trailer(file: &fs::File) -> io::Result<()> {
