@@ -6,10 +6,8 @@ resources:
   - ../base
   - budget.yaml
 patches:
-  - path: server.yaml
   - target: {kind: Deployment, name: sheaf}
-    patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --secret-key-file=/key/key}
+    path: server.yaml
   - patch: |
       $patch: delete
       apiVersion: v1

@@ -1,33 +1,23 @@
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: sheaf, namespace: flux-system}
-spec:
-  replicas: 3
-  strategy:
+- {op: replace, path: /spec/replicas, value: 3}
+- op: replace
+  path: /spec/strategy
+  value:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
-  template:
-    spec:
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {app: sheaf}
-      containers:
-        - name: sheaf
-          envFrom:
-            - secretRef: {name: sheaf-storage}
-          # The Service needs a moment to stop sending connections.
-          lifecycle:
-            preStop:
-              sleep: {seconds: 5}
-          volumeMounts:
-            - {name: key, mountPath: /key, readOnly: true}
-      volumes:
-        # The disk is only a cache.
-        - name: data
-          persistentVolumeClaim: null
-          emptyDir: {}
-        - name: key
-          secret: {secretName: sheaf-key}
+- op: add
+  path: /spec/template/spec/topologySpreadConstraints
+  value:
+    - maxSkew: 1
+      topologyKey: kubernetes.io/hostname
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels: {app: sheaf}
+- {op: add, path: /spec/template/spec/containers/0/envFrom, value: [{secretRef: {name: sheaf-storage}}]}
+# The Service needs a moment to stop sending connections.
+- {op: add, path: /spec/template/spec/containers/0/lifecycle, value: {preStop: {sleep: {seconds: 5}}}}
+# The disk is only a cache.
+- {op: test, path: /spec/template/spec/volumes/0/name, value: data}
+- {op: replace, path: /spec/template/spec/volumes/0, value: {name: data, emptyDir: {}}}
+- {op: add, path: /spec/template/spec/volumes/-, value: {name: key, secret: {secretName: sheaf-key}}}
+- {op: add, path: /spec/template/spec/containers/0/volumeMounts/-, value: {name: key, mountPath: /key, readOnly: true}}
+- {op: add, path: /spec/template/spec/containers/0/args/-, value: --secret-key-file=/key/key}

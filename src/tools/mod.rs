@@ -4,4 +4,5 @@ pub mod checkout;
 pub mod doctor;
 pub mod explain;
 pub mod import;
+pub mod install;
 pub mod preview;

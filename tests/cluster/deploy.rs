@@ -1,6 +1,6 @@
 //! What `deploy/` runs, and who can reach it beside Flux.
 
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
 
@@ -14,16 +14,35 @@ fn admitted(cluster: &Cluster, manifests: &str) -> Vec<Value> {
     list["items"].as_array().unwrap().clone()
 }
 
-/// The pod of `deploy/VARIANT`, with or without the component `tls`.
-fn pod(cluster: &Cluster, variant: &str, has_tls: bool) -> Value {
-    let (directory, components) = (cluster.dir.path().join("overlay"), Vec::from_iter(has_tls.then_some("deploy/tls")));
+/// What kustomize builds from a kustomization that has `deploy` beside it.
+fn kustomized(cluster: &Cluster, kustomization: &Value) -> String {
+    let directory = cluster.dir.path().join("overlay");
     if fs::create_dir(&directory).is_ok() {
         std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy"), directory.join("deploy")).unwrap();
     }
-    let kustomization = json!({"resources": [format!("deploy/{variant}")], "components": components});
     fs::write(directory.join("kustomization.yaml"), kustomization.to_string()).unwrap();
-    let objects = admitted(cluster, &run(cluster.command("kustomize").arg("build").arg(&directory)).ok());
+    run(cluster.command("kustomize").arg("build").arg(&directory)).ok()
+}
+
+/// The pod of `deploy/VARIANT`, with or without the component `tls`.
+fn pod(cluster: &Cluster, variant: &str, has_tls: bool) -> Value {
+    let components = Vec::from_iter(has_tls.then_some("deploy/tls"));
+    let kustomization = json!({"resources": [format!("deploy/{variant}")], "components": components});
+    let objects = admitted(cluster, &kustomized(cluster, &kustomization));
     objects.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"].clone()
+}
+
+/// With no checkout around it, and no kustomize on its PATH.
+fn install(args: &str) -> Ran {
+    run(sheaf().current_dir("/").env("PATH", "/nonexistent").arg("install").args(args.split_whitespace()))
+}
+
+/// By kind, namespace and name. kubectl reads the YAML, as it would for a user.
+fn objects(cluster: &Cluster, manifests: &str) -> BTreeMap<String, Value> {
+    let read = ["patch", "--local", "--type=merge", "-p", "{}", "-o", "json", "-f", "-"];
+    let printed = run_with_input(cluster.command("kubectl").args(read), manifests).ok();
+    let name = |it: &Value| [&it["kind"], &it["metadata"]["namespace"], &it["metadata"]["name"]].map(text).join("/");
+    serde_json::Deserializer::from_str(&printed).into_iter().map(Result::unwrap).map(|it| (name(&it), it)).collect()
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -81,4 +100,69 @@ fn each_variant_starts_as_it_comes_and_flux_opens_none_of_its_ports() {
             assert_eq!(http::get(&format!("http://127.0.0.1:{probes}{}", text(&probe["path"]))).status, 200);
         }
     }
+}
+
+#[test]
+fn install_prints_what_kustomize_builds_and_the_api_server_takes_it() {
+    let cluster = Cluster::start();
+    cluster.kubectl("delete crd,deployment -l app.kubernetes.io/name=sheaf -n flux-system --wait=false").ok();
+    let apply = |manifests: &str, mode: &str| {
+        let flags = ["apply", "--warnings-as-errors", "--validate=strict", mode, "-f", "-"];
+        run_with_input(cluster.command("kubectl").args(flags), manifests).ok()
+    };
+    eventually_eq(|| cluster.kubectl("get crd -o name").ok(), "");
+    for choice in 0..8 {
+        let [has_replicas, wakes, has_tls] = [1, 2, 4].map(|bit| choice & bit != 0);
+        let chosen = |all: [(bool, &'static str); 2]| Vec::from_iter(all.iter().filter(|it| it.0).map(|it| it.1));
+        let (base, count) = if has_replicas { ("deploy/replicas", 5) } else { ("deploy", 1) };
+        let kustomization = json!({
+            "resources": [base],
+            "components": chosen([(wakes, "deploy/wake"), (has_tls, "deploy/tls")]),
+            "images": [{"name": "sheaf", "newName": "registry.example.com:5000/sheaf", "newTag": "1.0"}],
+            "replicas": [{"name": "sheaf", "count": count}],
+        });
+        let flags = chosen([(wakes, "--wake-flux *"), (has_tls, "--tls")]).join(" ");
+        let ran = install(&format!("--export --image registry.example.com:5000/sheaf:1.0 --replicas {count} {flags}"));
+        assert_eq!(["sheaf-key", "sheaf-tls"].map(|secret| ran.err.contains(secret)), [has_replicas, has_tls]);
+        let printed = ran.ok();
+        let (own, expected) = (objects(&cluster, &printed), objects(&cluster, &kustomized(&cluster, &kustomization)));
+        assert_eq!(Vec::from_iter(own.keys()), Vec::from_iter(expected.keys()), "{flags}");
+        assert!(own.contains_key("CustomResourceDefinition//bundles.sheaf.dev"));
+        for (name, object) in &own {
+            assert_eq!(object, &expected[name], "{name} of {base} {flags}");
+        }
+        assert_eq!(apply(&printed, "--dry-run=server").lines().count(), own.len());
+    }
+
+    // Waking in some namespaces gives no right in the others.
+    apply(&install("--export --image sheaf --wake-flux kube-public,default").ok(), "--dry-run=none");
+    let pod = &cluster.get("deployment", "flux-system/sheaf")["spec"]["template"]["spec"];
+    assert_eq!(items(&pod["containers"][0]["args"]).last().unwrap(), "--wake-flux=default,kube-public");
+    let may_wake = |namespace| {
+        let who = "--as system:serviceaccount:flux-system:sheaf";
+        cluster.kubectl(&format!("auth can-i patch helmreleases.helm.toolkit.fluxcd.io -n {namespace} {who}")).code
+    };
+    cluster.install_crds_of("--components=helm-controller");
+    eventually_eq(|| ["default", "kube-public", "flux-system"].map(may_wake), [Some(0), Some(0), Some(1)]);
+}
+
+#[test]
+fn install_refuses_bad_flags_and_prints_nothing() {
+    for (args, part) in [
+        ("--image sheaf", "--export"),
+        ("--export", "--image"),
+        ("--export --image=", "write an image's name"),
+        ("--export --image https://registry.example.com/sheaf", "without https://"),
+        ("--export --image sheaf:", "write an image's name"),
+        ("--export --image sheaf:$(TAG)", "write an image's name"),
+        ("--export --image sheaf --replicas 0", "--replicas"),
+        ("--export --image sheaf --wake-flux Apps", "--wake-flux"),
+        ("--export --image sheaf --wake-flux *,apps", "give one or the other"),
+    ] {
+        let ran = install(args);
+        assert_eq!(ran.out, "");
+        assert_contains(ran.fails(2), part);
+    }
+    let [bare, all] = ["", "*"].map(|scope| install(&format!("--wake-flux {scope} --export --image sheaf")).ok());
+    assert_eq!(bare, all);
 }

@@ -1,4 +1,4 @@
-//! `sheaf doctor` and `import --ordered` against Flux's CRDs, with statuses that the test writes and no server of Sheaf's.
+//! `sheaf doctor` and `import --ordered` against Flux's CRDs, with statuses that the test writes.
 
 use std::fs;
 
@@ -32,14 +32,13 @@ fn waits(report: &Value) -> Vec<String> {
 #[test]
 fn a_cluster_is_read_with_the_users_rights_and_nothing_unseen_is_called_missing() {
     let cluster = Cluster::start();
-    let doctor =
-        |args: &str| run(cluster.command(env!("CARGO_BIN_EXE_sheaf")).arg("doctor").args(args.split_whitespace()));
+    let doctor = |args: &str| examine(&cluster, args);
     let report = |args: &str, code: i32| {
         let ran = doctor(&format!("-o json {args}"));
         assert_eq!(ran.code, Some(code), "{ran:?}");
         serde_json::from_str::<Value>(&ran.out).unwrap()["clusters"][0].clone()
     };
-    assert_contains(doctor("").fails(2), "install Flux");
+    assert_contains(doctor("").ok(), "install Flux");
 
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let versions = json!([{"name": "v2beta1", "served": true, "storage": true, "schema": schema}]);
@@ -151,4 +150,148 @@ fn a_cluster_is_read_with_the_users_rights_and_nothing_unseen_is_called_missing(
     assert_eq!(faulty["missing"][0]["dependency"], "kustomization/shop/ghost");
     let shown = doctor("").out;
     assert!(shown.lines().count() < 60 && !shown.contains("hunter2"), "{shown}");
+}
+
+/// Waits until the checks of one subject, each as its result and its message, hold these parts in turn.
+#[track_caller]
+fn until_checks(cluster: &Cluster, args: &str, subject: &str, expected: &[(&str, &str)]) {
+    eventually(|| {
+        let ran = examine(cluster, &format!("-o json {args}"));
+        let report: Value = serde_json::from_str(&ran.out).map_err(|_| ran.err.clone())?;
+        let all = report["clusters"][0]["installation"]["checks"].as_array().unwrap();
+        assert_eq!(ran.code, Some(all.iter().any(|it| it["result"] == "fault").into()), "{ran:?}");
+        let checks = Vec::from_iter(all.iter().filter(|it| it["subject"] == subject));
+        let fits = |(check, (result, part)): (&&Value, &(&str, &str))| {
+            check["result"] == *result && text(&check["message"]).contains(part)
+        };
+        let is_expected = checks.len() == expected.len() && checks.iter().zip(expected).all(fits);
+        is_expected.then_some(()).ok_or_else(|| format!("{checks:#?}"))
+    });
+}
+
+fn examine(cluster: &Cluster, args: &str) -> Ran {
+    run(cluster.command(env!("CARGO_BIN_EXE_sheaf")).arg("doctor").args(args.split_whitespace()))
+}
+
+fn install(cluster: &Cluster, args: &str) {
+    let manifests = run(sheaf().args(["install", "--export", "--image", "sheaf"]).args(args.split_whitespace())).ok();
+    run_with_input(cluster.command("kubectl").args(["apply", "-f", "-"]), manifests).ok();
+}
+
+fn add_arg(cluster: &Cluster, deployment: &str, arg: &str) {
+    let patch = json!([{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": arg}]);
+    cluster.kubectl(&format!("patch deployment {deployment} -n flux-system --type json -p {patch}")).ok();
+}
+
+#[test]
+fn each_fault_of_an_installation_is_named_with_its_fix() {
+    let cluster = Cluster::start();
+    let expect = |subject, expected: &[(&str, &str)]| until_checks(&cluster, "", subject, expected);
+    expect("CRDs", &[("ok", "all 3 are present")]);
+    expect("Rights", &[("ok", "flux-system/sheaf has all")]);
+    expect("Feature gate", &[("warning", "install 2.7 or later")]);
+    assert_contains(examine(&cluster, "").ok(), "Next: add --wake-flux");
+
+    expect("Server", &[("unknown", "has not reported")]);
+    let report_pods = |ready: u32| {
+        let status = json!({"observedGeneration": 1, "replicas": 1, "readyReplicas": ready});
+        cluster.patch("deployment", "flux-system/sheaf", json!({"status": status}));
+    };
+    report_pods(0);
+    expect("Server", &[("fault", "has 0 of 1 pods ready")]);
+    assert_contains(examine(&cluster, "").out, "\nInstallation\n  ok       CRDs: ");
+    assert_contains(examine(&cluster, "").out, "Next: mend the faults of the installation");
+    report_pods(1);
+    expect("Server", &[("ok", "has 1 of 1 pods ready")]);
+
+    // The CRDs of an older version.
+    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/dwell";
+    let patch = json!([{"op": "remove", "path": field}]);
+    cluster.kubectl(&format!("patch crd consumers.sheaf.dev --type json -p {patch}")).ok();
+    cluster.kubectl("delete crd bundlesets.sheaf.dev").ok();
+    expect("CRDs", &[("fault", "bundlesets.sheaf.dev is missing"), ("warning", " at spec.dwell; ")]);
+
+    // The rights follow the flags.
+    cluster.kubectl("delete clusterrolebinding sheaf-agent").ok();
+    let patch = json!([{"op": "remove", "path": "/rules/2"}]);
+    cluster.kubectl(&format!("patch clusterrole sheaf-server --type json -p {patch}")).ok();
+    add_arg(&cluster, "sheaf", "--wake-flux=default");
+    let lacking = [
+        ("warning", "impersonate serviceaccounts, get namespaces kube-system; "),
+        ("fault", "may not patch bundles/status, patch bundlesets/status, patch consumers/status; "),
+        ("fault", "may not patch kustomizations in default, patch helmreleases in default; "),
+    ];
+    expect("Rights", &lacking);
+    install(&cluster, "--wake-flux default");
+    expect("Rights", &[("ok", "has all")]);
+    expect("CRDs", &[("ok", "all 3")]);
+    assert!(!examine(&cluster, "").ok().contains("Next"));
+
+    // Flux as its own command installs it.
+    let flux = ["install", "--export", "--components=source-controller,kustomize-controller,helm-controller"];
+    let manifests = run(cluster.command("flux").args(flux)).ok();
+    run_with_input(cluster.command("kubectl").args(["apply", "--server-side", "-f", "-"]), manifests).ok();
+    cluster.kubectl("wait --for condition=Established crd --all").ok();
+    let unused = ("warning", "helm-controller lacks --feature-gates=ExternalArtifact=true");
+    expect("Feature gate", &[("warning", "kustomize-controller lacks"), unused]);
+    cluster.apply(&[kustomization("shop", &[], json!({"sourceRef": {"kind": "ExternalArtifact"}}))]);
+    expect("Feature gate", &[("fault", "so it refuses default/shop"), unused]);
+    add_arg(&cluster, "kustomize-controller", "--feature-gates=ExternalArtifact=true,Other=false");
+    add_arg(&cluster, "kustomize-controller", "--feature-gates=Another=true");
+    add_arg(&cluster, "helm-controller", "--feature-gates=ExternalArtifact=true,ExternalArtifact=false");
+    expect("Feature gate", &[("ok", "kustomize-controller may read"), unused]);
+
+    // What a tenant may not see is no fault.
+    cluster.kubectl("create role reader --verb list --resource kustomizations").ok();
+    cluster.kubectl("create rolebinding reader --role reader --user tenant").ok();
+    let config = fs::read_to_string(cluster.kubeconfig("admin")).unwrap();
+    fs::write(cluster.kubeconfig("tenant"), config.replace(r#""token":"#, r#""as":"tenant","token":"#)).unwrap();
+    let as_tenant =
+        |subject, expected: &[_]| until_checks(&cluster, "--kubeconfig tenant.kubeconfig", subject, expected);
+    as_tenant("CRDs", &[("unknown", "present, but cannot be read")]);
+    as_tenant("Server", &[("unknown", "you may not")]);
+    cluster.kubectl("create rolebinding viewer -n flux-system --role viewer --user tenant").ok();
+    cluster.kubectl("create role viewer -n flux-system --verb get --resource deployments").ok();
+    as_tenant("Rights", &[("unknown", "cannot create SubjectAccessReviews")]);
+    examine(&cluster, "--kubeconfig tenant.kubeconfig").ok();
+
+    // Only the CRDs, and then nothing of Sheaf's, and then nothing of Flux's either.
+    cluster.kubectl("delete deployment sheaf -n flux-system").ok();
+    expect("Server", &[("warning", "there is no Deployment")]);
+    cluster.kubectl("delete crd -l app.kubernetes.io/name=sheaf").ok();
+    assert!(!examine(&cluster, "").ok().contains("Installation"));
+    cluster.kubectl("delete crd --all").ok();
+    eventually_eq(|| examine(&cluster, "").code, Some(2));
+    assert_contains(examine(&cluster, "").err, "install Flux");
+}
+
+#[test]
+fn the_artifact_url_is_tried_where_it_can_be_and_otherwise_called_untried() {
+    let cluster = Cluster::start();
+    let expect = |expected: &[(&str, &str)]| until_checks(&cluster, "", "Artifact URL", expected);
+    let untried = "http://sheaf.flux-system.svc.cluster.local. is an address inside the cluster, so it was not tried. \
+        The Service flux-system/sheaf has that port; to try it from inside, run `kubectl -n flux-system exec deploy/sheaf";
+    expect(&[("unknown", untried)]);
+    cluster.kubectl("delete service sheaf -n flux-system").ok();
+    expect(&[("fault", "there is no Service flux-system/sheaf")]);
+
+    let serve_at = |url: &str| add_arg(&cluster, "sheaf", &format!("--artifact-url={url}"));
+    for status in ["200 OK", "404 Not Found"] {
+        serve_at(&http::serve(move |_| http::response(status, "", b"")));
+        expect(&[("fault", &format!("answers {status}, and not as Sheaf's server would"))]);
+    }
+    let address = format!("127.0.0.1:{}", free_port());
+    serve_at(&format!("http://{address}"));
+    expect(&[("unknown", "does not answer from this machine (Connection refused")]);
+
+    let mut serve = sheaf();
+    serve.current_dir(&cluster.dir).env("KUBECONFIG", cluster.kubeconfig("sheaf"));
+    serve.args(["serve", "--kubernetes", "--listen=127.0.0.1:0", "--artifact-listen", &address]);
+    let _server = Daemon::start(&mut serve, &cluster.dir.path().join("sheaf.log"));
+    expect(&[("warning", "answers from this machine, but no other pod can use a loopback address")]);
+    let git = git::GitServer::start();
+    cluster.apply(&[bundle("shop", json!([git.repo("r", &[("f", "1")]).include("all", json!({}))]))]);
+    expect(&[("warning", "answers for the Bundle default/shop from this machine")]);
+    let digest = text(&cluster.get("bundle", "shop")["status"]["artifact"]["digest"]);
+    assert!(!examine(&cluster, "").ok().contains(digest.trim_start_matches("sha256:")));
 }

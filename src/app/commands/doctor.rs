@@ -18,7 +18,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 1 for a cycle or a missing dependency, and 2 if nothing could be examined.")]
+#[command(
+    after_help = "Exit status: 1 for a cycle, a missing dependency or a fault of the installation, and 2 if nothing could be examined."
+)]
 pub struct Args {
     /// A checkout, a directory or a file of it, or - for standard input; may be repeated [default: the cluster]
     #[arg(short = 'f', long = "filename", value_name = "DIR")]
@@ -48,7 +50,7 @@ pub struct Args {
 
 /// The report has said what is wrong.
 #[derive(Debug, thiserror::Error)]
-#[error("there is a cycle or a missing dependency")]
+#[error("there is a cycle, a missing dependency or a fault of the installation")]
 pub struct Faults;
 
 pub async fn run(args: Args) -> anyhow::Result<()> {

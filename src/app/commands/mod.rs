@@ -13,6 +13,7 @@ mod events;
 mod get;
 mod history;
 mod import;
+mod install;
 mod pull;
 mod reconcile;
 mod rollback;
@@ -58,8 +59,10 @@ enum Command {
     Build(build::Args),
     /// Check manifests, and the cycles among them, without a server
     Validate(validate::Args),
-    /// Find cycles, missing dependencies and waits among Flux's objects, in a cluster or a checkout
+    /// Find cycles, missing dependencies and waits among Flux's objects, and check an installation of Sheaf
     Doctor(doctor::Args),
+    /// Print the manifests that install Sheaf in a cluster
+    Install(install::Args),
     /// Turn Flux's GitRepositories and ArtifactGenerators into Bundles
     Import(import::Args),
     /// Run the server
@@ -150,6 +153,7 @@ async fn run(Cli { command, connection }: Cli) -> anyhow::Result<()> {
         Command::Build(args) => build::run(args).await,
         Command::Validate(args) => validate::run(&args),
         Command::Doctor(args) => doctor::run(args).await,
+        Command::Install(args) => install::run(args),
         Command::Import(args) => import::run(args).await,
         Command::Serve(args) => serve::run(*args).await,
         Command::Agent(args) => args.run(&connection, agent::run).await,

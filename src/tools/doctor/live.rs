@@ -5,16 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::Value;
 
-use super::{Survey, waiting::awaited};
-use crate::{
-    cluster::{
-        Address, ApiResource, Cluster, Error, built_in,
-        discovery::Discovery,
-        json::{key_of, list},
-    },
-    model::{Duration, FluxTargetKind, Key, Kind, flux::Collection},
-    tools::checkout::Gap,
+use super::{
+    Survey,
+    installation::{self, Workload},
+    waiting::awaited,
 };
+use crate::{
+    cluster::{Address, ApiResource, Cluster, Error, built_in, discovery::Discovery},
+    model::{Duration, FluxTargetKind, Key, Kind, flux::Collection},
+    tools::{checkout::Gap, install},
+};
+
+/// What `Cluster::connect_as_user` calls the cluster of the pod that it runs in.
+const OWN_CLUSTER: &str = "this cluster";
 
 /// Why there is nothing to report on.
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +30,8 @@ pub enum Failure {
     NoFlux,
     #[error("{0}; name a namespace that you may read with -n, or ask for the right to list Flux's objects")]
     Denied(String),
+    #[error(transparent)]
+    Manifests(#[from] install::Error),
 }
 
 struct Reader {
@@ -40,12 +45,20 @@ struct Reader {
 
 /// Without `namespaces` it is about the whole cluster, or about the kubeconfig's namespace if the user may list no more.
 pub async fn survey(cluster: Cluster, name: String, namespaces: &[String]) -> Result<Survey, Failure> {
+    let is_beside_flux = name == OWN_CLUSTER && cluster.default_namespace() == "flux-system";
     let survey = Survey { name, is_live: true, namespaces: namespaces.to_vec(), ..Survey::default() };
     let (resources, tried) = Default::default();
     let mut reader = Reader { discovery: Discovery::new(cluster), survey, resources, tried };
-    reader.read_appliers().await?;
+    reader.survey.installation = installation::read(&reader.discovery, is_beside_flux).await?;
+    match reader.read_appliers().await {
+        // Sheaf also works without Flux.
+        Err(Failure::NoFlux) if reader.survey.installation.is_some() => {
+            reader.survey.notes.push(Failure::NoFlux.to_string());
+        }
+        read => read?,
+    }
     reader.read_needs().await?;
-    reader.read_requeues().await;
+    reader.read_controllers().await;
     Ok(reader.finish())
 }
 
@@ -161,8 +174,8 @@ impl Reader {
         Ok(())
     }
 
-    /// A controller that cannot be read is taken to have the default.
-    async fn read_requeues(&mut self) {
+    /// A controller that cannot be read is taken to have the default requeue.
+    async fn read_controllers(&mut self) {
         let (cluster, resource) = (&self.discovery.cluster, built_in::<Deployment>());
         for kind in FluxTargetKind::ALL {
             let name = kind.controller();
@@ -172,9 +185,10 @@ impl Reader {
                 let selector = format!("app.kubernetes.io/component={name}");
                 let _ = cluster.list_each(&resource, "", &selector, |it| found = Some(it)).await;
             }
-            if let Some(deployment) = found {
-                let known = (requeue_of(&deployment), format!("read from Deployment {}", key_of(&deployment)));
+            if let Some(deployment) = found.map(Workload) {
+                let known = (requeue_of(&deployment), format!("read from Deployment {}", deployment.key()));
                 self.survey.requeues.insert(kind.into(), known);
+                self.survey.controllers.insert(kind.into(), deployment);
             }
         }
     }
@@ -210,13 +224,8 @@ impl Reader {
     }
 }
 
-/// The last flag wins, and its value may be the next argument.
-pub(super) fn requeue_of(deployment: &Value) -> Duration {
-    let containers = list(&deployment["spec"]["template"]["spec"]["containers"]);
-    let args: Vec<&str> = containers.flat_map(|it| list(&it["args"])).filter_map(Value::as_str).collect();
-    let values = args.iter().enumerate().filter_map(|(at, arg)| match arg.strip_prefix("--requeue-dependency")? {
-        "" => args.get(at + 1).copied(),
-        joined => joined.strip_prefix('='),
-    });
+/// The last flag wins.
+pub(super) fn requeue_of(controller: &Workload) -> Duration {
+    let values = controller.values("--requeue-dependency").into_iter();
     values.filter_map(|value| value.parse().ok()).next_back().unwrap_or(super::order::DEFAULT_REQUEUE)
 }

@@ -1,9 +1,11 @@
-//! What is wrong with the order among Flux's objects, what it costs, and what Sheaf would do about it.
+//! What is wrong with the order among Flux's objects, what it costs, and what Sheaf would do about it. In a cluster that
+//! has Sheaf, also whether that installation can work.
 //!
 //! `live`, `dump` and `files` each make a `Survey`. The report is a pure function of that.
 
 mod dump;
 pub mod files;
+mod installation;
 pub mod live;
 mod order;
 mod report;
@@ -17,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use report::{Report, examine};
 use serde_json::Value;
 
+use self::installation::{Installation, Workload};
 use super::checkout::Gap;
 use crate::{
     cluster::json::{key_of, text},
@@ -47,6 +50,9 @@ pub struct Survey {
     unseen: BTreeSet<(Collection, String)>,
     /// Each controller's `--requeue-dependency`, and how that is known.
     requeues: BTreeMap<Kind, (Duration, String)>,
+    /// The Deployments of Flux's controllers, where they could be read.
+    controllers: BTreeMap<Kind, Workload>,
+    installation: Option<Installation>,
     notes: Vec<String>,
 }
 

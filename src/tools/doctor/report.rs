@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{
     Survey,
+    installation::{self, Findings},
     order::{self, Chain, Cycle, Missing},
     waiting::{self, Holdup},
 };
@@ -27,6 +28,8 @@ pub struct Report {
     /// Those that Sheaf would wake at this moment.
     pub overdue: Vec<String>,
     pub chains: Vec<Chain>,
+    /// Absent unless the cluster has Sheaf's CRDs or its Deployment.
+    pub installation: Option<Findings>,
     /// What was not seen.
     pub notes: Vec<String>,
 }
@@ -51,8 +54,12 @@ pub struct LeftOut {
 }
 
 impl Report {
-    /// Whether something can never be applied.
     pub fn has_faults(&self) -> bool {
+        self.has_broken_order() || self.installation.as_ref().is_some_and(Findings::has_faults)
+    }
+
+    /// Whether something can never be applied.
+    pub(super) fn has_broken_order(&self) -> bool {
         !(self.cycles.is_empty() && self.missing.is_empty())
     }
 }
@@ -70,6 +77,7 @@ pub fn examine(survey: &Survey, now: Timestamp) -> Report {
         waiting: survey.is_live.then(|| waiting::holdups(survey, now)),
         overdue: waiting::overdue(survey),
         chains: FluxTargetKind::ALL.into_iter().filter_map(|kind| order::longest_chain(survey, kind)).collect(),
+        installation: survey.installation.as_ref().map(|it| installation::examine(it, survey)),
         notes: survey.notes.clone(),
     }
 }

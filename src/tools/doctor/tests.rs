@@ -118,6 +118,6 @@ fn the_requeue_flag_is_read_as_the_controller_reads_it() {
         (json!(["--requeue-dependency-x=5s", "--requeue-dependency"]), 30),
     ] {
         let deployment = json!({"spec": {"template": {"spec": {"containers": [{"args": args}]}}}});
-        assert_eq!(requeue_of(&deployment), Duration::from_secs(seconds), "{args}");
+        assert_eq!(requeue_of(&Workload(deployment)), Duration::from_secs(seconds), "{args}");
     }
 }

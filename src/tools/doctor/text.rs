@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
-use super::{Report, report::Coverage};
+use super::{Report, installation::Findings, report::Coverage};
 
 const NAMES_IN_LINE: usize = 4;
 const ENTRIES_IN_SECTION: usize = 10;
@@ -54,13 +54,32 @@ pub fn lines(reports: &[Report], notes: &[String]) -> Vec<String> {
         lines.push(String::new());
     }
     lines.extend(notes.iter().cloned());
-    let all = || reports.iter().flat_map(|it| [&it.kustomizations, &it.helm_releases]);
-    let mend = if reports.iter().any(Report::has_faults) { "mend the dependsOn entries above. Then " } else { "" };
-    lines.push(match all().any(|it| it.woken > 0) || !mend.is_empty() {
-        true => format!("Next: {mend}install Sheaf with the component deploy/wake, which needs no change to these objects; see docs/flux.md."),
-        false => "Next: the component deploy/wake also ends waits for sources, ConfigMaps and Secrets; see docs/flux.md.".into(),
-    });
+    lines.extend(next_step(reports));
+    lines.pop_if(|line| line.is_empty());
     lines
+}
+
+fn next_step(reports: &[Report]) -> Option<String> {
+    let installation = reports.iter().find_map(|it| it.installation.as_ref());
+    if installation.is_some_and(Findings::has_faults) {
+        return Some("Next: mend the faults of the installation above; see docs/kubernetes.md.".into());
+    }
+    let is_broken = reports.iter().any(Report::has_broken_order);
+    let mend = if is_broken { "mend the dependsOn entries above. Then " } else { "" };
+    let would_wake = reports.iter().flat_map(|it| [&it.kustomizations, &it.helm_releases]).any(|it| it.woken > 0);
+    Some(match installation.map(|it| it.wakes_flux) {
+        Some(Some(false)) => format!(
+            "Next: {mend}add --wake-flux to `sheaf install`, since this Sheaf does not wake Flux; see docs/flux.md."
+        ),
+        Some(_) => return is_broken.then(|| "Next: mend the dependsOn entries above.".into()),
+        None if would_wake || is_broken => format!(
+            "Next: {mend}install Sheaf with the component deploy/wake, which needs no change to these objects; see docs/flux.md."
+        ),
+        None => {
+            "Next: the component deploy/wake also ends waits for sources, ConfigMaps and Secrets; see docs/flux.md."
+                .into()
+        }
+    })
 }
 
 fn describe(report: &Report, lines: &mut Vec<String>) {
@@ -68,7 +87,7 @@ fn describe(report: &Report, lines: &mut Vec<String>) {
     let scope = if report.namespaces.is_empty() { String::new() } else { format!(" in {}", some(&report.namespaces)) };
     let [kustomizations, releases] = kinds.map(|(kind, coverage)| counted(coverage.total, kind));
     lines.push(format!("{}: {kustomizations} and {releases}{scope}", report.name));
-    if !report.has_faults() {
+    if !report.has_broken_order() {
         let but = match (&report.uncertain[..], &report.notes[..]) {
             ([], []) => "",
             ([], _) => " in what was read, but see \"Not seen\"",
@@ -124,6 +143,12 @@ fn describe(report: &Report, lines: &mut Vec<String>) {
     section(lines, "Longest chain", chains);
     let with_order = kinds.into_iter().filter(|(_, coverage)| coverage.with_depends_on > 0);
     section(lines, "With Sheaf", with_order.map(|(kind, coverage)| covered(kind, coverage)));
+    if let Some(installation) = &report.installation {
+        // Not cut as the other sections are, since the fault may be in the last line.
+        lines.extend([String::new(), "Installation".to_owned()]);
+        let checks = installation.checks.iter();
+        lines.extend(checks.map(|it| format!("  {:7}  {}: {}", it.result.word(), it.subject, it.message)));
+    }
     section(lines, "Not seen", report.notes.iter().map(|it| vec![it.clone()]));
 }
 

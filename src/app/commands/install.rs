@@ -1,0 +1,61 @@
+use super::{
+    bad_input,
+    options::{Format, parse_namespace},
+    terminal,
+};
+use crate::tools::install::{Choices, Waking, manifests};
+
+#[derive(clap::Args)]
+#[command(after_help = "For example: sheaf install --export --image IMAGE --wake-flux '*' | kubectl apply -f -")]
+pub struct Args {
+    /// Print the manifests, for kubectl or for a repository that Flux applies
+    #[arg(long, required = true)]
+    export: bool,
+    /// Sheaf's image, such as registry.example.com/sheaf:0.1.0
+    #[arg(long, value_name = "IMAGE", value_parser = parse_image)]
+    image: String,
+    /// Wake Flux's Kustomizations and HelmReleases in these namespaces; '*', or no value, is all
+    #[arg(long, value_name = "NAMESPACES", value_delimiter = ',', value_parser = parse_wake_scope)]
+    #[arg(num_args = 0..=1, default_missing_value = "*")]
+    wake_flux: Vec<String>,
+    /// How many servers to run. More than one need PostgreSQL and S3, and the Secrets sheaf-storage and sheaf-key
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: u16,
+    /// Open the API to the cluster, with the certificate in the Secret sheaf-tls
+    #[arg(long)]
+    tls: bool,
+}
+
+fn parse_image(text: &str) -> Result<String, String> {
+    let is_word = |c: char| c.is_ascii_alphanumeric();
+    let is_plain = text.chars().all(|c| is_word(c) || "._-:/@".contains(c)) && !text.contains("//");
+    match is_plain && text.starts_with(is_word) && !text.ends_with([':', '/', '@']) {
+        true => Ok(text.to_owned()),
+        false => Err("write an image's name, without https://, such as registry.example.com/sheaf:0.1.0".into()),
+    }
+}
+
+fn parse_wake_scope(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "*" => Ok("*".to_owned()),
+        namespace => parse_namespace(namespace),
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    if args.wake_flux.len() > 1 && args.wake_flux.iter().any(|entry| entry == "*") {
+        return Err(bad_input("--wake-flux has both '*' and namespaces; give one or the other"));
+    }
+    let waking = Waking::of(args.wake_flux.iter().map(String::as_str));
+    for object in manifests(&Choices { image: args.image, replicas: args.replicas, has_tls: args.tls, waking })? {
+        terminal::print("---")?;
+        Format::Yaml.print(&object)?;
+    }
+    if args.replicas > 1 {
+        terminal::note("The pods need the Secrets sheaf-storage and sheaf-key in flux-system; see docs/replicas.md.");
+    }
+    if args.tls {
+        terminal::note("The API needs its certificate in the Secret sheaf-tls in flux-system; see docs/access.md.");
+    }
+    Ok(())
+}
