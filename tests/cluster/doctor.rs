@@ -137,6 +137,8 @@ fn a_cluster_is_read_with_the_users_rights_and_nothing_unseen_is_called_missing(
     let asked =
         ["patch kustomizations/api -n shop", "patch kustomizations/db -n default", "delete kustomizations/api -n shop"];
     eventually_eq(|| asked.map(can), [true, false, false]);
+    // They now read ExternalArtifacts.
+    add_arg(&cluster, "kustomize-controller", "--feature-gates=ExternalArtifact=true");
     assert_eq!(report("", 0)["kustomizations"]["driven"], 4);
 
     // The faults are on the second page.

@@ -124,8 +124,8 @@ fn assert_confined(server: &Container) {
         assert_contains(&status, line);
     }
     let mounts = fs::read_to_string(server.proc("mounts")).unwrap();
-    let mut roots = mounts.lines().map(|line| Vec::from_iter(line.split(' '))).filter(|fields| fields[1] == "/");
-    assert!(roots.next_back().unwrap()[3].starts_with("ro,"), "{mounts}");
+    let root = mounts.lines().map(|line| Vec::from_iter(line.split(' '))).rfind(|fields| fields[1] == "/");
+    assert!(root.unwrap()[3].starts_with("ro,"), "{mounts}");
 }
 
 fn assert_probes_answer(pod: &Value) {
