@@ -12,23 +12,35 @@ macro_rules! assets {
 }
 
 const ASSETS: &[(&str, &str)] = assets![
+    "address.js",
     "api.js",
     "bundle.js",
     "canvas.js",
+    "connection.js",
     "consumer.js",
-    "contents.js",
+    "details.js",
+    "diff.js",
     "dom.js",
     "edges.js",
+    "files.js",
+    "flux.js",
+    "folds.js",
     "icon.svg",
+    "labels.js",
     "list.js",
     "live.js",
     "main.js",
     "nodes.js",
     "panel.css",
     "panel.js",
+    "repeat.js",
+    "revisions.js",
+    "search.js",
     "set.js",
+    "stage.js",
     "style.css",
     "theme.css",
+    "token.js",
     "viewport.js"
 ];
 

@@ -1,80 +1,65 @@
-// A Bundle's tabs, with its includes and its history.
+// A Bundle's tabs, and its includes.
 
-import { get, routeOf } from "./api.js";
-import { changes, diffView, filesView } from "./contents.js";
-import { button, counted, el, facts, failure, fill, refill, short, size, time } from "./dom.js";
+import { button } from "./address.js";
+import { routeOf } from "./api.js";
+import { readDiff } from "./diff.js";
+import { code, counted, el, facts, keyed, short, size, time } from "./dom.js";
+import { readFiles } from "./files.js";
+import { chosenEntry, historyView, revisionPicker } from "./revisions.js";
 
-/** @import { Bundle, GraphNode, HistoryEntry, Include } from "./types.js" */
+/** @import { View } from "./address.js" */
+/** @import { Read } from "./details.js" */
+/** @import { Bundle, HistoryEntry, Include } from "./types.js" */
 
 const TABS = /** @type {const} */ (["Includes", "History", "Files", "Diff"]);
 
-/** @typedef {(typeof TABS)[number]} Tab */
-/** @typedef {(tab: Tab, revision: string, entry?: number) => void} Open */
-
-/**
- * @param {HTMLElement} body
- * @returns {(node: GraphNode) => void} Shows the Bundle, first or after a change.
- */
-export function bundleTabs(body) {
-  /** @type {GraphNode} */
-  let node;
-  /** @type {Tab} */
-  let current = "Includes";
-  /** Chosen in the history. Without one, the tabs follow the served revision. */
-  let chosen = "";
-  /** @type {number | undefined} Which of the times that it was served. */
-  let chosenEntry;
-  let turn = 0;
-  const [bar, view] = [el("div", "tabs"), el("div", "view")];
-  const tabs = TABS.map((name) =>
-    Object.assign(
-      button("", () => open(name, ""), name),
-      { role: "tab" },
-    ),
-  );
-  Object.assign(bar, { role: "tablist" }).append(...tabs);
-  view.role = "tabpanel";
-  fill(body, bar, view);
-
-  const load = async () => {
-    const [mine, route, revision] = [++turn, routeOf(node), chosen || node.revision];
-    for (const [index, tab] of tabs.entries()) {
-      const isCurrent = TABS[index] === current;
-      Object.assign(tab, { ariaSelected: String(isCurrent), tabIndex: isCurrent ? 0 : -1 });
-    }
-    const views = {
-      Includes: () => includesView(route),
-      History: () => historyView(route, node.revision, open),
-      Files: () => filesView(route, revision),
-      Diff: () => diffView(route, revision, chosenEntry?.toString()),
-    };
-    const content = await views[current]().catch(failure);
-    if (mine === turn) refill(view, content);
-  };
-  /** @type {Open} */
-  const open = (tab, revision, entry) => {
-    [current, chosen, chosenEntry, view.ariaLabel] = [tab, revision, entry, tab];
-    fill(view, el("p", "muted", "Loading…"));
-    tabs[TABS.indexOf(tab)]?.focus();
-    load();
-  };
-  bar.addEventListener("keydown", (event) => {
-    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    const next = step && TABS.at((TABS.indexOf(current) + step) % TABS.length);
-    if (next) open(next, "");
-  });
-  return (changed) => {
-    // Someone may be reading a file, so it is replaced only by another revision.
-    const isSame = ["Files", "Diff"].includes(current) && (chosen || changed.revision === node.revision);
-    node = changed;
-    if (!isSame) load();
-  };
+/** @param {View} view */
+function tabOf({ tab }) {
+  return TABS.find((name) => name === tab) ?? TABS[0];
 }
 
-/** @param {string} route */
-async function includesView(route) {
-  /** @type {Bundle} */
-  const { spec, status = {} } = await get(route);
+/** @param {View} view */
+export function tabBar(view) {
+  const tabs = TABS.map((tab) => {
+    const isCurrent = tab === tabOf(view);
+    const state = { role: "tab", ariaSelected: String(isCurrent), tabIndex: isCurrent ? 0 : -1 };
+    return keyed(tab, Object.assign(button("", { tab, pages: "" }, tab), state));
+  });
+  const bar = Object.assign(el("div", "tabs", ...tabs), { role: "tablist" });
+  bar.addEventListener("keydown", onArrow);
+  return bar;
+}
+
+/** @param {KeyboardEvent} event */
+function onArrow({ key, target, altKey, metaKey }) {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+  if (!step || altKey || metaKey || !(target instanceof Element)) return;
+  const tabs = [...(target.parentElement?.children ?? [])];
+  const next = tabs.at((tabs.indexOf(target) + step) % tabs.length);
+  if (!(next instanceof HTMLElement)) return;
+  next.focus();
+  next.click();
+}
+
+/** @type {Read} */
+export async function readBundle(node, asked, reader) {
+  const [route, tab] = [routeOf(node), tabOf(asked)];
+  if (tab === "Includes") {
+    /** @type {Bundle} */
+    const bundle = await reader.get(route);
+    const note = "These are the includes as they are now. Files and Diff show the revision that you chose.";
+    return (view) => [view.revision && el("p", "note", note), includesView(bundle)];
+  }
+  /** @type {{items: HistoryEntry[]}} */
+  const { items: history } = await reader.get(`${route}/history`);
+  if (tab === "History") return (view) => [historyView(history, view)];
+  const entry = chosenEntry(history, asked);
+  const draw = entry && (await (tab === "Files" ? readFiles : readDiff)({ route, history, entry }, asked, reader));
+  return (view, graph) => [revisionPicker(history, view), ...(draw?.(view, graph) ?? [])];
+}
+
+/** @param {Bundle} bundle */
+function includesView({ spec, status = {} }) {
   const cards = spec.includes.map((include) => {
     const built = status.includes?.find(({ name }) => name === include.name);
     const { fromPath, toPath } = include;
@@ -99,6 +84,7 @@ async function includesView(route) {
   const summary = facts({
     Built: artifact && time(artifact.lastUpdateTime),
     Size: artifact && size(artifact.size),
+    "Pinned to": code(spec.pin),
     Polled: `every ${spec.interval}`,
   });
   return el("div", "", summary, el("ol", "cards", ...cards));
@@ -108,35 +94,4 @@ async function includesView(route) {
 function source({ git, bundle, flux }) {
   if (bundle) return `Bundle ${[bundle.namespace, bundle.name].filter(Boolean).join("/")}`;
   return git ? git.url.replace(/^(https?:\/\/)[^/]*@/, "$1") : `${flux?.kind} ${flux?.name}`;
-}
-
-/**
- * @param {string} route
- * @param {string | undefined} served
- * @param {Open} open
- */
-async function historyView(route, served, open) {
-  /** @type {{items: HistoryEntry[]}} */
-  const { items } = await get(`${route}/history`);
-  const present = items.find((entry) => entry.served);
-  const cards = items.map((entry) => {
-    const { revision, createdAt, changed = [] } = entry;
-    const number = entry.served?.number;
-    const to = (/** @type {Tab} */ tab) => {
-      const link = button("link", () => open(tab, revision, number), tab);
-      link.dataset.key = `${tab} ${number ?? revision}`;
-      return link;
-    };
-    const badge = entry === present && revision === served && el("span", "badge", "served");
-    const when = el("span", "muted", time(entry.served?.at ?? createdAt), badge);
-    const place = el("span", "muted", number ? `#${number}` : "never served");
-    return el(
-      "li",
-      "card",
-      el("div", "line", el("code", "", short(revision)), place),
-      changes(changed),
-      el("div", "line", when, el("span", "", to("Files"), to("Diff"))),
-    );
-  });
-  return cards.length > 0 ? el("ol", "cards", ...cards) : el("p", "muted", "Nothing has been built yet.");
 }

@@ -1,14 +1,20 @@
 // Draws the graph, and moves the focus through it.
 
+import { leading } from "./address.js";
 import { byId, el, fill } from "./dom.js";
 import { drawEdges } from "./edges.js";
-import { causes, gist, icon, title, waiterOn } from "./nodes.js";
+import { labels } from "./labels.js";
+import { causes, fullName, gist, icon, title, waiterOn } from "./nodes.js";
 import { Viewport } from "./viewport.js";
 
 /** @import { Edge, Graph, GraphNode, Point } from "./types.js" */
 
 /** @type {Record<string, Point>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+const FRAME_TAIL = 4;
+/** A longer label may need two lines, and one of twice this length needs all of both. */
+const ONE_LINE = 14;
 
 export class Canvas {
   viewport = new Viewport(byId("canvas", HTMLElement), byId("world", HTMLElement));
@@ -24,11 +30,8 @@ export class Canvas {
   #nodeSize = [0, 0];
   /** The one node that Tab stops at. */
   #stop = "";
-  #onSelect;
 
-  /** @param {(id: string) => void} onSelect */
-  constructor(onSelect) {
-    this.#onSelect = onSelect;
+  constructor() {
     this.#layer.addEventListener("keydown", (event) => {
       const direction = ARROWS[event.key];
       if (!direction || event.altKey || event.metaKey) return;
@@ -51,7 +54,9 @@ export class Canvas {
       this.#nodes.delete(id);
     }
     const namespaces = new Set(graph.nodes.map((node) => node.namespace).filter(Boolean));
-    for (const node of graph.nodes) this.#drawNode(node, graph, namespaces.size > 1 && layout.frames.length === 0);
+    const names = graph.nodes.map((node) => fullName(node, namespaces.size > 1 && layout.frames.length === 0));
+    const labelled = labels(names);
+    for (const [index, node] of graph.nodes.entries()) this.#drawNode(node, graph, labelled[index] ?? "");
     const first = graph.nodes.find((node) => node.kind === "Bundle") ?? graph.nodes[0];
     this.#setStop(graph.byId.has(this.#stop) ? this.#stop : (first?.id ?? ""));
 
@@ -65,10 +70,19 @@ export class Canvas {
     // Those that matter go on top.
     for (const [, element] of this.#edges) wires[element.matches(".cycle, .wait") ? "append" : "prepend"](element);
     const frames = layout.frames.map(({ namespace, at, size }) => {
-      return place(el("div", "frame", el("span", "", namespace)), at, size);
+      // Where there is no room, the middle of the name gives way.
+      const parts = [namespace.slice(0, -FRAME_TAIL), namespace.slice(-FRAME_TAIL)].map((part) => el("span", "", part));
+      return place(el("div", "frame", el("div", "", ...parts)), at, size);
     });
     fill(byId("frames", HTMLElement), ...frames);
     this.viewport.resize(layout.size);
+  }
+
+  clear() {
+    for (const layer of [this.#layer, byId("wires", SVGSVGElement), byId("frames", HTMLElement)]) fill(layer);
+    this.#nodes.clear();
+    this.#corners.clear();
+    [this.#edges, this.#drawnEdges] = [[], ""];
   }
 
   /**
@@ -109,29 +123,29 @@ export class Canvas {
   /**
    * @param {GraphNode} node
    * @param {Graph} graph
-   * @param {boolean} withNamespace
+   * @param {string} label
    */
-  #drawNode(node, graph, withNamespace) {
+  #drawNode(node, graph, label) {
     const entry = this.#nodes.get(node.id) ?? { element: this.#create(node), drawn: "" };
     this.#nodes.set(node.id, entry);
     const corner = this.#corners.get(node.id) ?? [0, 0];
     const words = gist(node, graph);
-    const drawn = JSON.stringify([node.state, words, corner, withNamespace]);
+    const drawn = JSON.stringify([node.state, words, corner, label]);
     if (entry.drawn === drawn) return;
     entry.drawn = drawn;
     const element = place(entry.element, corner, this.#nodeSize);
     element.dataset.state = node.state;
     element.title = `${node.kind} ${[node.namespace, node.name].filter(Boolean).join("/")}: ${words}`;
     element.ariaLabel = element.title;
-    fill(element, icon(node), el("span", "text", title(node, withNamespace), el("span", "gist", words)));
+    const length = label.length > 2 * ONE_LINE ? "long full" : label.length > ONE_LINE ? "long" : "";
+    fill(element, icon(node), el("span", `text ${length}`, title(label), el("span", "gist", words)));
   }
 
   /** @param {GraphNode} node */
   #create({ id, kind }) {
-    const element = el("button", "node");
+    const element = leading(el("button", "node"), { node: id });
     element.tabIndex = -1;
     Object.assign(element.dataset, { id, kind });
-    element.addEventListener("click", () => this.#onSelect(id));
     element.addEventListener("focus", () => element.matches(":focus-visible") && this.reveal(id));
     return this.#layer.appendChild(element);
   }

@@ -1,32 +1,36 @@
-// What a Consumer runs, which revision is next, and what it has run.
+// What a Consumer runs, and what it has run.
 
-import { get, routeOf } from "./api.js";
-import { code, el, facts, short, time } from "./dom.js";
+import { routeOf } from "./api.js";
+import { checksum, code, el, facts, keyed, time } from "./dom.js";
+import { consent, nextView, stageView } from "./stage.js";
 
-/** @import { Approval, Consumer, GraphNode, Run, Target } from "./types.js" */
+/** @import { Read } from "./details.js" */
+/** @import { AgentStatus, Consumer, Run, Target } from "./types.js" */
 
-/** @param {GraphNode} node */
-export async function consumerFacts(node) {
+/** @type {Read} */
+export async function readConsumer(asked, _, reader) {
   /** @type {Consumer} */
-  const { spec, status = {} } = await get(routeOf(node));
-  const { next, name, namespace } = node;
-  const command = `sheaf approve consumer/${name} -n ${namespace} --revision ${next?.revision.split(":").pop()?.slice(0, 12)}`;
-  const list = facts({
-    Target: targetOf(spec.target),
-    Path: spec.path && el("code", "", spec.path),
-    Agent: spec.agent,
-    Applied: code(node.revision),
-    Next: code(next?.revision),
-    "Held by": next?.reason,
-    Until: next?.until && time(next.until),
-    "To approve": next?.reason === "AwaitingApproval" && el("code", "", command),
-    Approved: status.approvals?.map((approval) => `${short(approval.revision)} ${consent(approval)}`).join("; "),
-    "Last run": status.lastRunAt && time(status.lastRunAt),
-    Failures: Boolean(status.failures) && String(status.failures),
-  });
-  const output = status.output ? [el("h3", "", "Output"), el("pre", "output", status.output)] : [];
-  const runs = status.history ? [el("h3", "", "History"), el("ol", "cards runs", ...status.history.map(runCard))] : [];
-  return [list, ...output, ...runs];
+  const { spec, status = {} } = await reader.get(routeOf(asked));
+  const { agents = [], history, output } = status;
+  return (_, graph) => {
+    const node = graph.byId.get(asked.id) ?? asked;
+    return [
+      facts({
+        Target: targetOf(spec.target),
+        Path: spec.path && el("code", "", spec.path),
+        Agent: spec.agent,
+        Copies: agents.length > 1 && el("ul", "", ...agents.map(copy)),
+        Applied: code(node.revision),
+        "Pinned to": code(spec.pin),
+        "Last run": status.lastRunAt && time(status.lastRunAt),
+        Failures: Boolean(status.failures) && el("span", "failures", String(status.failures)),
+      }),
+      nextView(node, graph, status),
+      stageView(node, graph, spec),
+      output && el("section", "printed", el("h3", "", "Output"), el("pre", "output", output)),
+      history && el("section", "runs", el("h3", "", "History"), el("ol", "cards", ...history.map(runCard))),
+    ];
+  };
 }
 
 /** @param {Target} target */
@@ -36,14 +40,15 @@ function targetOf({ directory, command, flux }) {
   return flux ? `flux ${flux.kind} ${flux.name}` : "kubernetes";
 }
 
-/** @param {Approval} approval */
-function consent({ by, reason, overrides }) {
-  return `${overrides ? "overridden" : "approved"} by ${by}${reason ? `: ${reason}` : ""}`;
+/** @param {AgentStatus} agent */
+function copy({ host, root, ready, lastAppliedRevision }) {
+  const state = [ready ? "Ready" : "not Ready", checksum(lastAppliedRevision ?? "")].filter(Boolean).join(" · ");
+  return el("li", "", `${host}:${root} `, el("span", ready ? "muted" : "error", state));
 }
 
 /** @param {Run} run */
 function runCard({ revision, startedAt, result, approval, pinned }) {
   const note = pinned ? "rolled back to" : approval && consent(approval);
   const line = el("div", "line", code(revision), time(startedAt));
-  return el("li", "card", line, el("div", "message", note ? `${result} · ${note}` : result));
+  return keyed(startedAt, el("li", "card", line, el("div", "message", note ? `${result} · ${note}` : result)));
 }

@@ -25,18 +25,6 @@ export function el(tag, className, ...children) {
 }
 
 /**
- * @param {string} className
- * @param {() => void} onClick
- * @param {Child[]} children
- */
-export function button(className, onClick, ...children) {
-  const element = el("button", className, ...children);
-  element.type = "button";
-  element.addEventListener("click", onClick);
-  return element;
-}
-
-/**
  * @param {string} tag
  * @param {Record<string, string>} attributes
  * @param {Element[]} children
@@ -60,15 +48,66 @@ export function byId(id, type) {
 }
 
 /**
- * Replaces the children, and gives the focus to the one that has the `data-key` of the one that had it.
+ * Makes the children equal to the given ones, and changes no more than it must. What stays keeps its focus, its scroll
+ * position and its selected text. Elements are matched by `data-key`, or else by their tag and class.
  * @param {Element} parent
  * @param {Child[]} children
  */
 export function refill(parent, ...children) {
-  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
-  fill(parent, ...children);
-  const heir = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
-  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+  const focused = document.activeElement;
+  adopt(parent, el("div", "", ...children));
+  // An element that changes its place loses the focus.
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
+/**
+ * @param {Element} parent
+ * @param {Element} model
+ */
+function adopt(parent, model) {
+  const keyOf = (/** @type {Node} */ node) =>
+    node instanceof Element ? `${node.tagName} ${node.getAttribute("data-key") ?? node.getAttribute("class")}` : "";
+  const spare = Map.groupBy([...parent.childNodes].reverse(), keyOf);
+  const children = [...model.childNodes].map((fresh) => {
+    const old = spare.get(keyOf(fresh))?.pop();
+    if (old) update(old, fresh);
+    return old ?? fresh;
+  });
+  for (const unused of [...spare.values()].flat()) unused.remove();
+  let next = parent.firstChild;
+  for (const child of children) {
+    if (child === next) next = child.nextSibling;
+    else parent.insertBefore(child, next);
+  }
+}
+
+/**
+ * @param {Node} old
+ * @param {Node} fresh
+ */
+function update(old, fresh) {
+  if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+  if (!(old instanceof Element && fresh instanceof Element)) return;
+  const value = isField(fresh) ? fresh.value : "";
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  adopt(old, fresh);
+  if (isField(old) && old.value !== value) old.value = value;
+}
+
+/** @param {Element} element */
+function isField(element) {
+  return element instanceof HTMLInputElement || element instanceof HTMLSelectElement;
+}
+
+/**
+ * @template {HTMLElement} T
+ * @param {string} key
+ * @param {T} element
+ */
+export function keyed(key, element) {
+  element.dataset.key = key;
+  return element;
 }
 
 /**
@@ -81,8 +120,13 @@ export function facts(named) {
 }
 
 /** @param {unknown} error */
+export function messageOf(error) {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** @param {unknown} error */
 export function failure(error) {
-  return el("p", "error", error instanceof Error ? error.message : String(error));
+  return el("p", "error", messageOf(error));
 }
 
 /**
@@ -91,6 +135,15 @@ export function failure(error) {
  */
 export function short(text) {
   return text.replace(/([0-9a-f]{8})[0-9a-f]{32,}/g, "$1");
+}
+
+/**
+ * The start of a revision's checksum, by which commands and the address name it.
+ * @param {string} revision
+ * @param {number} digits
+ */
+export function checksum(revision, digits = 8) {
+  return (revision.split("@sha256:").pop() ?? "").slice(0, digits);
 }
 
 /** @param {string | undefined} revision */

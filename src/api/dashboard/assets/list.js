@@ -1,58 +1,61 @@
 // The counts by state, and the list of what is searched for or needs attention.
 
-import { button, byId, el, refill } from "./dom.js";
-import { isObject, link } from "./nodes.js";
+import { button } from "./address.js";
+import { byId, el, keyed, refill } from "./dom.js";
+import { links } from "./nodes.js";
+import { BY_URGENCY, find } from "./search.js";
 
+/** @import { Step, View } from "./address.js" */
 /** @import { Graph, GraphNode, State } from "./types.js" */
 
-/** @type {State[]} */
-const BY_URGENCY = ["Failed", "Missing", "Waiting", "Held", "Progressing", "Ready"];
-const MAX_ROWS = 200;
+const [counts, list] = [byId("counts", HTMLElement), byId("list", HTMLElement)];
 
 /**
- * Sorts the most urgent first, and what is unknown last.
- * @param {GraphNode} a
- * @param {GraphNode} b
- */
-export function byUrgency(a, b) {
-  const rank = (/** @type {GraphNode} */ node) => (BY_URGENCY.indexOf(node.state) + 7) % 7;
-  // A set comes before its members, which may be many and fail for its reason.
-  return rank(a) - rank(b) || Number(b.kind === "BundleSet") - Number(a.kind === "BundleSet");
-}
-
-/**
- * @param {Graph} graph
+ * A button for each state that some of the nodes are in.
+ * @param {GraphNode[]} nodes
  * @param {string} chosen
- * @param {(state: string) => void} onChoose
+ * @param {(state: State) => Step} stepTo
  */
-export function drawCounts(graph, chosen, onChoose) {
-  const chips = BY_URGENCY.map((state) => {
-    const count = graph.nodes.filter((node) => isObject(node) && node.state === state).length;
-    const label = [el("b", "", count.toLocaleString("en")), ` ${state}`];
-    const chip = button("chip", () => onChoose(state === chosen ? "" : state), ...label);
-    Object.assign(chip.dataset, { state, key: state });
+export function chips(nodes, chosen, stepTo) {
+  return BY_URGENCY.map((state) => {
+    const count = nodes.filter((node) => node.state === state).length;
+    const chip = keyed(state, button("chip", stepTo(state), el("b", "", count.toLocaleString("en")), ` ${state}`));
+    chip.dataset.state = state;
     chip.ariaPressed = String(state === chosen);
     return (count > 0 || state === chosen) && chip;
   });
-  refill(byId("counts", HTMLElement), ...chips);
 }
 
 /**
- * Without a filter, it lists what has failed, if the graph is too large to see that at a glance.
+ * The counts and the list are made from the same nodes, so they agree. Without a search or a state, it lists what has
+ * failed, if the graph is too large to see that at a glance.
  * @param {Graph} graph
- * @param {((node: GraphNode) => boolean) | null} filter
- * @param {(id: string) => void} onSelect
- * @returns {boolean} Whether there is anything to show.
+ * @param {View} view
+ * @returns {Set<GraphNode>} What the search and the state let through.
  */
-export function drawList(graph, filter, onSelect) {
-  const isBroken = (/** @type {GraphNode} */ node) => isObject(node) && ["Failed", "Missing"].includes(node.state);
-  const nodes = graph.nodes.filter(filter ?? isBroken).sort(byUrgency);
-  const rest = nodes.length - MAX_ROWS;
+export function drawList(graph, view) {
+  const found = find(graph.nodes, view.search);
+  const chosen = BY_URGENCY.find((state) => state === view.state) ?? "";
+  refill(counts, ...chips(found, chosen, (state) => ({ state: state === chosen ? "" : state, node: "", rows: "" })));
+
+  const [matching, isFiltered] = [
+    found.filter((node) => !chosen || node.state === chosen),
+    chosen || view.search.trim(),
+  ];
+  const listed = isFiltered ? matching : matching.filter(({ state }) => state === "Failed" || state === "Missing");
+  list.hidden = Boolean(view.node) || !(isFiltered || (listed.length > 0 && graph.layout.frames.length > 0));
+  const count = el("span", "muted", ` ${listed.length.toLocaleString("en")}`);
+  const hint = `Nothing${view.namespace && ` in ${view.namespace}`} matches. Try a name, consumer/NAME, or a reason.`;
   refill(
-    byId("list", HTMLElement),
-    el("h2", "", filter ? "Found" : "Needs attention", el("span", "muted", ` ${nodes.length.toLocaleString("en")}`)),
-    ...nodes.slice(0, MAX_ROWS).map((node) => link(node, graph, onSelect)),
-    rest > 0 && el("p", "muted", `and ${rest.toLocaleString("en")} more; search to narrow them down`),
+    list,
+    el("h2", "", isFiltered ? "Found" : "Needs attention", count),
+    listed.length > 0 ? links(listed, graph, view) : el("p", "muted", hint),
   );
-  return filter !== null || (nodes.length > 0 && graph.layout.frames.length > 0);
+  return new Set(matching);
+}
+
+export function clearList() {
+  refill(counts);
+  refill(list);
+  list.hidden = true;
 }

@@ -1,24 +1,25 @@
 // Keeps the graph fresh. An event only says that it is time to read it again.
 
-import { get, Refusal, request } from "./api.js";
+import { explain, get, Refusal, request, send, urlOf } from "./api.js";
+import { PATIENCE_MS, pause, repeat } from "./repeat.js";
 
 /** @import { Graph, GraphAnswer } from "./types.js" */
 
 /**
  * @typedef {object} Listener
  * @property {(graph: Graph) => void} onGraph
+ * @property {(refusal: Refusal) => void} onRefused This reader may not have that graph. `onError` follows.
  * @property {() => void} onLive
  * @property {(error: unknown) => void} onError
  */
 
-/** Three of the server's keep-alives. */
-const SILENCE_MS = 45_000;
+/** Two of the server's keep-alives, and a little more. */
+const SILENCE_MS = 35_000;
+const PULSE_MS = 2_000;
+const GRAPH_EVERY_MS = 10_000;
 const MAX_BACKOFF_MS = 5_000;
 const KINDS = ["bundleset", "bundle", "consumer", "kustomization", "helmrelease"];
 const TYPES = KINDS.map((kind) => `dev.sheaf.${kind}.*`).join();
-
-/** @param {number} ms */
-const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 /**
  * Reads the graph, follows events from its cursor, and starts again when anything breaks.
@@ -31,26 +32,25 @@ export async function follow(namespace, listener, stopped) {
   while (!stopped.aborted) {
     const attempt = new AbortController();
     const signal = AbortSignal.any([stopped, attempt.signal]);
-    const read = async () => {
-      /** @type {GraphAnswer} */
-      const graph = await get("v1/graph", { namespace, layout: "true" });
-      signal.throwIfAborted();
-      listener.onGraph({ ...graph, byId: new Map(graph.nodes.map((node) => [node.id, node])) });
-      return graph.cursor;
-    };
+    const fail = (/** @type {unknown} */ error) => attempt.abort(error);
+    takePulse(signal).catch(fail);
     try {
-      const query = { after: await read(), type: TYPES };
-      const response = await request("v1/events", query, signal);
+      const after = await readGraph(namespace, listener, signal);
+      const response = await request(urlOf("v1/events", { after, type: TYPES }), signal);
       listener.onLive();
       failures = 0;
-      await eachEvent(
-        response,
-        coalesced(read, (error) => attempt.abort(error)),
-        () => attempt.abort(new Error("the server has gone silent")),
-      );
+      const task = {
+        read: () => readGraph(namespace, listener, signal).then(listener.onLive),
+        everyMs: GRAPH_EVERY_MS,
+        onLate: () => listener.onError(new Error("the server is slow to answer")),
+        onError: fail,
+      };
+      await eachEvent(response, repeat(task, signal), () => fail(new Error("the event stream has gone silent")));
       throw new Error("the server ended the event stream");
-    } catch (error) {
-      attempt.abort();
+    } catch (thrown) {
+      // The first reason stands: what an aborted request throws says less.
+      fail(thrown);
+      const error = attempt.signal.reason;
       // The cursor is no longer known. That is no outage: the next read brings a new one.
       const isGone = error instanceof Refusal && error.code === "CursorExpired" && failures === 0;
       if (!stopped.aborted && !isGone) listener.onError(error);
@@ -61,26 +61,33 @@ export async function follow(namespace, listener, stopped) {
 }
 
 /**
- * Runs one `work` at a time, once more if it was asked for meanwhile, and rests longer after a slow one.
- * @param {() => Promise<unknown>} work
- * @param {(error: unknown) => void} onError
+ * @param {string} namespace
+ * @param {Listener} listener
+ * @param {AbortSignal} signal
+ * @returns {Promise<string>} Its cursor.
  */
-function coalesced(work, onError) {
-  let [isRunning, isWanted] = [false, false];
-  const run = async () => {
-    isRunning = true;
-    while (isWanted) {
-      isWanted = false;
-      const started = performance.now();
-      await work();
-      await pause(Math.min(150 + 2 * (performance.now() - started), MAX_BACKOFF_MS));
-    }
-    isRunning = false;
-  };
-  return () => {
-    isWanted = true;
-    if (!isRunning) run().catch(onError);
-  };
+async function readGraph(namespace, listener, signal) {
+  try {
+    /** @type {GraphAnswer} */
+    const graph = await get(urlOf("v1/graph", { namespace, layout: "true" }), signal);
+    const byId = new Map(graph.nodes.map((node) => [node.id, node]));
+    listener.onGraph({ ...graph, byId, members: Map.groupBy(graph.nodes, (node) => node.member?.set ?? "") });
+    return graph.cursor;
+  } catch (error) {
+    if (error instanceof Refusal && !signal.aborted) listener.onRefused(error);
+    throw error;
+  }
+}
+
+/**
+ * A hung server keeps its connections open, and looks like a quiet one until it is asked something. Any answer will do.
+ * @param {AbortSignal} stopped
+ */
+async function takePulse(stopped) {
+  for (;;) {
+    await pause(PULSE_MS);
+    await send(urlOf("healthz", {}), AbortSignal.any([stopped, AbortSignal.timeout(PATIENCE_MS)]));
+  }
 }
 
 /**
@@ -94,7 +101,10 @@ async function eachEvent(response, onEvent, onSilence) {
   let tail = "\n";
   while (reader) {
     const timer = setTimeout(onSilence, SILENCE_MS);
-    const { done, value } = await reader.read().finally(() => clearTimeout(timer));
+    const { done, value } = await reader
+      .read()
+      .catch(explain)
+      .finally(() => clearTimeout(timer));
     if (done) return;
     const text = tail + value;
     if (text.includes("\ndata:")) onEvent();

@@ -1,41 +1,64 @@
-// Holds the graph and what is chosen in it, and draws the page from those.
+// Draws the page from two things: the view, which is in the address, and the graph, which is from the server.
 
-import { Refusal } from "./api.js";
+import { button, currentView, go, watchView } from "./address.js";
 import { Canvas } from "./canvas.js";
-import { byId, el, failure, fill } from "./dom.js";
-import { drawCounts, drawList } from "./list.js";
+import { showConnection, showOutage } from "./connection.js";
+import { byId, el, failure, refill } from "./dom.js";
+import { clearList, drawList } from "./list.js";
 import { follow } from "./live.js";
 import { Panel } from "./panel.js";
+import { session } from "./token.js";
 
-/** @import { Graph, GraphNode } from "./types.js" */
+/** @import { View } from "./address.js" */
 /** @import { Child } from "./dom.js" */
+/** @import { Graph } from "./types.js" */
 
 /** More elements than this make a browser slow. */
 const MAX_NODES = 6000;
 
 const [namespaces, search] = [byId("namespace", HTMLSelectElement), byId("search", HTMLInputElement)];
-const [canvas, panel] = [new Canvas(select), new Panel(select)];
+const [canvas, panel] = [new Canvas(), new Panel()];
 
-/** @type {Graph | null} */
-let graph = null;
-/** The first two are also in the address, so that a view can be linked to. */
-let [namespace, selected, state] = ["", "", ""];
+/** @type {View} */
+let view = currentView();
+/** @type {{graph: Graph, at: Date} | null} */
+let latest = null;
 let following = new AbortController();
 
-function readAddress() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  [namespace, selected] = [address.get("namespace") ?? "", address.get("node") ?? ""];
-  restart();
+function onView() {
+  const [before, hadFocus] = [view, panel.hasFocus()];
+  view = currentView();
+  drawHeader();
+  if (view.namespace !== before.namespace) return restart();
+  draw();
+  if (view.node === before.node) return;
+  if (view.node) {
+    canvas.reveal(view.node);
+    panel.focus();
+  } else if (hadFocus) {
+    canvas.focus(before.node);
+  }
 }
 
-function writeAddress() {
-  const address = new URLSearchParams(Object.entries({ namespace, node: selected }).filter(([, value]) => value));
-  history.replaceState(null, "", `#${address.toString().replaceAll("%2F", "/")}`);
+function drawHeader(known = [...namespaces.options].map((option) => option.value)) {
+  const names = [...new Set(["", ...known, view.namespace])];
+  refill(namespaces, ...names.map((name) => new Option(name || "All namespaces", name)));
+  if (namespaces.value !== view.namespace) namespaces.value = view.namespace;
+  if (search.value !== view.search) search.value = view.search;
+  document.title = [view.node || view.namespace, "Sheaf"].filter(Boolean).join(" · ");
+}
+
+/** Takes all that the server has said off the page, but for the namespaces. */
+function clear() {
+  latest = null;
+  canvas.clear();
+  panel.clear();
+  clearList();
 }
 
 function restart() {
-  graph = null;
-  drawNamespaces([...namespaces.options].map((option) => option.value));
+  clear();
+  showNotice("");
   connect();
 }
 
@@ -43,82 +66,50 @@ function restart() {
 function connect() {
   following.abort();
   following = new AbortController();
+  showConnection("connecting", "Connecting");
   if (document.hidden) return;
-  follow(namespace, { onGraph, onLive: () => showConnection("live", "Live", ""), onError }, following.signal);
+  const onLive = () => showConnection("live", "Live");
+  follow(view.namespace, { onGraph, onRefused: clear, onLive, onError }, following.signal);
 }
 
-/** @param {Graph} fresh */
-function onGraph(fresh) {
-  const [isFirst, isTooLarge] = [graph === null, fresh.nodes.length > MAX_NODES];
-  graph = fresh;
-  drawNamespaces(fresh.namespaces);
-  if (fresh.nodes.length === 0) {
+/** @param {Graph} graph */
+function onGraph(graph) {
+  const [isFirst, { namespace }] = [latest === null, view];
+  latest = { graph, at: new Date() };
+  drawHeader(graph.namespaces);
+  if (graph.nodes.length === 0) {
     showNotice(
       namespace ? `Nothing in ${namespace} yet` : "Nothing here yet",
       el("p", "", "Bundles and Consumers appear as you apply them."),
       el("pre", "", `sheaf apply -f manifests.yaml${namespace && ` -n ${namespace}`}`),
     );
-  } else if (isTooLarge) {
+  } else if (graph.nodes.length > MAX_NODES) {
     showNotice("Too many objects to draw", el("p", "", "Choose a namespace, or find an object by name or state."));
   } else {
     showNotice("");
-    canvas.draw(fresh);
+    canvas.draw(graph);
   }
   draw();
   if (isFirst) {
     canvas.viewport.fit();
-    canvas.reveal(selected);
+    canvas.reveal(view.node);
   }
 }
 
 /** @param {unknown} error */
 function onError(error) {
-  const isRefused = error instanceof Refusal && ["BadRequest", "Forbidden", "ForeignOrigin"].includes(error.code ?? "");
-  showConnection("lost", isRefused ? "Refused" : "Reconnecting", error instanceof Error ? error.message : "");
-  if (!graph) showNotice("The graph cannot be read", failure(error));
+  showOutage(error, latest?.at ?? null);
+  if (latest) return;
+  const wayOut = view.namespace && button("", { namespace: "", node: "" }, "Show all that you may see");
+  showNotice("The graph cannot be read", failure(error), wayOut);
 }
 
 function draw() {
-  if (!graph) return;
-  const [node, text] = [graph.byId.get(selected), search.value.trim().toLowerCase()];
-  const isNamed = (/** @type {GraphNode} */ { kind, namespace, name, member }) =>
-    Boolean(member?.directory.toLowerCase().includes(text)) ||
-    `${namespace}/${name}`.toLowerCase().includes(text) ||
-    (text.includes("/") && `${kind}/${name}`.toLowerCase().startsWith(text));
-  const matches = (/** @type {GraphNode} */ node) => (!state || node.state === state) && isNamed(node);
-  drawCounts(graph, state, (chosen) => {
-    state = chosen;
-    showList();
-  });
-  byId("list", HTMLElement).hidden = !drawList(graph, state || text ? matches : null, select) || Boolean(node);
-  panel.show(graph, node);
-  canvas.emphasize(graph, node, matches);
-}
-
-function showList() {
-  selected = "";
-  writeAddress();
-  draw();
-}
-
-/** @param {string} id */
-function select(id) {
-  const before = selected;
-  selected = id;
-  writeAddress();
-  draw();
-  if (!id) return canvas.focus(before);
-  canvas.reveal(id);
-  panel.focus();
-}
-
-/** @param {string[]} known */
-function drawNamespaces(known) {
-  const names = [...new Set(["", ...known, namespace])];
-  if (names.join() !== [...namespaces.options].map((option) => option.value).join() || namespaces.length === 0) {
-    fill(namespaces, ...names.map((name) => new Option(name || "All namespaces", name)));
-  }
-  namespaces.value = namespace;
+  if (!latest) return;
+  const { graph } = latest;
+  const matching = drawList(graph, view);
+  panel.show(graph, view);
+  canvas.emphasize(graph, graph.byId.get(view.node), (node) => matching.has(node));
 }
 
 /**
@@ -128,29 +119,23 @@ function drawNamespaces(known) {
  */
 function showNotice(heading, ...body) {
   const notice = byId("notice", HTMLElement);
-  fill(notice, el("h2", "", heading), ...body);
+  refill(notice, el("h2", "", heading), ...body);
   notice.hidden = !heading;
-  for (const id of ["world", "tools"]) byId(id, HTMLElement).hidden = Boolean(heading);
-}
-
-/**
- * @param {string} connection
- * @param {string} text
- * @param {string} detail
- */
-function showConnection(connection, text, detail) {
-  const element = byId("connection", HTMLElement);
-  Object.assign(element, { textContent: text, title: detail }).dataset.connection = connection;
+  byId("tools", HTMLElement).hidden = Boolean(heading) || !latest;
+  if (heading) canvas.clear();
 }
 
 /** @type {Record<string, () => void>} */
 const KEYS = {
-  "/": () => search.focus(),
+  "/": () => {
+    search.focus();
+    search.select();
+  },
   "+": () => canvas.viewport.zoom(1.4),
   "=": () => canvas.viewport.zoom(1.4),
   "-": () => canvas.viewport.zoom(1 / 1.4),
   0: () => canvas.viewport.fit(),
-  Escape: () => selected && select(""),
+  Escape: () => go({ node: "" }),
 };
 
 for (const [id, key] of Object.entries({ "zoom-in": "+", "zoom-out": "-", "zoom-fit": "0" })) {
@@ -163,16 +148,15 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   action();
 });
-search.addEventListener("input", showList);
 search.addEventListener("keydown", (event) => {
   const first = document.querySelector("#list:not([hidden]) .row");
   if (event.key === "Enter" && first instanceof HTMLElement) first.click();
 });
-namespaces.addEventListener("change", () => {
-  [namespace, selected] = [namespaces.value, ""];
-  writeAddress();
+namespaces.addEventListener("change", () => go({ namespace: namespaces.value, node: "", rows: "" }));
+document.addEventListener("visibilitychange", connect);
+session.addEventListener("lost", () => {
+  drawHeader([]);
   restart();
 });
-document.addEventListener("visibilitychange", connect);
-window.addEventListener("hashchange", readAddress);
-readAddress();
+watchView(onView);
+connect();

@@ -1,8 +1,13 @@
 // How a node is named and shown, in the graph and in lists.
 
-import { button, el, short, svg } from "./dom.js";
+import { button } from "./address.js";
+import { counted, el, keyed, short, svg } from "./dom.js";
 
 /** @import { Edge, Graph, GraphNode, Kind } from "./types.js" */
+/** @import { View } from "./address.js" */
+
+const FIRST_ROWS = 50;
+const MORE_ROWS = 250;
 
 /** @type {Record<Kind, string>} */
 const ICONS = {
@@ -45,9 +50,14 @@ export function nameOf(node) {
  * @param {GraphNode} node
  * @param {boolean} withNamespace
  */
-export function title(node, withNamespace) {
-  const prefix = withNamespace && isObject(node) && el("span", "muted", `${node.namespace}/`);
-  return el("span", "name", prefix, nameOf(node));
+export function fullName(node, withNamespace) {
+  return withNamespace && isObject(node) ? `${node.namespace}/${node.name}` : nameOf(node);
+}
+
+/** @param {string} text A full name, or what is left of one. */
+export function title(text) {
+  const start = text.indexOf("/") + 1;
+  return el("span", "name", start > 0 && el("span", "muted", text.slice(0, start)), text.slice(start));
 }
 
 /**
@@ -59,16 +69,17 @@ export function gist(node, graph) {
   const cause = graph.byId.get(node.cause ?? "");
   if (cause && (node.state === "Waiting" || node.state === "Progressing")) {
     const name = cause.kind === "FluxSource" ? "its source" : cause.name === node.name && `its ${cause.kind}`;
-    return `Waits for ${name || nameOf(cause)}`;
+    return `${node.reason === "Soaking" ? "Soaks in" : "Waits for"} ${name || nameOf(cause)}`;
   }
   if (node.reason === "DirectoriesSkipped") return "Ready · skips some";
   if (node.unfinished) return "Ready · not below";
   if (node.reason === "AgentPending") return "Waits for its agent";
-  if (node.state === "Ready" && node.kind === "BundleSet") return "Ready";
-  if (node.state === "Ready")
-    return `Ready · ${short(node.revision ?? "")
-      .split("@sha256:")
-      .pop()}`;
+  if (node.state === "Ready" && node.kind === "BundleSet") {
+    return `Ready · ${counted(graph.members.get(node.id)?.length ?? 0, "member")}`;
+  }
+  if (node.state === "Ready") {
+    return node.revision ? `Ready · ${short(node.revision).split("@sha256:").pop()}` : "Ready";
+  }
   if (node.state === "Missing") return `No such ${node.kind}`;
   if (node.kind === "FluxSource" && !node.reason) return node.name.split("/")[0] ?? "";
   return node.reason || node.name.replace(/^(\w+:\/\/)?(\w+@)?/, "").replace(/[/:][^/:]*\/*$/, "");
@@ -106,11 +117,25 @@ export function waiterOn({ from, to, kind }, graph) {
  * A line of a list that leads to a node.
  * @param {GraphNode} node
  * @param {Graph} graph
- * @param {(id: string) => void} onSelect
+ * @param {string} words What it says below the name.
  */
-export function link(node, graph, onSelect) {
-  const text = el("span", "text", title(node, true), el("span", "gist", gist(node, graph)));
-  const row = button("row", () => onSelect(node.id), icon(node), text);
-  Object.assign(row.dataset, { state: node.state, key: node.id });
+export function link(node, graph, words = gist(node, graph)) {
+  const kind = isObject(node) && el("span", "muted", `${node.kind} · `);
+  const text = el("span", "text", title(fullName(node, true)), el("span", "gist", kind, words));
+  const row = keyed(node.id, button("row", { node: node.id }, icon(node), text));
+  row.dataset.state = node.state;
   return row;
+}
+
+/**
+ * The first of many links, and a button for more.
+ * @param {GraphNode[]} nodes
+ * @param {Graph} graph
+ * @param {View} view
+ */
+export function links(nodes, graph, view) {
+  const shown = nodes.slice(0, Math.max(FIRST_ROWS, Number(view.rows) || 0));
+  const rest = (nodes.length - shown.length).toLocaleString("en");
+  const more = button("more", { rows: String(shown.length + MORE_ROWS) }, `Show more (${rest} left)`);
+  return el("div", "rows", ...shown.map((node) => link(node, graph)), shown.length < nodes.length && more);
 }

@@ -1,19 +1,40 @@
 // The details of the selected node.
 
-import { get, routeOf } from "./api.js";
-import { bundleTabs } from "./bundle.js";
-import { consumerFacts } from "./consumer.js";
-import { button, byId, code, el, facts, failure, fill, refill, short } from "./dom.js";
-import { byUrgency } from "./list.js";
-import { causes, icon, isObject, link, title } from "./nodes.js";
-import { setFacts } from "./set.js";
+import { button } from "./address.js";
+import { readBundle, tabBar } from "./bundle.js";
+import { readConsumer } from "./consumer.js";
+import { Details } from "./details.js";
+import { byId, el, keyed, refill, short } from "./dom.js";
+import { readFlux } from "./flux.js";
+import { causes, fullName, icon, isObject, link, links, title } from "./nodes.js";
+import { byUrgency } from "./search.js";
+import { membersView, readSet } from "./set.js";
 
-/** @import { Edge, FluxObject, Graph, GraphNode } from "./types.js" */
+/** @import { View } from "./address.js" */
+/** @import { Read } from "./details.js" */
+/** @import { EdgeKind, Graph, GraphNode, Kind } from "./types.js" */
 
-const MAX_LINKS = 50;
-/** Over the nodes that the selected one has edges to. @type {Record<Edge["kind"], string>} */
-const HEADINGS = {
-  member: "Members",
+const MAX_CAUSES = 50;
+/** @type {Partial<Record<Kind, Read>>} */
+const READS = {
+  BundleSet: readSet,
+  Bundle: readBundle,
+  Consumer: readConsumer,
+  Kustomization: readFlux,
+  HelmRelease: readFlux,
+};
+/** Over the nodes that the selected one has edges from. @type {Partial<Record<EdgeKind, string>>} */
+const BEFORE = {
+  include: "Reads",
+  bundleRef: "Reads",
+  sourceRef: "Reads",
+  directories: "Reads",
+  dependsOn: "Depends on",
+  target: "Driven by",
+  applies: "Applied or checked by",
+};
+/** Over those that it has edges to. @type {Partial<Record<EdgeKind, string>>} */
+const AFTER = {
   target: "Drives",
   applies: "Applies or checks",
   include: "Used by",
@@ -25,117 +46,129 @@ const HEADINGS = {
 
 export class Panel {
   #element = byId("panel", HTMLElement);
-  #head = el("div", "head");
-  #body = el("div", "body");
-  #users = el("div", "users");
-  #id = "";
-  #drawn = "";
-  /** Loads the body again, after its node has changed. @type {(node: GraphNode) => void} */
-  #reload = () => {};
-  #onSelect;
-
-  /** @param {(id: string) => void} onSelect Closes the panel when it is given "". */
-  constructor(onSelect) {
-    this.#onSelect = onSelect;
-    fill(this.#element, this.#head, this.#body, this.#users);
-  }
+  /** @type {Details | null} */
+  #details = null;
+  /** What the details are of. Nothing that was read for one subject is shown for another. */
+  #subject = "";
+  /** @type {{graph: Graph, view: View} | null} */
+  #shown = null;
 
   /**
    * @param {Graph} graph
-   * @param {GraphNode | undefined} node
+   * @param {View} view
    */
-  show(graph, node) {
-    this.#element.hidden = !node;
-    const exists = node && isObject(node) && node.state !== "Missing" && node.state !== "Unknown";
-    const id = node ? `${exists} ${node.id}` : "";
-    if (id !== this.#id) {
-      [this.#id, this.#drawn, this.#element.scrollTop] = [id, "", 0];
-      const body = el("div", "");
-      fill(this.#body, body);
-      this.#reload = exists ? loader(node, body) : () => {};
+  show(graph, view) {
+    if (!view.node) return this.clear();
+    const [node, before] = [graph.byId.get(view.node), this.#shown];
+    const read = node && node.state !== "Missing" && node.state !== "Unknown" && READS[node.kind];
+    const subject = JSON.stringify([view.node, Boolean(read), view.tab, view.revision, view.entry, view.from]);
+    const isNew = subject !== this.#subject;
+    if (isNew) {
+      this.#details?.stop();
+      this.#details = read ? new Details(read, () => this.#draw()) : null;
     }
-    if (!node) return;
-    this.#drawHead(graph, node);
-    const edges = graph.edges.filter((edge) => edge.from === node.id);
-    const sections = [...new Set(Object.values(HEADINGS))].flatMap((heading) => {
-      const users =
-        heading === HEADINGS.member
-          ? graph.nodes.filter(({ member }) => member?.set === node.id).sort(byUrgency)
-          : edges.flatMap((edge) => (HEADINGS[edge.kind] === heading && graph.byId.get(edge.to)) || []);
-      return [
-        users.length > 0 && el("h3", "", heading),
-        ...users.slice(0, MAX_LINKS).map((user) => link(user, graph, this.#onSelect)),
-        users.length > MAX_LINKS && el("p", "muted", `and ${users.length - MAX_LINKS} more`),
-      ];
-    });
-    const set = graph.byId.get(node.member?.set ?? "");
-    const origin = set ? [el("h3", "", "Made by"), link(set, graph, this.#onSelect)] : [];
-    refill(this.#users, ...origin, ...sections);
-    // What a set skips, or a Consumer is approved for, can change while its node stays the same.
-    const drawn = JSON.stringify([node, ["BundleSet", "Consumer"].includes(node.kind) && graph.cursor]);
-    if (drawn !== this.#drawn) this.#reload(node);
-    this.#drawn = drawn;
+    if (node && (isNew || view !== before?.view)) this.#details?.follow(node, view);
+    else this.#details?.refresh();
+    [this.#subject, this.#shown, this.#element.hidden] = [subject, { graph, view }, false];
+    this.#draw();
+    if (view.node !== before?.view.node) this.#element.scrollTop = 0;
+  }
+
+  clear() {
+    this.#details?.stop();
+    [this.#details, this.#subject, this.#shown, this.#element.hidden] = [null, "", null, true];
+    refill(this.#element);
   }
 
   focus() {
     this.#element.focus();
   }
 
-  /**
-   * @param {Graph} graph
-   * @param {GraphNode} node
-   */
-  #drawHead(graph, node) {
-    const close = button("close", () => this.#onSelect(""), "×");
-    Object.assign(close, { ariaLabel: "Close", title: "Close (Esc)" });
-    close.dataset.key = "close";
-    const kind = el(
-      "span",
-      "gist",
-      isObject(node) ? node.kind : node.name,
-      node.member && ` for ${node.member.directory}`,
-    );
-    const state = ["Ready", "Progressing"].includes(node.state) ? node.state : `${node.state} · ${node.reason}`;
-    const [, ...chain] = causes(node, graph);
-    const root = chain.at(-1);
-    this.#head.dataset.state = node.state;
-    refill(
-      this.#head,
-      el("div", "title", icon(node), el("h2", "text", title(node, true), kind), close),
-      node.reason && el("p", "state", el("b", "", state), short(node.message)),
-      root &&
-        el("h3", "", node.unfinished ? "Not Ready below it" : node.state === "Ready" ? "Held back by" : "Waits for"),
-      root && el("div", "chain", ...chain.slice(-MAX_LINKS).map((cause) => link(cause, graph, this.#onSelect))),
-      root && el("p", "root", el("b", "", "Root cause"), short(root.message)),
-    );
+  hasFocus() {
+    return this.#element.contains(document.activeElement);
   }
+
+  #draw() {
+    if (!this.#shown) return;
+    const [{ graph, view }, hadFocus] = [this.#shown, this.hasFocus()];
+    const node = graph.byId.get(view.node);
+    const hasTabs = node?.kind === "Bundle" && this.#details !== null;
+    const body = keyed(this.#subject, el("div", "body", ...(this.#details?.draw(view, graph) ?? [])));
+    if (hasTabs) body.role = "tabpanel";
+    const parts = node
+      ? [head(node, graph), hasTabs && tabBar(view), body, related(node, graph, view)]
+      : [absent(view)];
+    refill(this.#element, ...parts);
+    if (hadFocus && !this.hasFocus()) this.#element.focus({ preventScroll: true });
+  }
+}
+
+function closer() {
+  return Object.assign(button("close", { node: "" }, "×"), { ariaLabel: "Close", title: "Close (Esc)" });
 }
 
 /**
  * @param {GraphNode} node
- * @param {HTMLElement} body
- * @returns {(node: GraphNode) => void} Loads the body.
+ * @param {Graph} graph
  */
-function loader({ kind }, body) {
-  if (kind === "Bundle") return bundleTabs(body);
-  const describe = kind === "BundleSet" ? setFacts : kind === "Consumer" ? consumerFacts : fluxFacts;
-  let turn = 0;
-  return async (node) => {
-    const mine = ++turn;
-    const parts = await describe(node).catch((error) => [failure(error)]);
-    if (mine === turn) fill(body, ...parts);
-  };
+function head(node, graph) {
+  const kind = el(
+    "span",
+    "gist",
+    isObject(node) ? node.kind : node.name,
+    node.member && ` for ${node.member.directory}`,
+  );
+  const state = ["Ready", "Progressing"].includes(node.state) ? node.state : `${node.state} · ${node.reason}`;
+  const [, ...chain] = causes(node, graph);
+  const root = chain.at(-1);
+  const element = el(
+    "div",
+    "head",
+    el("div", "title", icon(node), el("h2", "text", title(fullName(node, true)), kind), closer()),
+    node.reason && el("p", "state", el("b", "", state), short(node.message)),
+    root &&
+      el("h3", "", node.unfinished ? "Not Ready below it" : node.state === "Ready" ? "Held back by" : "Waits for"),
+    root && el("div", "chain", ...chain.slice(-MAX_CAUSES).map((cause) => link(cause, graph))),
+    root && el("p", "root", el("b", "", "Root cause"), short(root.message)),
+  );
+  element.dataset.state = node.state;
+  return element;
 }
 
-/** @param {GraphNode} node */
-async function fluxFacts(node) {
-  /** @type {FluxObject} */
-  const { spec, status } = await get(routeOf(node));
-  const list = facts({
-    Source: spec.source && `${spec.source.kind} ${spec.source.namespace}/${spec.source.name}`,
-    Offered: code(status.sourceRevision),
-    Applied: code(status.lastAppliedRevision),
-    Release: Boolean(status.release) && String(status.release),
+/**
+ * For a link to something that the graph lacks. The details appear if it does.
+ * @param {View} view
+ */
+function absent({ node, namespace }) {
+  const isElsewhere = namespace && node.split("/")[1] !== namespace;
+  const why = isElsewhere
+    ? `It is not in the namespace ${namespace}, and nothing there names it.`
+    : "It does not exist, it has been deleted, or you may not see it.";
+  return el(
+    "div",
+    "absent",
+    el("div", "title", el("h2", "text", el("span", "name", node)), closer()),
+    el("p", "state", el("b", "", "Not found"), why),
+    isElsewhere && button("", { namespace: "" }, "Look in all namespaces"),
+  );
+}
+
+/**
+ * @param {GraphNode} node
+ * @param {Graph} graph
+ * @param {View} view
+ */
+function related(node, graph, view) {
+  const neighbours = [
+    { heading: "Made by", id: node.member?.set },
+    ...graph.edges.filter(({ to }) => to === node.id).map(({ kind, from }) => ({ heading: BEFORE[kind], id: from })),
+    ...graph.edges.filter(({ from }) => from === node.id).map(({ kind, to }) => ({ heading: AFTER[kind], id: to })),
+  ];
+  const sections = [...Map.groupBy(neighbours, ({ heading }) => heading)].map(([heading, group]) => {
+    const nodes = [...new Set(group.flatMap(({ id }) => graph.byId.get(id ?? "") ?? []))].sort(byUrgency);
+    return (
+      heading && nodes.length > 0 && keyed(heading, el("section", "", el("h3", "", heading), links(nodes, graph, view)))
+    );
   });
-  return [list];
+  return el("div", "users", ...sections, membersView(node, graph, view));
 }

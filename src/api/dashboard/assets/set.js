@@ -1,22 +1,44 @@
-// A BundleSet's patterns, the directories that it skips, and the members that it would remove.
+// A BundleSet's patterns, its members, the directories that it skips, and the members that it would remove.
 
-import { get, routeOf } from "./api.js";
+import { routeOf } from "./api.js";
 import { counted, el, facts } from "./dom.js";
+import { chips } from "./list.js";
+import { links } from "./nodes.js";
+import { byUrgency } from "./search.js";
 
-/** @import { BundleSet, GraphNode, Removal, Skipped } from "./types.js" */
+/** @import { View } from "./address.js" */
+/** @import { Read } from "./details.js" */
+/** @import { BundleSet, Graph, GraphNode, Removal, Skipped } from "./types.js" */
 
-/** @param {GraphNode} node */
-export async function setFacts(node) {
+/** @type {Read} */
+export async function readSet(node, _, reader) {
   /** @type {BundleSet} */
-  const { spec, status = {} } = await get(routeOf(node));
-  const list = facts({
-    Patterns: el("code", "", spec.directories.join(", ")),
-    Excluded: spec.exclude && el("code", "", spec.exclude.join(", ")),
-    Directories: status.directories?.toLocaleString("en"),
-    Polled: `every ${spec.interval}`,
-  });
+  const { spec, status = {} } = await reader.get(routeOf(node));
   const { removal, skipped, skippedCount = 0 } = status;
-  return [list, removal && removalView(node, removal), skipped && skippedView(skipped, skippedCount)];
+  return () => [
+    facts({
+      Patterns: el("code", "", spec.directories.join(", ")),
+      Excluded: spec.exclude && el("code", "", spec.exclude.join(", ")),
+      Directories: status.directories?.toLocaleString("en"),
+      Polled: `every ${spec.interval}`,
+    }),
+    removal && removalView(node, removal),
+    skipped && skippedView(skipped, skippedCount),
+  ];
+}
+
+/**
+ * The most urgent come first. Each count leads to a list of its own, which can be searched.
+ * @param {GraphNode} set
+ * @param {Graph} graph
+ * @param {View} view
+ */
+export function membersView(set, graph, view) {
+  const members = graph.members.get(set.id)?.toSorted(byUrgency);
+  if (!members) return null;
+  const search = `set:${set.namespace}/${set.name} `;
+  const counts = el("div", "chips", ...chips(members, "", (state) => ({ node: "", search, state, rows: "" })));
+  return el("section", "members", el("h3", "", counted(members.length, "member")), counts, links(members, graph, view));
 }
 
 /**

@@ -25,7 +25,7 @@
  * @typedef {{namespace: string, at: Point, size: Point}} Frame
  * @typedef {{size: Point, nodeSize: Point, nodes: Point[], edges: Point[][], frames: Frame[]}} Layout
  * @typedef {{nodes: GraphNode[], edges: Edge[], namespaces: string[], cursor: string, layout: Layout}} GraphAnswer
- * @typedef {GraphAnswer & {byId: Map<string, GraphNode>}} Graph
+ * @typedef {GraphAnswer & {byId: Map<string, GraphNode>, members: Map<string, GraphNode[]>}} Graph
  *
  * @typedef {object} Include
  * @property {string} name
@@ -38,7 +38,7 @@
  * @property {boolean} [unpack]
  *
  * @typedef {object} Bundle
- * @property {{interval: string, includes: Include[]}} spec
+ * @property {{interval: string, includes: Include[], pin?: string}} spec
  * @property {{artifact?: Artifact, includes?: {name: string, files: number, commit?: string, notNarrowed?: string}[]}} [status]
  *
  * @typedef {{id: string, count: number, of: number, members: string[], held?: boolean, approvedBy?: string}} Removal
@@ -55,16 +55,36 @@
  * @typedef {{revision: string, by: string, reason?: string, overrides?: boolean}} Approval
  * @typedef {{revision: string, startedAt: string, result: string, approval?: Approval, pinned?: boolean}} Run
  *
- * @typedef {object} Consumer
- * @property {{path?: string, agent: string, target: Target}} spec
- * @property {{lastRunAt?: string, failures?: number, output?: string, approvals?: Approval[], history?: Run[]}} [status]
+ * @typedef {{days?: string[], from: string, to: string, timeZone?: string}} TimeWindow
+ * @typedef {{host: string, root: string, ready: boolean, lastAppliedRevision?: string}} AgentStatus
+ *
+ * @typedef {object} ConsumerSpec
+ * @property {string} [path]
+ * @property {string} agent
+ * @property {Target} target
+ * @property {{name: string, soak?: string}[]} [dependsOn]
+ * @property {string} [approval]
+ * @property {TimeWindow[]} [windows]
+ * @property {string} [dwell]
+ * @property {string} [pin]
+ *
+ * @typedef {object} ConsumerStatus
+ * @property {string} [lastRunAt]
+ * @property {number} [failures]
+ * @property {string} [output]
+ * @property {AgentStatus[]} [agents]
+ * @property {Approval[]} [approvals]
+ * @property {Run[]} [history]
+ *
+ * @typedef {{spec: ConsumerSpec, status?: ConsumerStatus}} Consumer
  *
  * @typedef {object} FluxObject
- * @property {{source?: {kind: string, namespace: string, name: string}}} spec
- * @property {{sourceRevision?: string, lastAppliedRevision?: string, release?: number}} status
+ * @property {{source?: {kind: string, namespace: string, name: string}, ownRetries?: string}} spec
+ * @property {{sourceRevision?: string, lastAppliedRevision?: string, release?: number, cycle?: string}} status
  *
  * @typedef {{name: string, checksum: ?string, commit: ?string, message: ?string}} Change
- * @typedef {{revision: string, createdAt: string, changed?: Change[], served: ?{number: number, at: string}}} HistoryEntry
+ * @typedef {{number: number, at: string, previousRevision?: ?string, assumed?: boolean}} Served
+ * @typedef {{revision: string, createdAt: string, changed?: Change[], served?: ?Served}} HistoryEntry
  * @typedef {{path: string, size: number}} FileInfo
  * @typedef {{revision: string, items: FileInfo[], total: number, next?: string}} FileList
  * @typedef {FileInfo & {text: string, omitted?: string}} FileContent

@@ -14,6 +14,8 @@ export class Viewport {
   #size = [1, 1];
   /** Until someone moves it, the view follows the size of the graph and of the window. */
   #isFitted = true;
+  /** Where each pointer that is down was last. @type {Map<number, Point>} */
+  #pointers = new Map();
   #canvas;
   #world;
 
@@ -28,12 +30,14 @@ export class Viewport {
     canvas.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
     canvas.addEventListener("pointerdown", (event) => {
       const isOnNode = event.target instanceof Element && event.target.closest("button");
-      if (event.button === 0 && !isOnNode) canvas.setPointerCapture(event.pointerId);
+      // A finger may drag from anywhere, since on a phone there is little room between the nodes.
+      if (event.button !== 0 || (isOnNode && event.pointerType !== "touch")) return;
+      if (!isOnNode) canvas.setPointerCapture(event.pointerId);
+      this.#pointers.set(event.pointerId, [event.clientX, event.clientY]);
     });
-    canvas.addEventListener("pointermove", (event) => {
-      if (!canvas.hasPointerCapture(event.pointerId)) return;
-      this.#move(this.#x + event.movementX, this.#y + event.movementY, this.#scale);
-    });
+    canvas.addEventListener("pointermove", (event) => this.#onDrag(event));
+    canvas.addEventListener("pointerup", (event) => this.#pointers.delete(event.pointerId));
+    canvas.addEventListener("pointercancel", (event) => this.#pointers.delete(event.pointerId));
   }
 
   /** @param {Point} size */
@@ -73,6 +77,21 @@ export class Viewport {
     if (this.#scale >= LEGIBLE && left >= 0 && top >= 0 && isInside) return;
     const scale = Math.max(this.#scale, 0.85);
     this.#move(clientWidth / 2 - (x + width / 2) * scale, clientHeight / 2 - (y + height / 2) * scale, scale);
+  }
+
+  /**
+   * One pointer pans, and two zoom.
+   * @param {PointerEvent} event
+   */
+  #onDrag({ pointerId, clientX, clientY }) {
+    const last = this.#pointers.get(pointerId);
+    if (!last) return;
+    this.#pointers.set(pointerId, [clientX, clientY]);
+    const [, other] = [...this.#pointers].find(([id]) => id !== pointerId) ?? [];
+    if (!other) return this.#move(this.#x + clientX - last[0], this.#y + clientY - last[1], this.#scale);
+    const reach = (/** @type {Point} */ [x, y]) => Math.max(1, Math.hypot(x - other[0], y - other[1]));
+    const { left, top } = this.#canvas.getBoundingClientRect();
+    this.zoom(reach([clientX, clientY]) / reach(last), [other[0] - left, other[1] - top]);
   }
 
   /** @param {WheelEvent} event */
