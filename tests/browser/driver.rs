@@ -65,17 +65,61 @@ impl Browser {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []})).unwrap()
     }
 
+    /// Loads the page anew, as someone does who is sent a link.
+    #[track_caller]
+    pub fn load(&self, url: &str) {
+        for url in ["about:blank", url] {
+            self.call("url", json!({"url": url})).unwrap();
+        }
+    }
+
+    #[track_caller]
+    pub fn address(&self) -> String {
+        text(&self.eval("location.href"))
+    }
+
+    #[track_caller]
+    pub fn back(&self) {
+        self.call("back", json!({})).unwrap();
+    }
+
+    #[track_caller]
+    pub fn become_phone(&self, width: u32, height: u32) {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 2, "mobile": true});
+        self.call("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen})).unwrap();
+    }
+
+    /// The texts of the visible elements that match, joined by commas.
+    #[track_caller]
+    pub fn text(&self, selector: &str) -> String {
+        let all = format!("[...document.querySelectorAll({})]", json!(selector));
+        let is_visible = "(it) => (it.closest('select') ?? it).checkVisibility()";
+        text(&self.eval(&format!("{all}.filter({is_visible}).map((it) => it.textContent).join()")))
+    }
+
+    /// What is typed in a field.
+    #[track_caller]
+    pub fn value(&self, selector: &str) -> String {
+        text(&self.eval(&format!("document.querySelector({}).value", json!(selector))))
+    }
+
     /// Waits until the visible elements that match hold `part` as text.
     #[track_caller]
     pub fn sees(&self, selector: &str, part: &str) {
-        let matching =
-            format!("[...document.querySelectorAll({})].filter((it) => it.checkVisibility())", json!(selector));
-        eventually(|| match text(&self.eval(&format!("{matching}.map((it) => it.textContent).join()"))) {
+        eventually(|| match self.text(selector) {
             found if found.contains(part) => Ok(()),
             found => {
                 Err(format!("{selector} has {found:?}, not {part:?}, in {}", self.eval("document.body.innerText")))
             }
         });
+    }
+
+    /// Waits for the page to ask, and pastes.
+    #[track_caller]
+    pub fn sign_in(&self, token: &str) {
+        self.sees("dialog", "needs a token");
+        self.call("goog/cdp/execute", json!({"cmd": "Input.insertText", "params": {"text": token}})).unwrap();
+        self.press(ENTER);
     }
 
     #[track_caller]
@@ -100,11 +144,12 @@ impl Browser {
         self.call("actions", json!({"actions": [keyboard]})).unwrap();
     }
 
-    /// Exceptions, and refusals by the content security policy.
-    pub fn errors(&self) -> Vec<Value> {
+    /// Fails on an exception, or a refusal by the content security policy.
+    #[track_caller]
+    pub fn has_no_errors(&self) {
         let mut entries = self.call("se/log", json!({"type": "browser"})).unwrap().as_array().unwrap().clone();
         entries.retain(|entry| entry["source"] != "network");
-        entries
+        assert_eq!(entries, [] as [Value; 0]);
     }
 }
 

@@ -113,7 +113,7 @@ impl Piece {
     }
 }
 
-/// The pieces of each frame, largest first.
+/// The pieces of each frame: first those with a node that feeds very many, and then the largest.
 fn cut<'a>(graph: &'a Graph, ends: &[[usize; 2]], is_framed: bool) -> BTreeMap<&'a str, Vec<Piece>> {
     let mut frames: Vec<&str> = graph.nodes.iter().map(|node| if is_framed { &*node.namespace } else { "" }).collect();
     // A repository goes with the first Bundle that includes it.
@@ -125,6 +125,13 @@ fn cut<'a>(graph: &'a Graph, ends: &[[usize; 2]], is_framed: bool) -> BTreeMap<&
     // Sources are joined first, and then what says most about order.
     let mut by_weight: Vec<usize> = (0..ends.len()).collect();
     by_weight.sort_by_key(|&edge| (!graph.nodes[ends[edge][0]].namespace.is_empty(), graph.edges[edge].kind));
+    // If only the first few of a set's many members were tied to it, it would seem to have no others.
+    let mut fans = vec![0; frames.len()];
+    for &[from, _] in ends {
+        fans[from] += 1;
+    }
+    let is_hub = |node: usize| is_framed && fans[node] > MAX_PIECE;
+    by_weight.retain(|&edge| !is_hub(ends[edge][0]));
     let (mut sets, mut sizes) = (UnionFind::<usize>::new(frames.len()), vec![1; frames.len()]);
     for &edge in &by_weight {
         let [from, to] = ends[edge].map(|node| sets.find_mut(node));
@@ -146,7 +153,8 @@ fn cut<'a>(graph: &'a Graph, ends: &[[usize; 2]], is_framed: bool) -> BTreeMap<&
         }
     }
     let mut pieces: Vec<(usize, Piece)> = pieces.into_iter().collect();
-    pieces.sort_by_key(|(_, piece)| std::cmp::Reverse(piece.nodes.len()));
+    pieces
+        .sort_by_key(|(_, piece)| std::cmp::Reverse((piece.nodes.iter().any(|node| is_hub(*node)), piece.nodes.len())));
     let mut grouped = BTreeMap::<&str, Vec<Piece>>::new();
     for (label, piece) in pieces {
         grouped.entry(frames[label]).or_default().push(piece);

@@ -55,7 +55,11 @@ export async function readBundle(node, asked, reader) {
   if (tab === "History") return (view) => [historyView(history, view)];
   const entry = chosenEntry(history, asked);
   const draw = entry && (await (tab === "Files" ? readFiles : readDiff)({ route, history, entry }, asked, reader));
-  return (view, graph) => [revisionPicker(history, view), ...(draw?.(view, graph) ?? [])];
+  return (view, graph) => {
+    const isAsAsked = chosenEntry(history, view) === entry && view.from === asked.from;
+    const content = isAsAsked ? (draw?.(view, graph) ?? []) : [el("p", "muted", "Loading…")];
+    return [revisionPicker(history, view), ...content];
+  };
 }
 
 /** @param {Bundle} bundle */

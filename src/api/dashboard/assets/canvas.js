@@ -12,6 +12,8 @@ import { Viewport } from "./viewport.js";
 /** @type {Record<string, Point>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
+/** More edges than this from the selected node would hide all else, so the nodes at their ends are marked instead. */
+const MAX_FAN = 48;
 const FRAME_TAIL = 4;
 /** A longer label may need two lines, and one of twice this length needs all of both. */
 const ONE_LINE = 14;
@@ -93,8 +95,11 @@ export class Canvas {
    */
   emphasize(graph, selected, matches) {
     const chain = new Set(selected ? causes(selected, graph).map((node) => node.id) : []);
+    const fan = new Set(graph.edges.filter(({ from }) => from === selected?.id).map(({ to }) => to));
+    const isWide = fan.size > MAX_FAN;
     for (const node of graph.nodes) {
       const element = this.#nodes.get(node.id)?.element;
+      element?.classList.toggle("fed", isWide && fan.has(node.id));
       element?.classList.toggle("faded", node !== selected && !matches(node));
       element?.setAttribute("aria-current", String(node === selected));
     }
@@ -102,7 +107,7 @@ export class Canvas {
       const { from, to } = edge;
       const isWayDown = chain.has(from) && chain.has(to) && graph.byId.get(from)?.unfinished === to;
       const isOnChain = isWayDown || chain.has(waiterOn(edge, graph)?.id ?? "");
-      element.classList.toggle("near", isOnChain || from === selected?.id || to === selected?.id);
+      element.classList.toggle("near", isOnChain || (from === selected?.id && !isWide) || to === selected?.id);
     }
   }
 

@@ -49,6 +49,6 @@ function copy({ host, root, ready, lastAppliedRevision }) {
 /** @param {Run} run */
 function runCard({ revision, startedAt, result, approval, pinned }) {
   const note = pinned ? "rolled back to" : approval && consent(approval);
-  const line = el("div", "line", code(revision), time(startedAt));
+  const line = el("div", "line", code(checksum(revision)), time(startedAt));
   return keyed(startedAt, el("li", "card", line, el("div", "message", note ? `${result} · ${note}` : result)));
 }

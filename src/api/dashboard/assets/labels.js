@@ -2,42 +2,47 @@
 
 /** What two lines of a node hold. */
 const ROOM = 34;
-/** How much is always kept of each end. */
-const END = 11;
+/** A word with its separator, or a part of a long one. */
+const WORD = /[^-./]{1,10}[-./]?|[-./]/g;
 
 /**
- * A name that is too long keeps both its ends, and the place where it parts from the name that is most like it.
+ * A name that is too long keeps each word at which it parts from another name, and as much of its ends as fits.
  * @param {string[]} names
  */
 export function labels(names) {
-  const sorted = [...new Set(names)].sort();
-  const shortened = sorted.map((name, index) => {
-    const parting = Math.max(sharedStart(name, sorted[index - 1]), sharedStart(name, sorted[index + 1]));
-    return /** @type {const} */ ([name, shorten(name, parting)]);
+  const spelled = names.map((name) => [...(name.match(WORD) ?? [])]);
+  /** The words that follow each beginning. @type {Map<string, Set<string>>} */
+  const sequels = new Map();
+  for (const words of spelled) {
+    let start = "";
+    for (const word of words) {
+      sequels.set(start, (sequels.get(start) ?? new Set()).add(word));
+      start += word;
+    }
+  }
+  return spelled.map((words) => {
+    if (words.join("").length <= ROOM) return words.join("");
+    const kept = words.map((_, index) => sequels.get(words.slice(0, index).join(""))?.size !== 1);
+    return shorten(words, kept);
   });
-  const byName = new Map(shortened);
-  return names.map((name) => byName.get(name) ?? name);
 }
 
 /**
- * @param {string} name
- * @param {number} parting
+ * @param {string[]} words
+ * @param {boolean[]} needed For each word, whether it must stay.
  */
-function shorten(name, parting) {
-  if (name.length <= ROOM) return name;
-  const [head, tail, rest] = [name.slice(0, END), name.slice(-END), ROOM - END - 1];
-  if (parting < rest - 2) return `${name.slice(0, rest)}…${tail}`;
-  if (parting >= name.length - rest) return `${head}…${name.slice(-rest)}`;
-  const middle = name.slice(parting - 3).slice(0, rest - END - 1);
-  return `${head}…${middle}…${tail}`;
-}
-
-/**
- * @param {string} name
- * @param {string} other
- */
-function sharedStart(name, other = "") {
-  let length = 0;
-  while (length < name.length && name[length] === other[length]) length += 1;
-  return length;
+function shorten(words, needed) {
+  const spell = (/** @type {boolean[]} */ kept) =>
+    words
+      .map((word, index) => (kept[index] ? word : "…"))
+      .join("")
+      .replace(/[-.]?…+/g, "…");
+  const fromTheEnds = words.flatMap((_, index) => [words.length - 1 - index, index]);
+  let kept = needed;
+  for (const index of fromTheEnds) {
+    const more = kept.with(index, true);
+    if (spell(more).length > ROOM) break;
+    kept = more;
+  }
+  return spell(kept);
 }

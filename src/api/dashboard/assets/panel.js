@@ -61,7 +61,7 @@ export class Panel {
     if (!view.node) return this.clear();
     const [node, before] = [graph.byId.get(view.node), this.#shown];
     const read = node && node.state !== "Missing" && node.state !== "Unknown" && READS[node.kind];
-    const subject = JSON.stringify([view.node, Boolean(read), view.tab, view.revision, view.entry, view.from]);
+    const subject = JSON.stringify([view.node, Boolean(read), view.tab]);
     const isNew = subject !== this.#subject;
     if (isNew) {
       this.#details?.stop();
