@@ -1,7 +1,5 @@
 //! Signing in, and what is left on screen when the reader changes.
 
-use serde_json::json;
-
 use crate::{
     driver::*,
     page::*,

@@ -12,6 +12,7 @@ use crate::support::{
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
+pub const END: &str = "\u{e010}";
 pub const LEFT: &str = "\u{e012}";
 pub const RIGHT: &str = "\u{e014}";
 
@@ -87,6 +88,18 @@ impl Browser {
     pub fn become_phone(&self, width: u32, height: u32) {
         let screen = json!({"width": width, "height": height, "deviceScaleFactor": 2, "mobile": true});
         self.call("goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen})).unwrap();
+    }
+
+    /// Moves each pointer from its first point to its second, all at once. `kind` is `mouse` or `touch`.
+    #[track_caller]
+    pub fn drag(&self, kind: &str, ways: &[[(u32, u32); 2]]) {
+        let to = |(x, y)| json!({"type": "pointerMove", "x": x, "y": y});
+        let [down, up] = ["pointerDown", "pointerUp"].map(|way| json!({"type": way, "button": 0}));
+        let pointers = ways.iter().enumerate().map(|(index, [start, end])| {
+            let (id, actions) = (format!("{kind}{index}"), json!([to(*start), down, to(*end), up]));
+            json!({"type": "pointer", "id": id, "parameters": {"pointerType": kind}, "actions": actions})
+        });
+        self.call("actions", json!({"actions": Vec::from_iter(pointers)})).unwrap();
     }
 
     /// The texts of the visible elements that match, joined by commas.

@@ -71,14 +71,22 @@ fn long_names_stay_apart_and_a_phone_has_room_for_them() {
     };
     assert_eq!([distinct(".node[data-kind=Consumer] .name"), distinct("#list .name")], [10, 10]);
     assert_eq!(overflowing(".name"), json!([]));
+    assert_eq!(browser.eval("[...document.querySelectorAll('.node .text')].some((it) => it.offsetHeight > 52)"), false);
 
-    browser.become_phone(360, 640);
     let measure = |selector: &str, side: &str| {
         browser.eval(&format!("document.querySelector('{selector}').getBoundingClientRect().{side}")).as_f64().unwrap()
     };
+    let left = measure(".node", "left");
+    browser.drag("mouse", &[[(10, 300), (110, 300)]]);
+    eventually_eq(|| (measure(".node", "left") - left).round(), 100.0);
+
+    browser.become_phone(360, 640);
     eventually_eq(|| measure("header", "width"), 360.0);
     assert!(measure("header", "height") < 640.0 / 7.0, "{}", measure("header", "height"));
     assert_eq!(overflowing("html, header, #list"), json!([]));
+    let width = measure(".node", "width");
+    browser.drag("touch", &[[(150, 150), (120, 150)], [(210, 150), (240, 150)]]);
+    eventually_eq(|| measure(".node", "width") > 1.5 * width, true);
     browser.click("#list .row:last-child");
     browser.sees("#panel dl", "directory payments");
     assert!(measure("#panel", "height") > 640.0 * 0.8);

@@ -15,9 +15,11 @@ fn flux_objects_lead_to_their_root_cause_and_a_service_account_sees_what_rbac_al
     let target = json!({"flux": {"kind": "Kustomization", "name": "root", "serviceAccountName": "driver"}});
     cluster.grant("default/driver", false);
     cluster.apply(&[object("Consumer", "follower", json!({"spec": {"target": target}}))]);
+    cluster.grant("default/operator", true);
+    let token_of = |account: &str| cluster.kubectl(&format!("create token {account} --audience sheaf")).ok();
     let server = cluster.sheaf(&["--wake-flux", "*", "--token-audience", "sheaf"]);
     let browser = Browser::open(&server.url);
-    browser.sign_in("admin-token");
+    browser.sign_in(&token_of("operator"));
 
     browser.click(&node("kustomization/default/apps", "Waiting"));
     browser.sees("#panel .root", stuck::HELM_ERROR);
@@ -39,9 +41,8 @@ fn flux_objects_lead_to_their_root_cause_and_a_service_account_sees_what_rbac_al
     // As the manual has it: a ServiceAccount that may view Sheaf's objects in one namespace, and none of Flux's.
     cluster.kubectl("create serviceaccount viewer").ok();
     cluster.kubectl("create rolebinding viewer --clusterrole sheaf-view --serviceaccount default:viewer").ok();
-    let viewer = cluster.kubectl("create token viewer --audience sheaf").ok();
     browser.click("#forget");
-    browser.sign_in(viewer.trim());
+    browser.sign_in(&token_of("viewer"));
     browser.sees("#panel", "Not found");
     browser.load(&server.url);
     browser.click(&node("consumer/default/follower", "Ready"));

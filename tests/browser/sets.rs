@@ -60,7 +60,18 @@ fn each_of_a_thousand_members_can_be_reached_and_the_failed_one_comes_first() {
     browser.click("#panel .chip[data-state=Ready]");
     browser.sees("#list h2", "Found 999");
     browser.click("#search");
-    browser.press(&["0999", ENTER].concat());
+    browser.press(&[END, "0999", ENTER].concat());
     browser.sees("#panel h2", "Bundle for apps/app0999/prod");
+
+    // A link to a file far down a list leads to it, whether or not it is on the first page.
+    server.build(whole("all", &repo));
+    for path in ["apps/app0900/prod/v", "apps/app0999/prod/v"] {
+        browser.load(&format!("{}/#node=bundle/default/all&tab=Files&open={path}", server.url));
+        browser.sees("#panel .file[open]", path);
+        let place = "document.querySelector('.file[open]').getBoundingClientRect()";
+        assert_eq!(browser.eval(&format!("{place}.top > 0 && {place}.top < innerHeight")), true);
+    }
+    browser.click("#panel .body > .more");
+    browser.sees("#panel .file[open]:last-child", "apps/app0999/prod/v");
     browser.has_no_errors();
 }

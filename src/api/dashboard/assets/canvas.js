@@ -15,8 +15,10 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 /** More edges than this from the selected node would hide all else, so the nodes at their ends are marked instead. */
 const MAX_FAN = 48;
 const FRAME_TAIL = 4;
-/** A longer label may need two lines, and one of twice this length needs all of both. */
+/** A longer label may need a second line. */
 const ONE_LINE = 14;
+/** A longer label could need a third line if it broke only between words. */
+const TWO_LINES = 21;
 
 export class Canvas {
   viewport = new Viewport(byId("canvas", HTMLElement), byId("world", HTMLElement));
@@ -142,7 +144,7 @@ export class Canvas {
     element.dataset.state = node.state;
     element.title = `${node.kind} ${[node.namespace, node.name].filter(Boolean).join("/")}: ${words}`;
     element.ariaLabel = element.title;
-    const length = label.length > 2 * ONE_LINE ? "long full" : label.length > ONE_LINE ? "long" : "";
+    const length = label.length > TWO_LINES ? "long full" : label.length > ONE_LINE ? "long" : "";
     fill(element, icon(node), el("span", `text ${length}`, title(label), el("span", "gist", words)));
   }
 

@@ -1,7 +1,7 @@
 // Fits names into nodes, so that two which differ still look different.
 
 /** What two lines of a node hold. */
-const ROOM = 34;
+const ROOM = 32;
 /** A word with its separator, or a part of a long one. */
 const WORD = /[^-./]{1,10}[-./]?|[-./]/g;
 

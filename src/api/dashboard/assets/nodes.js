@@ -120,7 +120,9 @@ export function waiterOn({ from, to, kind }, graph) {
  * @param {string} words What it says below the name.
  */
 export function link(node, graph, words = gist(node, graph)) {
-  const kind = isObject(node) && el("span", "muted", `${node.kind} · `);
+  // A source with a reason to give would otherwise go by no more than the end of its address.
+  const what = isObject(node) ? node.kind : node.reason && node.name;
+  const kind = what && el("span", "muted", `${what} · `);
   const text = el("span", "text", title(fullName(node, true)), el("span", "gist", kind, words));
   const row = keyed(node.id, button("row", { node: node.id }, icon(node), text));
   row.dataset.state = node.state;

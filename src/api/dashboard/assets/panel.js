@@ -52,6 +52,8 @@ export class Panel {
   #subject = "";
   /** @type {{graph: Graph, view: View} | null} */
   #shown = null;
+  /** The file that a link or another tab had open, until it has been brought into view. */
+  #sought = "";
 
   /**
    * @param {Graph} graph
@@ -66,6 +68,7 @@ export class Panel {
     if (isNew) {
       this.#details?.stop();
       this.#details = read ? new Details(read, () => this.#draw()) : null;
+      this.#sought = view.open.at(-1) ?? "";
     }
     if (node && (isNew || view !== before?.view)) this.#details?.follow(node, view);
     else this.#details?.refresh();
@@ -100,6 +103,10 @@ export class Panel {
       : [absent(view)];
     refill(this.#element, ...parts);
     if (hadFocus && !this.hasFocus()) this.#element.focus({ preventScroll: true });
+    const sought = this.#sought && this.#element.querySelector(`.file[data-key="${CSS.escape(this.#sought)}"]`);
+    if (!sought) return;
+    sought.scrollIntoView({ block: "nearest" });
+    this.#sought = "";
   }
 }
 
