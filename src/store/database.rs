@@ -13,10 +13,15 @@ use sqlx::{
 use url::Url;
 
 use super::{Error, migrations};
+use crate::support::net;
 
 /// A network that has gone silent must not hold a statement for ever.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Three replicas then fit into the 20 connections that PgBouncer's pool has by default.
+const MAX_CONNECTIONS: u32 = 6;
+/// The SQLSTATEs of a prepared statement that is missing or exists already, which come of sharing a session.
+const SHARED_SESSION: [&str; 2] = ["26000", "42P05"];
 
 const PARAMETERS: [&str; 12] = [
     "application_name",
@@ -53,7 +58,13 @@ impl From<sqlx::Error> for Error {
             other => matches!(other, sqlx::Error::Tls(_)),
         };
         match error {
-            _ if is_of_tls => Self(format!("the database failed: {error}; check sslmode and sslrootcert in its URL")),
+            _ if is_of_tls => Self(format!(
+                "the database failed: {}; check sslmode and sslrootcert in its URL",
+                net::root_cause(&error)
+            )),
+            sqlx::Error::Database(error) if error.code().is_some_and(|code| SHARED_SESSION.contains(&&*code)) => {
+                Self(format!("the database failed: {error}; if a pooler stands before it, set that to session mode"))
+            }
             sqlx::Error::PoolTimedOut => Self("the database cannot be reached".into()),
             error => Self(format!("the database failed: {error}")),
         }
@@ -137,7 +148,9 @@ impl Database {
         for (name, value) in url.query_pairs() {
             check_tls_parameter(&name, &value).await.map_err(|why| Error(format!("{name} in --database-url {why}")))?;
         }
-        let mut options = PgConnectOptions::from_url(&url).map_err(|_| invalid())?.disable_statement_logging();
+        let options = PgConnectOptions::from_url(&url).map_err(|_| invalid())?.disable_statement_logging();
+        // PgBouncer refuses this startup parameter, and no column holds a float.
+        let mut options = options.extra_float_digits(None);
         if options.get_application_name().is_none() {
             options = options.application_name("sheaf");
         }
@@ -150,7 +163,10 @@ impl Database {
         migrations::migrator().run(&mut first).await?;
         first.close().await?;
         Ok(Self::Postgres(
-            PoolOptions::new().max_connections(8).acquire_timeout(CONNECT_TIMEOUT).connect_lazy_with(options),
+            PoolOptions::new()
+                .max_connections(MAX_CONNECTIONS)
+                .acquire_timeout(CONNECT_TIMEOUT)
+                .connect_lazy_with(options),
         ))
     }
 

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
-debian curl git util-linux
+debian curl git pgbouncer util-linux
+export PATH=$PATH:/usr/sbin
 postgresql
 conda_forge replicas seaweedfs
