@@ -48,6 +48,14 @@ impl Sshd {
         Self { process, port, repo, desk }
     }
 
+    /// Starts it again, with these settings before its own.
+    fn restart_with(&mut self, settings: &str) {
+        self.process.kill();
+        self.desk.write("changed", format!("{settings}\n{}", self.desk.read("config")));
+        let mut command = self.desk.command(which("sshd"));
+        self.process = self.desk.serve(command.args(["-D", "-e", "-f", &self.desk.path("changed")]), self.port);
+    }
+
     fn known(&self, key: &str) -> String {
         format!("[127.0.0.1]:{} {}", self.port, self.desk.read(&format!("{key}.pub")))
     }
@@ -88,6 +96,40 @@ fn any_one_of_three_host_keys_is_enough_and_a_wrong_one_is_refused() {
     check("hashed", sshd.desk.sh("ssh-keygen -q -H -f hashed >&2; grep '^|1|' hashed"), "Succeeded");
     check("pattern", format!("# comment\nnonsense\n{}", right.replace("0.0.1]", "*]")), "Succeeded");
     check("authority", format!("@cert-authority {}", sshd.known("other")), "Succeeded");
+}
+
+#[test]
+fn a_server_may_allow_just_one_algorithm_of_each_kind() {
+    let (mut sshd, server) = (Sshd::start(""), Server::start(&[]));
+    let known = TYPES.map(|kind| sshd.known(&format!("host-{kind}"))).concat();
+    // Bundles with equal Secrets would share a mirror, and its last answer.
+    let own_secret = |comment: &str| json!({"known_hosts": format!("# {comment}\n{known}")});
+    for (n, (exchange, cipher, mac, key)) in [
+        ("ecdh-sha2-nistp256", "aes128-gcm@openssh.com", "umac-128-etm@openssh.com", "ssh-ed25519"),
+        ("ecdh-sha2-nistp384", "aes256-gcm@openssh.com", "hmac-sha2-256", "ecdsa-sha2-nistp256"),
+        ("ecdh-sha2-nistp521", "aes128-ctr", "hmac-sha1", "rsa-sha2-256"),
+        ("curve25519-sha256", "aes192-ctr", "hmac-sha1-etm@openssh.com", "rsa-sha2-512"),
+        ("curve25519-sha256@libssh.org", "aes256-ctr", "hmac-sha2-512-etm@openssh.com", "ssh-ed25519"),
+        ("diffie-hellman-group14-sha256", "chacha20-poly1305@openssh.com", "umac-64@openssh.com", "ssh-ed25519"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        sshd.restart_with(&format!("KexAlgorithms {exchange}\nCiphers {cipher}\nMACs {mac}\nHostKeyAlgorithms {key}"));
+        sshd.expect(&server, &format!("b{n}"), own_secret(exchange), "Succeeded");
+    }
+    for (name, settings, complaint) in [
+        (
+            "exchange",
+            "KexAlgorithms diffie-hellman-group1-sha1",
+            r#"KexAlgorithms are "diffie-hellman-group1-sha1"; allow one of curve25519"#,
+        ),
+        ("cipher", "Ciphers aes128-cbc", r#"Ciphers are "aes128-cbc"; allow one of chacha20"#),
+        ("mac", "Ciphers aes128-ctr\nMACs hmac-md5", r#"MACs are "hmac-md5"; allow one of hmac-sha2"#),
+    ] {
+        sshd.restart_with(settings);
+        assert_contains(sshd.expect(&server, name, own_secret(name), "FetchFailed"), complaint);
+    }
 }
 
 #[test]

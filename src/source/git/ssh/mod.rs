@@ -1,5 +1,6 @@
 //! Git's SSH transport. A connection lasts for one poll.
 
+mod algorithms;
 mod dial;
 mod identity;
 pub(super) mod known_hosts;

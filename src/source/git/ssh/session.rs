@@ -5,7 +5,7 @@ use std::{io, net::Shutdown, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::stream;
 use russh::{
-    ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Disconnect, Preferred,
+    AlgorithmKind, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Disconnect,
     client::{self, Handle, Msg},
     keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate, agent::client::AgentClient},
 };
@@ -13,6 +13,7 @@ use tokio::{io::AsyncRead, net::TcpStream};
 use tokio_util::io::StreamReader;
 
 use super::{
+    algorithms,
     dial::dial,
     identity,
     known_hosts::{self, HostKeys},
@@ -26,6 +27,8 @@ use crate::{
 const MAX_COMPLAINT: usize = 400;
 /// sshd hangs up after six refusals by default.
 const MAX_AGENT_KEYS: usize = 6;
+const NO_KNOWN_KEY_TYPE: &str =
+    "the server has no host key of a type that known_hosts has for it; add one, which ssh-keyscan prints";
 
 /// What a Secret, or the caller's home, has for one server.
 #[derive(Clone)]
@@ -72,9 +75,16 @@ impl Keys {
 impl From<russh::Error> for Error {
     fn from(error: russh::Error) -> Self {
         match error {
-            russh::Error::NoCommonAlgo { kind: russh::AlgorithmKind::Key, .. } => Self::authentication(
-                "the server has no host key of a type that known_hosts has for it; add one, which ssh-keyscan prints",
-            ),
+            russh::Error::NoCommonAlgo { kind, ours, theirs } => {
+                let setting = match kind {
+                    AlgorithmKind::Key => return Self::authentication(NO_KNOWN_KEY_TYPE),
+                    AlgorithmKind::Kex => "KexAlgorithms",
+                    AlgorithmKind::Cipher => "Ciphers",
+                    AlgorithmKind::Mac => "MACs",
+                    AlgorithmKind::Compression => "methods of compression",
+                };
+                Self::unreachable(algorithms::mismatch(setting, &ours, &theirs))
+            }
             error => Self::unreachable(format!("SSH failed: {error}; check the URL and the server")),
         }
     }
@@ -121,13 +131,7 @@ impl Session {
             Error::unreachable(format!("cannot connect: {cause}; check the URL, the network and any proxy"))
         })?;
         let (stream, hangup) = guarded(stream).map_err(|error| Error::broken(&error))?;
-        // The server shows one key only, so ask for the types that can be checked.
-        let usual = Preferred::default();
-        let preferred = Preferred {
-            key: usual.key.iter().filter(|algorithm| keys.hosts.has_type(algorithm)).cloned().collect(),
-            host_key_certificates: usual.key.iter().filter(|_| keys.hosts.has_authorities()).cloned().collect(),
-            ..usual
-        };
+        let preferred = algorithms::offered(&keys.hosts);
         let config = Arc::new(client::Config { preferred, ..Default::default() });
         let handle = client::connect_stream(config, stream, keys.hosts.clone()).await?;
         let mut session = Self { handle, _hangup: hangup };
