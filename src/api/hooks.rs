@@ -8,6 +8,7 @@ use axum::{
     extract::State,
     http::{HeaderMap, StatusCode, header},
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::hmac;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -28,7 +29,7 @@ use crate::{
 const MAX_BODY: u64 = 8 << 20;
 
 /// Where the senders put a repository's addresses.
-const URL_FIELDS: [&str; 11] = [
+const URL_FIELDS: [&str; 13] = [
     // GitHub and Gitea
     "/repository/clone_url",
     "/repository/ssh_url",
@@ -42,6 +43,9 @@ const URL_FIELDS: [&str; 11] = [
     "/repository/links/html/href",
     "/repository/links/clone/0/href",
     "/repository/links/clone/1/href",
+    // Azure DevOps
+    "/resource/repository/remoteUrl",
+    "/resource/repository/sshUrl",
     // The generic form
     "/url",
 ];
@@ -81,7 +85,8 @@ pub async fn receive(
             Problem::new(ProblemCode::Unavailable, "the webhook secret cannot be read; see the server's log")
         })?;
         if !is_authentic(&secret, &headers, &body.bytes) {
-            let detail = "the signature is missing or wrong; give the hook the secret in --webhook-secret-file";
+            let detail =
+                "the signature or the secret is missing or wrong; give the hook the secret in --webhook-secret-file";
             return Err(Problem::new(ProblemCode::Unauthenticated, detail));
         }
         Ok(body)
@@ -104,8 +109,7 @@ fn is_authentic(secret: &[u8], headers: &HeaderMap, body: &[u8]) -> bool {
     let Some((algorithm, signature)) = signed else {
         let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
         let expected = hmac::sign(&key, secret);
-        return header("x-gitlab-token")
-            .is_some_and(|token| hmac::verify(&key, token.as_bytes(), expected.as_ref()).is_ok());
+        return shown_secrets(headers).any(|shown| hmac::verify(&key, &shown, expected.as_ref()).is_ok());
     };
     let algorithm = match algorithm {
         "sha1" => hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
@@ -115,6 +119,23 @@ fn is_authentic(secret: &[u8], headers: &HeaderMap, body: &[u8]) -> bool {
     };
     hex::decode(signature)
         .is_ok_and(|signature| hmac::verify(&hmac::Key::new(algorithm, secret), body, &signature).is_ok())
+}
+
+/// What a sender that cannot sign, such as GitLab or Azure DevOps, offers as the secret itself.
+fn shown_secrets(headers: &HeaderMap) -> impl Iterator<Item = Vec<u8>> {
+    let fixed = ["x-gitlab-token", "x-sheaf-token"].into_iter().filter_map(|name| headers.get(name));
+    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| secret_in(value.to_str().ok()?));
+    fixed.map(|value| value.as_bytes().to_vec()).chain(authorization)
+}
+
+/// The token, or the password of any user, in an `Authorization` header.
+fn secret_in(authorization: &str) -> Option<Vec<u8>> {
+    let (scheme, given) = authorization.split_once(' ')?;
+    match &*scheme.to_ascii_lowercase() {
+        "bearer" => Some(given.trim().into()),
+        "basic" => STANDARD.decode(given.trim()).ok()?.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from),
+        _ => None,
+    }
 }
 
 /// A body with `X-Signature` is always JSON, since it is usually sent with `curl -d`, which calls any body a form.

@@ -191,7 +191,7 @@ fn across_kinds(routes: &mut Routes) {
 fn hook(routes: &mut Routes) {
     routes.add(Post, "/v1/hooks/git", Public, hooks::receive, |it| {
         it.named("receivePush", "Poll a repository that was pushed to")
-            .note("Signed with the secret in `--webhook-secret-file`, as GitHub, GitLab, Gitea or Bitbucket do, or with `X-Signature: sha256=<hex HMAC of the body>`.")
+            .note("Signed with the secret in `--webhook-secret-file`, as GitHub, Gitea or Bitbucket do, or with `X-Signature: sha256=<hex HMAC of the body>`. A sender that cannot sign gives the secret itself: in `X-Gitlab-Token` or `X-Sheaf-Token`, as a bearer token, or as the password of Basic authentication.")
             .takes_any_object()
             .body_note("A push event, or the repository's address as `url`.")
             .json::<HookReceipt>(202, "Accepted.")

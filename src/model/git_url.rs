@@ -118,11 +118,14 @@ impl GitUrl {
     /// What the SSH and HTTPS spellings of one repository have in common.
     pub fn repository(&self) -> Option<String> {
         let path = match self {
-            Self::Http(url) => percent_decode_str(url.path()).decode_utf8_lossy().to_lowercase(),
-            Self::Ssh(url) => url.path.to_lowercase(),
+            Self::Http(url) => url.path(),
+            Self::Ssh(url) => &url.path,
             Self::Local(_) => return None,
         };
-        Some(format!("{}/{}", self.address()?.host, path.trim_matches('/').trim_end_matches(".git")))
+        // Azure DevOps escapes spaces even in the form `host:path`.
+        let path = percent_decode_str(path).decode_utf8_lossy().to_lowercase();
+        let segments: Vec<&str> = path.trim_matches('/').trim_end_matches(".git").split('/').collect();
+        Some(usual_spelling(&self.address()?.host, &segments).join("/"))
     }
 
     /// The URL of a submodule of this repository. A remote one cannot name a local one.
@@ -150,6 +153,27 @@ impl GitUrl {
             Self::Local(path) => Ok(Self::Local(path.join(text))),
         }
     }
+}
+
+/// The host and the path of a repository, for the services that have several of either for it.
+fn usual_spelling<'a>(host: &'a str, path: &[&'a str]) -> Vec<&'a str> {
+    const AZURE: &str = "dev.azure.com";
+    let mut all = match (host, host.strip_suffix(".visualstudio.com"), path) {
+        ("ssh.dev.azure.com" | "vs-ssh.visualstudio.com", _, &["v3", organization, project, name]) => {
+            vec![AZURE, organization, project, "_git", name]
+        }
+        (_, Some(organization), ["defaultcollection", rest @ ..] | rest) => [&[AZURE, organization], rest].concat(),
+        // These serve SSH on port 443.
+        ("ssh.github.com", ..) => [&["github.com"], path].concat(),
+        ("altssh.gitlab.com", ..) => [&["gitlab.com"], path].concat(),
+        ("altssh.bitbucket.org", ..) => [&["bitbucket.org"], path].concat(),
+        _ => [&[host], path].concat(),
+    };
+    // Azure DevOps lets a URL leave out a project that has the name of its repository.
+    if matches!(all[..], [_, _, .., project, "_git", name] if project == name) {
+        all.remove(all.len() - 3);
+    }
+    all
 }
 
 impl fmt::Display for GitUrl {
@@ -180,6 +204,30 @@ mod tests {
         assert_eq!(GitUrl::parse("me@[::1]:shop").unwrap().to_string(), "me@[::1]:shop");
         for text in ["host.test:--upload-pack=x", "me:secret@host.test:shop", "ssh://host.test", ":shop"] {
             assert!(!GitUrl::parse(text).unwrap_err().contains("secret@"), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_hosts_and_paths_that_a_service_has_for_one_repository_match() {
+        let groups = [
+            "https://acme@dev.azure.com/acme/Web%20Shop/_git/cart git@ssh.dev.azure.com:v3/acme/Web%20Shop/cart
+             ssh://git@ssh.dev.azure.com/v3/acme/Web%20Shop/cart acme@vs-ssh.visualstudio.com:v3/acme/Web%20Shop/cart
+             https://acme.visualstudio.com/Web%20Shop/_git/cart
+             https://acme.visualstudio.com/DefaultCollection/Web%20Shop/_git/cart",
+            "https://dev.azure.com/acme/cart/_git/cart https://dev.azure.com/acme/_git/cart
+             https://acme.visualstudio.com/_git/cart git@ssh.dev.azure.com:v3/acme/cart/cart",
+            "https://dev.azure.com/cart/cart/_git/cart https://dev.azure.com/cart/_git/cart",
+            "https://host.test/tfs/main/cart/_git/cart ssh://host.test:22/tfs/main/_git/cart",
+            "https://github.com/acme/cart ssh://git@ssh.github.com:443/acme/cart.git",
+            "https://gitlab.com/acme/cart ssh://git@altssh.gitlab.com:443/acme/cart.git",
+            "https://bitbucket.org/acme/cart ssh://git@altssh.bitbucket.org:443/acme/cart.git",
+        ];
+        let mut seen = std::collections::BTreeSet::new();
+        for group in groups {
+            let mut names = group.split_whitespace().map(|text| GitUrl::parse(text).unwrap().repository().unwrap());
+            let first = names.next().unwrap();
+            names.for_each(|name| assert_eq!(name, first));
+            assert!(seen.insert(first), "{group}");
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, mpsc};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::hmac;
 use serde_json::json;
 
@@ -58,6 +59,42 @@ fn each_sender_is_verified_and_matched_across_spellings() {
     std::fs::write(&secret, "rotated").unwrap();
     assert_eq!(["right", "rotated"].map(|key| post(&server, "X-Signature", key, "{}").status), [401, 202]);
     assert_eq!(post(&Server::start(&[]), "X-Signature", "", "{}").status, 404);
+}
+
+#[test]
+fn azure_devops_shows_the_secret_as_a_password_or_in_a_fixed_header() {
+    let (git, (server, secret)) = (GitServer::start(), start());
+    std::fs::write(&secret, "ri:ght").unwrap();
+    let repo = git.repo("acme/_git/shop", &[("f", "0")]);
+    let mut built = server.build(bundle("b", json!([repo.include("i", json!({}))])));
+    let repository = json!({
+        "url": "https://127.0.0.1/acme/_apis/git/repositories/278d5cd2",
+        "remoteUrl": "https://acme@127.0.0.1/acme/Shop/_git/Shop",
+    });
+    let body = json!({"eventType": "git.push", "resource": {"repository": repository}}).to_string();
+    let post = |headers: &[(&str, &str)]| {
+        http::send("POST", &format!("{}/v1/hooks/git", server.url), headers, body.as_bytes()).unwrap()
+    };
+    let basic = |pair: &str| format!("Basic {}", STANDARD.encode(pair));
+    let proofs = |secret: &str| {
+        [
+            ("Authorization", basic(&format!("anyone:{secret}"))),
+            ("Authorization", basic(&format!(":{secret}"))),
+            ("Authorization", format!("bearer {secret}")),
+            ("X-Sheaf-Token", secret.to_owned()),
+        ]
+    };
+    for (header, value) in proofs("ri:ght") {
+        repo.commit(&[("f", &value)]);
+        assert_eq!(post(&[(header, &value)]).json(), json!({"remotes": 1}), "{value}");
+        built = server.revised("b", &built);
+    }
+    let malformed = ["Basic !".into(), "Digest ri:ght".into(), basic("ri:ght")].map(|value| ("Authorization", value));
+    for (header, value) in proofs("wrong").into_iter().chain(proofs("")).chain(malformed) {
+        assert_eq!(post(&[(header, &value)]).status, 401, "{value}");
+    }
+    // A proxy in front may have a password of its own.
+    assert_eq!(post(&[("Authorization", &basic("proxy:other")), ("X-Sheaf-Token", "ri:ght")]).status, 202);
 }
 
 #[test]
