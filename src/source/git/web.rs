@@ -108,12 +108,17 @@ impl Web {
 
     /// Passes a successful response, and explains any other.
     pub fn accept(&self, response: Response) -> Result<Response, Error> {
+        self.failure(&response).map_or(Ok(response), Err)
+    }
+
+    /// What the status of a response means, unless it is a success.
+    pub fn failure(&self, response: &Response) -> Option<Error> {
         let (status, url) = (response.status(), response.url());
         if status.is_success() {
-            return Ok(response);
+            return None;
         }
         let has_credentials = self.access.authorization().is_some() || github::is_app(&self.access);
-        let wait = retry_after(&response);
+        let wait = retry_after(response);
         let (kind, advice) = match status.as_u16() {
             _ if wait.is_some() => (ErrorKind::Unreachable, "it will be tried again when Retry-After allows".into()),
             401 | 403 if has_credentials && !self.is_home(url) => {
@@ -134,7 +139,7 @@ impl Web {
             404 => (ErrorKind::Unreachable, "check the URL, and for a private repository the secretRef".into()),
             _ => (ErrorKind::Unreachable, "it will be tried again".into()),
         };
-        Err(Error { retry_at: wait, ..Error::new(kind, format!("the server answered {status}; {advice}")) })
+        Some(Error { retry_at: wait, ..Error::new(kind, format!("the server answered {status}; {advice}")) })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Git LFS: pointers, and the files that a mirror keeps for them.
 
+mod refusal;
 mod transfer;
 
 use std::{

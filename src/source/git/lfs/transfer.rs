@@ -1,6 +1,10 @@
 //! The batch API of Git LFS, and its basic transfer.
 
-use std::{collections::BTreeMap, fs, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    sync::Arc,
+};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{
@@ -13,7 +17,10 @@ use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use super::LfsFile;
+use super::{
+    LfsFile,
+    refusal::{self, Refusal},
+};
 use crate::{
     model::git_url::{Address, GitUrl},
     source::git::{
@@ -46,7 +53,10 @@ struct Batch {
 #[derive(Deserialize)]
 struct Offer {
     oid: String,
+    /// Its actions carry their own proof, as a signed URL does, and must get no credentials beside that.
+    authenticated: Option<bool>,
     actions: Option<BTreeMap<String, Action>>,
+    error: Option<Refusal>,
 }
 
 impl Action {
@@ -60,6 +70,14 @@ impl Action {
             Some((HeaderName::try_from(name).ok()?, access::sensitive(value.as_bytes())?))
         };
         self.header.iter().flatten().filter_map(header).collect()
+    }
+
+    /// What a request for this was sent in confidence, and the server may repeat in an error.
+    fn secrets(&self, web: &Web) -> BTreeSet<String> {
+        let in_query = self.href.split_once('?').map(|(_, query)| query.to_owned());
+        let in_authorization = self.headers().get(header::AUTHORIZATION).and_then(access::secret_in);
+        let in_headers = self.header.iter().flat_map(BTreeMap::values).cloned();
+        web.secrets().into_iter().chain(in_query).chain(in_authorization).chain(in_headers).collect()
     }
 }
 
@@ -94,14 +112,16 @@ pub async fn download(repository: &Arc<Repository>, head: &Arc<Head>, missing: V
     };
     let new_web = || Web::new(git.clone(), &endpoint);
     for chunk in missing.chunks(BATCH) {
-        let offers = ask(new_web(), &server, chunk).await?;
+        let mut web = new_web();
+        let offers = ask(&mut web, &server, chunk).await?;
         let mut downloads = Vec::new();
         for (large, path) in chunk {
             let offer = offers.iter().find(|offer| offer.oid == large.pointer.digest.hex());
             let action = offer.and_then(|offer| offer.actions.as_ref()?.get("download")).ok_or_else(|| {
-                Error::unreachable(format!("the server does not have the object for {path:?}; run git lfs push --all"))
+                offer.and_then(|offer| offer.error.clone()).unwrap_or_default().of_object(path, &server.secrets(&web))
             })?;
-            let saved = save(repository, new_web(), action, large);
+            let is_authenticated = offer.is_some_and(|offer| offer.authenticated == Some(true));
+            let saved = save(repository, new_web(), action, is_authenticated, large);
             downloads.push(async move { saved.await.map_err(|error| error.about(format!("{path:?}"))) });
         }
         stream::iter(downloads).buffer_unordered(PARALLEL).try_collect::<()>().await?;
@@ -109,7 +129,7 @@ pub async fn download(repository: &Arc<Repository>, head: &Arc<Head>, missing: V
     Ok(())
 }
 
-async fn ask(mut web: Web, server: &Action, chunk: &[Missing]) -> Result<Vec<Offer>, Error> {
+async fn ask(web: &mut Web, server: &Action, chunk: &[Missing]) -> Result<Vec<Offer>, Error> {
     let objects = chunk.iter().map(|(large, _)| json!({"oid": large.pointer.digest.hex(), "size": large.pointer.size}));
     let body = json!({"operation": "download", "transfers": ["basic"], "objects": objects.collect::<Vec<_>>()});
     let (url, mut headers) = (below(&server.url()?, "objects/batch"), server.headers());
@@ -117,24 +137,31 @@ async fn ask(mut web: Web, server: &Action, chunk: &[Missing]) -> Result<Vec<Off
         [header::ACCEPT, header::CONTENT_TYPE].map(|name| (name, header::HeaderValue::from_static(MEDIA_TYPE))),
     );
     let _permit = web.git.hosts.acquire(&Address::of(&url), Standing::Healthy).await;
-    let response = follow(&mut web, url, headers, Some(body.to_string())).await?;
+    let response = follow(web, url, headers, Some(body.to_string()), false).await?;
+    let response = refusal::accept(web, response, &server.secrets(web)).await?;
     Ok(web::json::<Batch>(response).await?.objects)
 }
 
 /// Follows redirects. What the server gave for one origin is not sent to another.
-async fn follow(web: &mut Web, mut url: Url, mut headers: HeaderMap, body: Option<String>) -> Result<Response, Error> {
+async fn follow(
+    web: &mut Web,
+    mut url: Url,
+    mut headers: HeaderMap,
+    body: Option<String>,
+    is_authenticated: bool,
+) -> Result<Response, Error> {
     let method = if body.is_some() { Method::POST } else { Method::GET };
     for _ in 0..=web::MAX_REDIRECTS {
         let fill = |request: reqwest::RequestBuilder| {
             body.iter().fold(request.headers(headers.clone()), |r, body| r.body(body.clone()))
         };
-        let response = if headers.contains_key(header::AUTHORIZATION) {
+        let response = if is_authenticated || headers.contains_key(header::AUTHORIZATION) {
             web::execute(fill(web.request(method.clone(), &url).await?)).await?
         } else {
             web.send(method.clone(), &url, fill).await?
         };
         if !response.status().is_redirection() {
-            return web.accept(response);
+            return Ok(response);
         }
         let next = web::location(&response)?;
         if !access::may_carry_credentials(&url, &next) {
@@ -149,10 +176,22 @@ async fn follow(web: &mut Web, mut url: Url, mut headers: HeaderMap, body: Optio
     Err(web::too_many_redirects())
 }
 
-async fn save(repository: &Repository, mut web: Web, action: &Action, large: &Arc<LfsFile>) -> Result<(), Error> {
+async fn save(
+    repository: &Repository,
+    mut web: Web,
+    action: &Action,
+    is_authenticated: bool,
+    large: &Arc<LfsFile>,
+) -> Result<(), Error> {
     let url = action.url()?;
     let _permit = repository.git.hosts.acquire(&Address::of(&url), Standing::Healthy).await;
-    let mut response = follow(&mut web, url, action.headers(), None).await?;
+    let response = follow(&mut web, url, action.headers(), None, is_authenticated).await?;
+    // A download may lead anywhere, and only an LFS server's words belong in a status.
+    let media_type = response.headers().get(header::CONTENT_TYPE);
+    let mut response = match media_type.is_some_and(|value| value.as_bytes().starts_with(MEDIA_TYPE.as_bytes())) {
+        true => refusal::accept(&web, response, &action.secrets(&web)).await?,
+        false => web.accept(response)?,
+    };
     let directory = repository.large.directory.clone();
     let staged = work::blocking(move || disk::temporary_file(&directory)).await.map_err(Error::storage)?;
     let mut file = tokio::fs::File::from_std(staged.as_file().try_clone().map_err(Error::storage)?);
