@@ -119,6 +119,14 @@ pub struct GitRef {
     pub commit: Option<String>,
 }
 
+impl GitRef {
+    /// `name` without the suffix `^{}`, with which Flux asks for the commit of an annotated tag. Every ref is
+    /// followed to its commit here.
+    pub(crate) fn plain_name(&self) -> Option<&str> {
+        self.name.as_deref().map(|name| name.strip_suffix("^{}").unwrap_or(name))
+    }
+}
+
 pub(super) fn validate(git: &GitSource) -> Checked {
     check("url", GitUrl::parse(&git.url))?;
     // Without a Secret beside it, the user name is most likely a token.
@@ -152,7 +160,7 @@ fn git_ref(reference: &GitRef) -> Checked {
         require("tagPrefix", semver.is_some(), "needs semver beside it")?;
         require("tagPrefix", is_ref_name(&format!("{prefix}1")), "is not how a name that Git allows can start")?;
     }
-    for (field, text) in [("branch", branch), ("tag", tag), ("name", name)] {
+    for (field, text) in [("branch", branch.as_deref()), ("tag", tag.as_deref()), ("name", reference.plain_name())] {
         if let Some(text) = text {
             require(field, is_ref_name(text), &format!("{text:?} is not a name that Git allows for a ref"))?;
         }

@@ -212,6 +212,54 @@ fn semver_picks_the_highest_tag_behind_its_prefix() {
 }
 
 #[test]
+fn a_full_name_may_end_in_the_suffix_that_peels_a_tag() {
+    let (git, server) = (GitServer::start(), Server::start(&["--allow-local"]));
+    let repo = git.repo("r", &[("f", "tagged")]);
+    let tagged = repo.head();
+    repo.git(&["tag", "-a", "-m", "release", "v1"]);
+    repo.git(&["tag", "light"]);
+    repo.commit(&[("f", "later")]);
+    for (n, (url, tag)) in
+        [(json!(repo.url), "v1"), (json!(repo.url), "light"), (json!(repo.dir), "v1")].iter().enumerate()
+    {
+        let git = json!({"url": url, "ref": {"name": format!("refs/tags/{tag}^{{}}")}});
+        let built = server.build(bundle(&format!("b{n}"), json!([{"name": "i", "git": git}])));
+        assert_eq!(built["status"]["includes"][0]["commit"], format!("refs/tags/{tag}@sha1:{tagged}"));
+    }
+    let other = bundle("other", json!([repo.include("i", json!({"git": {"ref": {"name": "refs/tags/v1^{tree}"}}}))]));
+    assert_contains(server.send("PUT", &route_of(&other), &other.to_string()).text(), "is not a name that Git allows");
+}
+
+#[test]
+fn between_tags_of_one_version_the_newest_commit_wins() {
+    let (git, server) = (GitServer::start(), Server::start(&["--allow-local"]));
+    let repo = git.repo("r", &[]);
+    let release = |tag: &str, year: u32| {
+        repo.commit(&[("f", tag)]);
+        let mut amend = process::isolated("git");
+        amend.current_dir(&repo.dir).env("GIT_COMMITTER_DATE", format!("{year}-01-01T00:00:00Z"));
+        process::run(amend.args("-c user.name=T -c user.email=t@example.com commit -q --amend --no-edit".split(' ')))
+            .ok();
+        repo.git(&["tag", "-a", "-m", tag, tag]);
+    };
+    let at = |name: &str, url| json!({"name": name, "toPath": name, "git": {"url": url, "ref": {"semver": "*"}}});
+    release("v1.0.0+zz", 2020);
+    server.build(bundle("b", json!([at("local", json!(repo.dir))])));
+    for (tag, year, winner) in [
+        ("v1.0.0+aa", 2022, "v1.0.0+aa"),
+        ("v1.0.0+mm", 2021, "v1.0.0+aa"),
+        ("v0.9.0", 2024, "v1.0.0+aa"),
+        ("1.0.0", 2023, "1.0.0"),
+        ("v1.0.0+bb", 2023, "v1.0.0+bb"),
+        ("v1.0.1", 2019, "v1.0.1"),
+    ] {
+        release(tag, year);
+        let served = files(&server.reconcile("b"));
+        assert!(served.values().all(|it| it == winner), "after {tag}: {served:?}");
+    }
+}
+
+#[test]
 fn a_pinned_commit_is_fetched_once_and_never_polled() {
     let (git, server) = (GitServer::start(), Server::start(&[]));
     let repo = git.repo("r", &[("f", "1")]);

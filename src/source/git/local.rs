@@ -43,10 +43,18 @@ impl LocalRepository {
     ) -> Result<Heads, Error> {
         let (path, wanted) = (self.path.clone(), references.clone());
         let (listing, directory) = work::blocking(move || list(&path, &wanted)).await?;
-        let (targets, mut heads) = refs::resolve_all(references, &listing);
+        let (mut targets, mut heads) = refs::resolve_all(references, &listing);
         let usable = self.objects.clone().filter(|objects| !objects.is_damaged());
+        let objects = usable.clone().unwrap_or_else(|| Objects::new(git, endpoint, directory));
+        let (from, tied) = (objects.clone(), refs::tied_tags(references, &listing));
+        if !tied.is_empty() {
+            targets = work::blocking(move || {
+                refs::settle_ties(&mut targets, &listing, |tag| from.head(tied.get(tag)?).ok()?.time);
+                targets
+            })
+            .await;
+        }
         if usable.is_none() || targets != self.targets || self.heads.values().any(Result::is_err) {
-            let objects = usable.unwrap_or_else(|| Objects::new(git, endpoint, directory));
             let (from, wanted) = (objects.clone(), targets.clone());
             let read = move |(reference, target): (GitRef, refs::Target)| {
                 let head = if from.has(target.id) { from.head(&target) } else { Err(refs::not_found(&reference)) };
