@@ -169,6 +169,46 @@ fn verdict(server: &Server, repo: &Repo, keys: Value) -> String {
 }
 
 #[test]
+fn a_line_of_allowed_signers_means_what_it_means_to_git() {
+    let (signer, git, server) = (Signer::new(true), GitServer::start(), Server::start(&[]));
+    let repo = git.repo("r", &[("f", "0")]);
+    signer.commit(&repo, "trusted", "1");
+    let [key, other] = ["trusted", "stranger"].map(|name| signer.desk.sh(&format!("cat {name}.pub")));
+    for (lines, expected) in [
+        (format!("t@example.com {key}"), "serving"),
+        (format!("# team\n\nnonsense\nother@example.com {other}\n  a@example.com,*@example.org\t{key}"), "serving"),
+        (format!(r#""A Person" namespaces="file,g*" {key}"#), "serving"),
+        (format!(r#"t valid-after="20200101",valid-before="220001011200Z" {key}"#), "serving"),
+        (format!("t {other}"), "that no valid key in verify.secretRef confirms"),
+        (
+            format!(r#"t namespaces="file" {key}"#),
+            r#"line 1 of "team.sshpub" in verify.secretRef has namespaces without git"#,
+        ),
+        (format!(r#"t namespaces="*,!git" {key}"#), "has namespaces without git"),
+        (format!(r#"t valid-before="20200101" {key}"#), "has a valid-before that has passed"),
+        (format!(r#"t valid-after="22000101" {key}"#), "has a valid-after that has not come"),
+        (format!("t cert-authority {key}"), "marks it as an authority"),
+        (
+            format!("t {other}\nt valid-before=\"soon\" {key}"),
+            r#"line 2 of "team.sshpub" in verify.secretRef cannot be read"#,
+        ),
+    ] {
+        assert_contains(verdict(&server, &repo, json!({"team.sshpub": lines})), expected);
+        signer.desk.write("allowed", lines.clone() + "\n");
+        let mut verify = signer.desk.command("git");
+        verify
+            .arg("-C")
+            .arg(&repo.dir)
+            .arg("-c")
+            .arg(format!("gpg.ssh.allowedSignersFile={}", signer.desk.path("allowed")));
+        let by_git = process::run(verify.args(["verify-commit", "HEAD"]));
+        assert_eq!(by_git.code == Some(0), expected == "serving", "{lines}: {}", by_git.err);
+    }
+    let revoked = json!({"a.sshpub": key, "b.sshpub": format!("@revoked * {key}")});
+    assert_contains(verdict(&server, &repo, revoked), "marks it as revoked");
+}
+
+#[test]
 fn an_expired_signature_is_refused() {
     let (signer, git, server) = (Signer::new(false), GitServer::start(), Server::start(&[]));
     let repo = git.repo("r", &[("f", "0")]);

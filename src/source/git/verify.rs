@@ -1,8 +1,10 @@
 //! Signatures on commits and tags, by OpenPGP and SSH keys.
 
+mod signers;
+
 use git2::ObjectType;
 use pgp::composed::{Deserializable, DetachedSignature};
-use russh::keys::{HashAlg, PublicKey, ssh_key::SshSig};
+use russh::keys::{HashAlg, ssh_key::SshSig};
 
 use super::{
     Error, ErrorKind, Head,
@@ -11,8 +13,9 @@ use super::{
 };
 use crate::{
     model::VerifyMode,
-    support::{hash::Digest, yaml::encoding},
+    support::{clock, hash::Digest, yaml::encoding},
 };
+use signers::Signer;
 
 const PGP_SIGNATURE: &[u8] = b"-----BEGIN PGP SIGNATURE-----";
 const SSH_SIGNATURE: &[u8] = b"-----BEGIN SSH SIGNATURE-----";
@@ -60,12 +63,11 @@ impl Trust {
             return Err("is not signed; sign it with a key that is in verify.secretRef".into());
         } else if signature.starts_with(SSH_SIGNATURE) {
             let signature = SshSig::from_pem(signature.trim_ascii()).map_err(|_| unreadable())?;
-            let is_trusted = self.ssh_keys()?.iter().any(|key| key.verify("git", &signed, &signature).is_ok());
-            let verdict = if is_trusted { Ok(()) } else { Err(Refusal::Unconfirmed) };
-            (verdict, format!("SSH key {}", signature.public_key().fingerprint(HashAlg::Sha256)))
+            let signer = format!("SSH key {}", signature.public_key().fingerprint(HashAlg::Sha256));
+            (self.check_ssh(&signature, &signed, &signer)?, signer)
         } else {
             let signature = DetachedSignature::from_armor_single(&signature[..]).map_err(|_| unreadable())?.0.signature;
-            let verdict = self.keyring()?.check(&signature, &signed, crate::support::clock::now().as_second());
+            let verdict = self.keyring()?.check(&signature, &signed, clock::now().as_second());
             let issuer = signature.issuer_key_id().first().map(|id| hex::encode_upper(id.as_ref()));
             (verdict, format!("OpenPGP key {}", issuer.unwrap_or_default()))
         };
@@ -81,28 +83,48 @@ impl Trust {
     }
 
     /// Hands each entry of one kind to `read`. None is passed over, since it might hold a revocation.
-    fn read(&self, is_ssh: bool, mut read: impl FnMut(&str) -> Result<(), &'static str>) -> Result<(), String> {
+    fn read(&self, is_ssh: bool, mut read: impl FnMut(&str, &str) -> Result<(), &'static str>) -> Result<(), String> {
         let mut entries = self.keys.iter().filter(|(name, _)| name.ends_with(".sshpub") == is_ssh);
         entries.try_for_each(|(name, value)| {
             let text = encoding::decode(&value.0)
                 .map_err(|_| "is not text; export the key as UTF-8, for OpenPGP with gpg --armor");
-            text.and_then(|text| read(&text))
+            text.and_then(|text| read(name, &text))
                 .map_err(|why| format!("cannot be checked: {name:?} in verify.secretRef {why}"))
         })
     }
 
-    fn ssh_keys(&self) -> Result<Vec<PublicKey>, String> {
-        let mut keys = Vec::new();
-        self.read(true, |text| {
-            keys.extend(text.lines().filter_map(|line| PublicKey::from_openssh(line.trim()).ok()));
+    /// Fails with its own words if a line of the Secret is, or may be, why the signature is not confirmed.
+    fn check_ssh(&self, signature: &SshSig, signed: &[u8], who: &str) -> Result<Result<(), Refusal>, String> {
+        let (mut is_trusted, mut restricted, mut unreadable) = (false, None, None);
+        self.read(true, |name, text| {
+            let lines = text.lines().map(str::trim).zip(1..);
+            for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
+                let place = || format!("line {number} of {name:?} in verify.secretRef");
+                match Signer::parse(line, clock::now()) {
+                    None => unreadable = Some(place()),
+                    Some(signer) if signer.key.verify("git", signed, signature).is_err() => {}
+                    Some(Signer { restriction: Some(why), .. }) => restricted = Some(format!("{} {why}", place())),
+                    Some(_) => is_trusted = true,
+                }
+            }
             Ok(())
         })?;
-        Ok(keys)
+        match (restricted, unreadable) {
+            // The strictest line counts, as the strictest export of an OpenPGP key does.
+            (Some(why), _) => {
+                Err(format!("has a signature by {who}, but {why}; sign it with another key, or change that line"))
+            }
+            _ if is_trusted => Ok(Ok(())),
+            (_, Some(place)) => Err(format!(
+                "has a signature by {who} that no key confirms, and {place} cannot be read; write it as in a .pub or an allowed_signers file"
+            )),
+            _ => Ok(Err(Refusal::Unconfirmed)),
+        }
     }
 
     fn keyring(&self) -> Result<Keyring, String> {
         let mut keyring = Keyring::default();
-        self.read(false, |text| keyring.add(text)).map(|()| keyring)
+        self.read(false, |_, text| keyring.add(text)).map(|()| keyring)
     }
 }
 
