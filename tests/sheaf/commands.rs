@@ -114,3 +114,19 @@ fn the_quickstart_carries_a_change_in_an_included_repository_to_a_consumer() {
     assert_ne!(archives[0], archives[1]);
     assert_contains(&log, "replicas: 5");
 }
+
+#[test]
+fn pull_needs_only_the_api() {
+    // Stands for an address inside a cluster.
+    let nowhere = format!("http://127.0.0.1:{}", crate::support::process::free_port());
+    let (git, server) = (GitServer::start(), Server::start(&["--artifact-url", &nowhere]));
+    let repo = git.repo("r", &[("f", "1")]);
+    let first = server.build(bundle("b", json!([repo.include("i", json!({}))])));
+    repo.commit(&[("f", "2")]);
+    server.reconcile("b");
+    for (flags, content) in [(String::new(), "2"), (format!(" --revision {}", revision(&first)), "1")] {
+        server.cli(&format!("pull bundle/b{flags}")).ok();
+        assert_eq!(untar(&fs::read(server.dir.path().join("b.tar.gz")).unwrap())["f"], content);
+    }
+    assert_contains(server.cli("pull bundle/b --revision 0000000000").fails(1), "no retained revision");
+}

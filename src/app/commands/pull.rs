@@ -26,28 +26,22 @@ pub struct Args {
 
 pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     let id = &args.objects.one(&Kind::with(Ability::Revisions))?;
-    let artifact = match &args.revision {
-        None => client
-            .get::<Bundle>(&id.key)
-            .await?
-            .status
-            .artifact
-            .with_context(|| format!("{id} has no artifact; see sheaf describe {}", label(id)))?,
-        Some(wanted) => {
-            let history = client.revisions(&id.key).await?;
-            let record = revisions::find(&history, wanted).map_err(|why| anyhow::anyhow!("{id} {why}"))?;
-            crate::model::Artifact { url: record.url.clone(), ..record.artifact(&id.key, "") }
+    let wanted = match args.revision {
+        Some(wanted) => wanted,
+        None => {
+            let served = client.get::<Bundle>(&id.key).await?.status.artifact;
+            served.with_context(|| format!("{id} has no artifact; see sheaf describe {}", label(id)))?.revision
         }
     };
+    let history = client.revisions(&id.key).await?;
+    let record = revisions::find(&history, &wanted).map_err(|why| anyhow::anyhow!("{id} {why}"))?;
     let out = args.out.unwrap_or_else(|| format!("{}.tar.gz", id.key.name).into());
     let file = Out::stage(&out)?;
-    let spinner = terminal::progress(format!("{}: downloading {}", label(id), format_size(artifact.size)));
-    client
-        .download(&artifact, tokio::fs::File::from_std(file.staged.reopen()?))
-        .await
-        .map_err(|error| anyhow::anyhow!("{error}"))?;
+    let spinner = terminal::progress(format!("{}: downloading {}", label(id), format_size(record.size)));
+    // The artifact's own URL may be one that only a cluster's pods can reach.
+    client.archive(id, record, tokio::fs::File::from_std(file.staged.reopen()?)).await?;
     drop(spinner);
     let is_quiet = file.is_standard_output();
     file.finish()?;
-    if is_quiet { Ok(()) } else { terminal::print(format!("{}: {}", out.display(), artifact.revision)) }
+    if is_quiet { Ok(()) } else { terminal::print(format!("{}: {}", out.display(), record.revision)) }
 }
