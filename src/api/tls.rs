@@ -7,7 +7,7 @@ use tokio::{net::TcpStream, sync::watch};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::reload;
-use crate::support::net::{self, credentials};
+use crate::support::net::{self, CertificateFault, credentials};
 
 #[derive(Clone)]
 pub struct Tls(watch::Receiver<Arc<ServerConfig>>);
@@ -30,6 +30,14 @@ impl Tls {
 
 fn config([certificates, key]: &[Vec<u8>; 2]) -> Result<ServerConfig, String> {
     let chain = credentials::certificates(certificates)?;
+    match chain.first().and_then(net::tls::date_fault) {
+        Some((CertificateFault::Expired, why)) => {
+            return Err(format!("the certificate {why}; renew it, or correct this machine's clock"));
+        }
+        // Its issuer's clock may be a little ahead, and a refused file is not read again until it changes.
+        Some((_, why)) => tracing::warn!("the certificate {why}, so clients will refuse it until then"),
+        None => {}
+    }
     let key = credentials::private_key(key).map_err(|why| format!("its key file: {why}"))?;
     ServerConfig::builder_with_provider(net::crypto())
         .with_safe_default_protocol_versions()

@@ -74,7 +74,8 @@ fn each_secret_has_its_own_authority_and_client_certificate() {
     assert_contains(ready_message(&expect(&server, "other", plain.clone(), other_ca.clone(), "FetchFailed")), "ca.crt");
     expect(&server, "nonsense", plain, json!({"ca.crt": "nonsense"}), "AuthenticationFailed");
     expect(&server, "self-signed", self_signed.clone(), ca.clone(), "Succeeded");
-    expect(&server, "self-signed-other", self_signed.clone(), other_ca, "FetchFailed");
+    let untrusted = expect(&server, "self-signed-other", self_signed.clone(), other_ca, "FetchFailed");
+    assert_contains(ready_message(&untrusted), "the server's certificate is not from a trusted authority");
     let misnamed = json!({"url": text(&self_signed["url"]).replace("127.0.0.1", "localhost")});
     expect(&server, "self-signed-name", misnamed, ca.clone(), "FetchFailed");
     expect(&server, "client", mutual.clone(), client.clone(), "Succeeded");

@@ -6,6 +6,9 @@ use serde_json::json;
 
 use crate::support::{git::*, process::*, server::*, *};
 
+const UNTRUSTED: &str =
+    "the server's certificate is not from a trusted authority; is the server's authority in --ca-file";
+
 /// Writes the authority `NAME.crt`, and `server.crt` and `server.key` under it.
 fn certify(directory: &Path, authority: &str) {
     let script = r#"
@@ -62,6 +65,42 @@ fn a_self_signed_certificate_is_its_own_authority() {
         command.args(["--tls-cert-file", "crt", "--tls-key-file", "key"]);
     });
     server.cli("get bundles --ca-file crt").ok();
+    assert_contains(server.cli("get bundles").fails(1), UNTRUSTED);
+}
+
+/// Writes `NAME.crt` for the key `server.key`, valid between the starts of two years.
+fn certify_between(directory: &Path, name: &str, from: u32, to: u32) {
+    let script = r#"
+        printf '[ca]\ndefault_ca=own\n[own]\ndatabase=index\nserial=serial\npolicy=any\ncopy_extensions=copy\n[any]\nCN=optional\n' >ca.cnf
+        : >index; echo 01 >serial
+        openssl req -new -key server.key -subj /CN=server -addext subjectAltName=IP:127.0.0.1 -out request
+        openssl ca -batch -notext -config ca.cnf -md sha256 -outdir . -cert ca.crt -keyfile ca.key -in request \
+            -startdate "${1}0101000000Z" -enddate "${2}0101000000Z" -out "$0.crt""#;
+    run(isolated("sh").current_dir(directory).args(["-ec", script, name, &from.to_string(), &to.to_string()])).ok();
+}
+
+#[test]
+fn a_certificate_outside_its_dates_is_named_by_the_server_and_by_its_clients() {
+    let server = start(&[]);
+    let path = |name: &str| server.dir.path().join(name);
+    certify_between(server.dir.path(), "expired", 2019, 2020);
+    certify_between(server.dir.path(), "early", 2200, 2201);
+    let expired = "the certificate expired at 2020-01-01T00:00:00Z; renew it";
+    for flag in ["--tls", "--artifact-tls"] {
+        let serve = "serve --data-dir other --listen 127.0.0.1:0 --artifact-listen 127.0.0.1:0";
+        let refusal = server.cli(&format!("{serve} {flag}-cert-file expired.crt {flag}-key-file server.key")).fails(1);
+        assert_contains(refusal, &format!("cannot use {flag}-cert-file: {expired}"));
+    }
+
+    fs::rename(path("expired.crt"), path("server.crt")).unwrap();
+    eventually_eq(|| server.process.log().contains(expired), true);
+    server.cli("get bundles --ca-file ca.crt").ok();
+    assert_contains(server.cli("get bundles").fails(1), UNTRUSTED);
+
+    fs::rename(path("early.crt"), path("server.crt")).unwrap();
+    let early = "certificate is not valid before 2200-01-01T00:00:00Z";
+    eventually_eq(|| server.cli("get bundles --ca-file ca.crt").err.contains(early), true);
+    assert_contains(server.process.log(), early);
 }
 
 #[test]

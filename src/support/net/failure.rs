@@ -2,7 +2,7 @@
 
 use std::{error::Error, io};
 
-use rustls::CertificateError;
+use rustls::{CertificateError, pki_types::UnixTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -34,7 +34,7 @@ pub enum CertificateFault {
 impl Failure {
     /// Classifies `error` by the first of its causes that rustls, hyper or the system gives a known type.
     pub fn of(error: &(dyn Error + 'static)) -> Self {
-        std::iter::successors(Some(error), |&error| cause_of(error)).find_map(Self::of_one).unwrap_or(Self::Other)
+        causes(error).find_map(Self::of_one).unwrap_or(Self::Other)
     }
 
     fn of_one(error: &(dyn Error + 'static)) -> Option<Self> {
@@ -64,6 +64,34 @@ impl Failure {
     }
 }
 
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| cause_of(error))
+}
+
+/// Plain words for a refused certificate, where rustls has only a variant's name or a count of seconds.
+pub(super) fn certificate_in_words(error: &(dyn Error + 'static)) -> Option<String> {
+    let rustls::Error::InvalidCertificate(why) = causes(error).find_map(|cause| cause.downcast_ref())? else {
+        return None;
+    };
+    let fault = match CertificateFault::of(why) {
+        CertificateFault::Untrusted => "is not from a trusted authority".into(),
+        _ => outside_its_dates(why)?,
+    };
+    Some(format!("the server's certificate {fault}"))
+}
+
+/// Completes a sentence about a certificate, if its dates are what is wrong with it.
+pub(super) fn outside_its_dates(error: &CertificateError) -> Option<String> {
+    let date = |time: &UnixTime| jiff::Timestamp::from_second(time.as_secs().try_into().ok()?).ok();
+    match error {
+        CertificateError::ExpiredContext { not_after, .. } => Some(format!("expired at {}", date(not_after)?)),
+        CertificateError::NotValidYetContext { not_before, .. } => {
+            Some(format!("is not valid before {}", date(not_before)?))
+        }
+        _ => None,
+    }
+}
+
 /// Like `Error::source`, which passes over the error that an `io::Error` wraps.
 fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
     match error.downcast_ref::<io::Error>() {
@@ -73,7 +101,7 @@ fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'st
 }
 
 impl CertificateFault {
-    fn of(error: &CertificateError) -> Self {
+    pub(super) fn of(error: &CertificateError) -> Self {
         match error {
             // A bad signature comes from an authority that has only its name in common with a trusted one.
             CertificateError::UnknownIssuer | CertificateError::BadSignature => Self::Untrusted,
@@ -96,8 +124,7 @@ mod tests {
     use std::{process::Command, sync::Arc, time::Duration};
 
     use rustls::{
-        ClientConfig, RootCertStore, ServerConfig, pki_types::UnixTime, server::WebPkiClientVerifier,
-        time_provider::TimeProvider,
+        ClientConfig, RootCertStore, ServerConfig, server::WebPkiClientVerifier, time_provider::TimeProvider,
     };
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},

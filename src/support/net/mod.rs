@@ -54,7 +54,8 @@ fn with_tls(tls: ClientConfig) -> reqwest::ClientBuilder {
 
 /// The text of the innermost cause, such as "connection refused", for people to read. Code decides by [`Failure`].
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    let innermost = || std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string();
+    failure::certificate_in_words(error).unwrap_or_else(innermost)
 }
 
 pub fn is_loopback(url: &url::Url) -> bool {

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_name,
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
 
-use super::failure::is_authority_as_server;
+use super::failure::{CertificateFault, is_authority_as_server, outside_its_dates};
 use crate::support::net;
 
 type Certificates = Vec<CertificateDer<'static>>;
@@ -36,6 +36,23 @@ pub fn config(
     match identity {
         Some((chain, key)) => builder.with_client_auth_cert(chain, key),
         None => Ok(builder.with_no_client_auth()),
+    }
+}
+
+/// How the present lies outside the dates of `certificate`, if it does, with the end of a sentence about that.
+pub fn date_fault(certificate: &CertificateDer<'_>) -> Option<(CertificateFault, String)> {
+    let (parsed, algorithms) =
+        (ParsedCertificate::try_from(certificate).ok()?, net::crypto().signature_verification_algorithms);
+    // webpki checks the dates before it looks for an authority.
+    match verify_server_cert_signed_by_trust_anchor(
+        &parsed,
+        &RootCertStore::empty(),
+        &[],
+        UnixTime::now(),
+        algorithms.all,
+    ) {
+        Err(Error::InvalidCertificate(why)) => Some((CertificateFault::of(&why), outside_its_dates(&why)?)),
+        _ => None,
     }
 }
 
@@ -96,7 +113,7 @@ impl ServerCertVerifier for SelfSigned {
 mod tests {
     use std::{process::Command, time::Duration};
 
-    use rustls::{RootCertStore, pki_types::pem::PemObject};
+    use rustls::pki_types::pem::PemObject;
 
     use super::*;
 
