@@ -4,6 +4,7 @@ use std::{path::Path, time::Duration};
 
 use futures_util::TryStreamExt;
 use http::{HeaderValue, header};
+use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{
     Api,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchEvent, WatchParams},
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Address, Error, address::check_segment, error::root_cause, json};
+use super::{Address, Error, address::check_segment, built_in, error::root_cause, json};
 use crate::{
     model::Key,
     support::{backoff::Backoff, net},
@@ -92,6 +93,12 @@ impl Cluster {
             }
         });
         Self { client: kube::Client::new(impersonating, &account.namespace) }
+    }
+
+    /// Whether the account is known not to exist. The API server lets anyone who may impersonate act as such an
+    /// account, and then only says that it lacks rights.
+    pub async fn lacks_service_account(&self, account: &Key) -> bool {
+        matches!(self.get(&Address::new(built_in::<ServiceAccount>(), account.clone())).await, Ok(None))
     }
 
     /// An empty namespace is the whole cluster.

@@ -112,6 +112,7 @@ fn a_tenant_cannot_apply_what_its_service_account_may_not() {
             ("own/m.yaml", &config_map("own", "1")),
             ("greedy/m.yaml", &elsewhere.to_string()),
             ("nameless/m.yaml", &config_map("m", "1")),
+            ("mistyped/m.yaml", &config_map("m", "1")),
         ],
         &[],
     );
@@ -120,8 +121,11 @@ fn a_tenant_cannot_apply_what_its_service_account_may_not() {
     rig.consume("tenant/own", json!({"serviceAccountName": "deployer"}), json!({}));
     rig.consume("tenant/greedy", json!({"serviceAccountName": "deployer"}), json!({}));
     rig.consume("tenant/nameless", json!({"serviceAccountName": null}), json!({}));
+    rig.consume("tenant/mistyped", json!({"serviceAccountName": "deplyer"}), json!({}));
     rig.cluster.until_value("tenant/own", "1");
+    rig.fails_with("tenant/mistyped", "the ServiceAccount tenant/deplyer does not exist; create it");
     rig.fails_with("tenant/greedy", "User \"system:serviceaccount:tenant:deployer\" cannot");
+    assert!(!ready_message(&rig.server.get("consumer", "tenant/greedy")).contains("does not exist"));
     rig.fails_with("tenant/nameless", "User \"system:serviceaccount:tenant:default\" cannot");
     assert!(rig.cluster.get("configmap", "kube-system/stolen").is_null());
 

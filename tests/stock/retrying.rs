@@ -18,6 +18,12 @@ fn a_failing_release_is_upgraded_once_more_than_its_retries_and_never_rolled_bac
     assert_contains(ready_message(&rig.reason("Consumer", "app", "TargetNotFound")), "HelmRelease default/app");
     rig.api.create(&[helm_release("app", from_git("r"), json!({}))]);
     assert_contains(ready_message(&rig.reason("Consumer", "app", "TargetForbidden")), "ServiceAccount default/default");
+    for (account, complaint) in
+        [("mistyped", "default/mistyped does not exist"), ("default", "default/default may not patch")]
+    {
+        rig.cluster.patch("consumer", "app", json!({"spec": {"target": {"flux": {"serviceAccountName": account}}}}));
+        rig.server.until("consumer", "app", |consumer| ready_message(consumer).contains(complaint));
+    }
     rig.released("app", 1);
     rig.allow_driving("default");
     assert_eq!(rig.settled("app")["status"]["lastAppliedRevision"], "1.0.1");

@@ -55,6 +55,8 @@ pub struct Mandate {
 pub enum Failure {
     #[error("the ServiceAccount {} may not patch {}; grant it that, or name another in serviceAccountName", .0.account, .0.applier)]
     NotAllowed(Box<Mandate>),
+    #[error("the ServiceAccount {} does not exist; create it and let it patch {}, or name another in serviceAccountName", .0.account, .0.applier)]
+    NoAccount(Box<Mandate>),
     #[error("cannot check the rights of its ServiceAccount, and will try again: {0}")]
     Unchecked(Error),
     #[error(transparent)]
@@ -123,7 +125,9 @@ impl Effect {
             Err(Failure::Cluster(error)) if error.is_unanswered() || self.ending(result) != Ending::Failed => {
                 return None;
             }
-            Err(refusal @ Failure::NotAllowed(_)) => (Some(Reason::TARGET_FORBIDDEN), refusal.to_string()),
+            Err(refusal @ (Failure::NotAllowed(_) | Failure::NoAccount(_))) => {
+                (Some(Reason::TARGET_FORBIDDEN), refusal.to_string())
+            }
             Err(Failure::Unchecked(error)) if error.is_unanswered() => return None,
             Err(unchecked @ Failure::Unchecked(_)) => (Some(Reason::TARGET_FORBIDDEN), unchecked.to_string()),
             Err(Failure::Cluster(error)) => {
@@ -144,7 +148,8 @@ impl Effect {
         if let Some(mandate) = mandate
             && !may_patch(&acting, &mandate.applier).await.map_err(Failure::Unchecked)?
         {
-            return Err(Failure::NotAllowed(Box::new(mandate.clone())));
+            let (is_missing, mandate) = (cluster.lacks_service_account(&mandate.account).await, mandate.clone().into());
+            return Err(if is_missing { Failure::NoAccount(mandate) } else { Failure::NotAllowed(mandate) });
         }
         Ok(match self {
             Self::Review => None,

@@ -104,6 +104,9 @@ impl Rounds<'_> {
                     }
                     pause.waiting_for(entry, message).await;
                 }
+                Step::Fail(Obstacle { entry, message, cause: Cause::Forbidden, .. }) => {
+                    return Err(self.objects.explain_forbidden(format!("{entry}: {message}")).await);
+                }
                 Step::Fail(Obstacle { entry, message, .. }) => return Err(format!("{entry}: {message}").into()),
                 Step::Done => {
                     self.extend_inventory(&BTreeSet::new()).await?;

@@ -111,6 +111,16 @@ impl<'a> Objects<'a> {
         Ok(self.cluster.get(&address).await?.map(|live| (address, live)))
     }
 
+    /// Words a failure that the API server calls forbidden. A missing account comes first, as the likely cause.
+    pub async fn explain_forbidden(&self, failure: String) -> TargetError {
+        let account = &self.account;
+        if !self.discovery.cluster.lacks_service_account(account).await {
+            return failure.into();
+        }
+        let advice = "create it and grant it rights, or name another in serviceAccountName";
+        format!("the ServiceAccount {account} does not exist; {advice} ({failure})").into()
+    }
+
     /// Whether this Consumer applied the object last.
     pub fn owns(&self, live: &Value) -> bool {
         text(live, OWNER_POINTER) == self.consumer.to_string()

@@ -76,7 +76,12 @@ impl Kubernetes {
             round.deleted.iter().for_each(|entry| run.print(format!("{entry} deleted\n")));
             record(lease, applied, &round.kept);
             if let Some(error) = round.error {
-                return Err(error.into());
+                let is_forbidden = matches!(error.cause, Error::Forbidden(_));
+                return Err(if is_forbidden {
+                    objects.explain_forbidden(error.to_string()).await
+                } else {
+                    error.into()
+                });
             }
             if !round.kept.iter().any(|kept| kept.outlook == Outlook::Soon) || Instant::now() + pause > deadline {
                 log(lease, &round);
