@@ -27,6 +27,7 @@ mod isolation;
 mod kstatus;
 mod leaks;
 mod narrowing;
+mod notifications;
 mod ownership;
 mod preview;
 mod promotion;

@@ -198,7 +198,7 @@ pub fn import(inputs: &[Input], options: &Options<'_>) -> Result<Imported, Strin
     if !replaced.is_empty() {
         imported
             .warnings
-            .push("Receivers and Alerts still name the old sources; add each Bundle's ExternalArtifact to them".into());
+            .push("Receivers and Alerts still name the old sources; add each Bundle's ExternalArtifact to them, which needs Flux 2.8 and, in a Receiver, apiVersion: source.toolkit.fluxcd.io/v1".into());
     }
     let unordered = match &planner {
         Some(planner) => planner.plan(&replaced, &mut imported),

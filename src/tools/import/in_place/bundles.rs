@@ -116,7 +116,7 @@ impl<'a> Bundles<'a> {
         bundle(&draft, &source.key, &BTreeMap::new(), None).ok()?;
         let key = self.name_for(source);
         let made = self.add(&key, bundle(&draft, &key, &BTreeMap::new(), None).ok()?, Some(source)).ok()?;
-        let advice = "add its ExternalArtifact to the Receivers and Alerts that name the GitRepository, which stays";
+        let advice = "add its ExternalArtifact to the Receivers and Alerts that name the GitRepository, which stays. That needs Flux 2.8 and, in a Receiver, apiVersion: source.toolkit.fluxcd.io/v1";
         self.warnings.push(format!("Bundle {key} polls Git itself; {advice}"));
         Some(made)
     }
