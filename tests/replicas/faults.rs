@@ -1,21 +1,23 @@
-//! Three replicas under load, while things break. `FAULTS`, `SEED` and `LEASE` choose another run.
+//! Three replicas and two agents under load, while things break. `FAULTS`, `SEED` and `LEASE` choose another run.
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering},
+    sync::atomic::Ordering,
     thread,
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    checker::{self, Acknowledged},
+    agents::{Agents, DIRECTORIES},
+    balancer::Balancer,
+    checker::{self, RETENTION},
+    load::{END, Load},
     rig::*,
     s3::S3,
-    support::{git::Repo, server::*, *},
+    support::*,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,92 +36,6 @@ use Fault::*;
 
 const FAULTS: [Fault; 8] =
     [KillLeader, KillAny, PauseLeader, PauseAny, CrashPostgres, RestartPostgres, DropConnections, GitOutage];
-const END: &str = "default/end";
-
-/// The clients, and what they have seen.
-#[derive(Default)]
-struct Load {
-    apis: Vec<String>,
-    artifact_urls: Vec<String>,
-    is_over: AtomicBool,
-    has_failed: AtomicBool,
-    writes: Mutex<Vec<Acknowledged>>,
-    seen: [Mutex<Vec<Value>>; 3],
-    downloads: AtomicUsize,
-}
-
-impl Load {
-    /// Sets the pace of a client. Nothing is awaited by it.
-    fn ticks(&self, period: u64) -> impl Iterator<Item = u64> {
-        (1..).take_while(move |_| {
-            thread::sleep(Duration::from_millis(period));
-            !self.is_over.load(Ordering::Relaxed)
-        })
-    }
-
-    fn write(&self, writer: usize, mut random: fastrand::Rng) {
-        for value in self.ticks(100) {
-            let name = format!("w{writer}-{}", value % 10);
-            let map = object("ConfigMap", &name, json!({"data": {"n": value.to_string()}}));
-            let stored = eventually(|| {
-                let url = format!("{}{}", self.apis[random.usize(..3)], route_of(&map));
-                let answer = http::send("PUT", &url, &[], map.to_string().as_bytes())?;
-                if answer.status < 300 { Ok(answer.json()) } else { Err(answer.text()) }
-            });
-            self.writes.lock().push(Acknowledged {
-                name,
-                generation: stored["metadata"]["generation"].as_i64().unwrap(),
-                value,
-            });
-        }
-    }
-
-    /// Moves on to the next replica whenever a stream ends.
-    fn subscribe(&self, subscriber: usize) {
-        let seen = &self.seen[subscriber];
-        for api in self.apis.iter().cycle().skip(subscriber).take_while(|_| !self.has_failed.load(Ordering::Relaxed)) {
-            let last = seen.lock().last().map_or("0".into(), |event| text(&event["id"]));
-            let Ok(response) = http::open("GET", &format!("{api}/v1/events"), &[("Last-Event-ID", &last)], b"") else {
-                continue;
-            };
-            if response.status() == 503 {
-                continue;
-            }
-            for event in events_of(response).take_while(|_| !self.has_failed.load(Ordering::Relaxed)) {
-                let is_end = event["subject"] == END;
-                seen.lock().push(event);
-                if is_end {
-                    return;
-                }
-            }
-        }
-    }
-
-    /// Takes what was announced last, from any replica that answers.
-    fn download(&self, mut random: fastrand::Rng) {
-        for _ in self.ticks(50) {
-            let newest =
-                self.seen[random.usize(..3)].lock().iter().rfind(|event| event["data"]["url"].is_string()).cloned();
-            if let Some(event) = newest {
-                eventually(|| download(&self.artifact_urls[random.usize(..3)], &event["data"]));
-                self.downloads.fetch_add(1, Ordering::Relaxed);
-            }
-        }
-    }
-
-    fn push(&self, repos: &[Repo]) {
-        for n in self.ticks(250) {
-            repos[n as usize % 2].commit(&[("f", &n.to_string())]);
-        }
-    }
-
-    /// Waits until a subscriber has seen a new revision.
-    fn await_revision(&self) {
-        let revisions = || self.seen.iter().map(|seen| checker::revisions(&seen.lock()).count()).max();
-        let before = revisions();
-        eventually_eq(|| revisions() > before, true);
-    }
-}
 
 /// Returns how long another replica took to lead, if the fault struck the leader.
 fn inject(fault: Fault, rig: &mut Rig, load: &Load, random: &mut fastrand::Rng) -> Option<Duration> {
@@ -145,9 +61,10 @@ fn inject(fault: Fault, rig: &mut Rig, load: &Load, random: &mut fastrand::Rng) 
             other.revised("top", &other.get("bundle", "top"));
         }
         CrashPostgres => rig.postgres.restart(Signal::QUIT, || ()),
-        RestartPostgres => rig
-            .postgres
-            .restart(Signal::INT, || eventually_eq(|| rig.replicas[any].send("GET", "/readyz", "").status, 503)),
+        // It stays away until the leader has given up.
+        RestartPostgres => {
+            rig.postgres.restart(Signal::INT, || eventually_eq(|| rig.replicas[leader].metric("leader"), 0.0))
+        }
         DropConnections => {
             rig.postgres.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'sheaf'");
         }
@@ -161,14 +78,20 @@ fn inject(fault: Fault, rig: &mut Rig, load: &Load, random: &mut fastrand::Rng) 
     took
 }
 
+/// A number that grows whenever a commit reaches the end of the chain of Consumers.
+fn delivered(agents: &Agents) -> Option<u64> {
+    (0..2).filter_map(|agent| agents.directory(agent)).map(|found| found.own + found.base).max()
+}
+
 #[test]
 fn nothing_is_lost_reordered_or_undone_under_faults() {
     let setting = |name: &str, default: &str| std::env::var(name).unwrap_or(default.into());
     let (count, seed): (usize, u64) = (setting("FAULTS", "8").parse().unwrap(), setting("SEED", "1").parse().unwrap());
-    let mut rig =
-        Rig::start(3, Some(S3::start()), &["--leader-lease", &setting("LEASE", "2s"), "--retention-age", "24h"]);
-    let repos = ["base", "app"].map(|name| rig.git.repo(name, &[("f", name)]));
-    let polled = json!({"spec": {"interval": "200ms"}});
+    let (api_front, artifact_front) = (Balancer::start(), Balancer::start());
+    let flags = format!("--leader-lease {} {}", setting("LEASE", "2s"), RETENTION.flags());
+    let mut rig = Rig::start_behind(&artifact_front.url, 3, Some(S3::start()), &Vec::from_iter(flags.split(' ')));
+    let repos = ["base", "app"].map(|name| rig.git.repo(name, &[("f", "0"), ("name", name)]));
+    let polled = json!({"spec": {"interval": "300ms"}});
     let top =
         json!([repos[1].include("app", json!({})), {"name": "base", "bundle": {"name": "base"}, "toPath": "base"}]);
     rig.replicas[1].build(with(bundle("base", json!([repos[0].include("i", json!({}))])), polled.clone()));
@@ -176,51 +99,87 @@ fn nothing_is_lost_reordered_or_undone_under_faults() {
     let (apis, artifact_urls) =
         rig.replicas.iter().map(|replica| (replica.url.clone(), replica.artifact_url.clone())).unzip();
     let load = &Load { apis, artifact_urls, ..Load::default() };
-    let (mut random, mut injected, mut takeovers) = (fastrand::Rng::with_seed(seed), BTreeMap::new(), Vec::new());
+    api_front.balance(&load.apis);
+    artifact_front.balance(&load.artifact_urls);
 
-    thread::scope(|scope| {
+    let agents = &Agents::new(&api_front.url);
+    let mut running = [0, 1].map(|agent| agents.start(agent));
+    agents.consumers().for_each(|consumer| drop(rig.replicas[0].put(consumer)));
+    checker::consumers_converge(&rig, agents, &repos);
+    let (mut random, mut injected, mut takeovers) = (fastrand::Rng::with_seed(seed), BTreeMap::new(), Vec::new());
+    let (started, mut killed_agents) = (Instant::now(), 0);
+
+    let (took, left_in_bucket) = thread::scope(|scope| {
         let _on_failure = OnDrop(|| {
             load.has_failed.store(thread::panicking(), Ordering::Relaxed);
             load.is_over.store(true, Ordering::Relaxed);
         });
         let (repos, mut clients) = (&repos, Vec::new());
         for client in 0..3 {
-            let (writing, downloading) = (random.fork(), random.fork());
+            let writing = random.fork();
             scope.spawn(move || load.subscribe(client));
-            clients.extend([
-                scope.spawn(move || load.write(client, writing)),
-                scope.spawn(move || load.download(downloading)),
-            ]);
+            clients.push(scope.spawn(move || load.write(client, writing)));
         }
-        clients.push(scope.spawn(move || load.push(repos)));
+        let (announced, in_use) = (random.fork(), random.fork());
+        clients.extend([
+            scope.spawn(move || load.download_announced(announced)),
+            scope.spawn(move || load.download_in_use(in_use)),
+            scope.spawn(move || load.watch_directories(agents)),
+            scope.spawn(move || load.push(repos)),
+        ]);
         let mut plan: Vec<Fault> = FAULTS.into_iter().cycle().take(count).collect();
         random.shuffle(&mut plan);
-        for fault in plan {
+        for (n, fault) in plan.into_iter().enumerate() {
+            // Through every third fault, an agent is dead too.
+            let dead = (n % 3 == 1).then(|| random.usize(..2));
+            dead.into_iter().for_each(|agent| running[agent].kill());
+            let (before, struck) = (delivered(agents), Instant::now());
             takeovers.extend(inject(fault, &mut rig, load, &mut random));
-            *injected.entry(fault).or_insert(0) += 1;
+            if let Some(agent) = dead {
+                running[agent] = agents.start(agent);
+                killed_agents += 1;
+            }
+            eventually_eq(|| delivered(agents) > before, true);
+            injected.entry(fault).or_insert_with(Vec::new).push(struck.elapsed());
+            assert!(!clients.iter().any(|client| client.is_finished()), "a client has failed");
         }
         load.is_over.store(true, Ordering::Relaxed);
         clients.into_iter().for_each(|client| client.join().unwrap());
+        let ended = (started.elapsed(), rig.s3.as_ref().unwrap().digests().len());
+
         checker::everything_converges(&rig, &[("base", vec![&repos[0]]), ("top", vec![&repos[1], &repos[0]])]);
+        checker::is_kept_for(&rig, "held", "base");
+        rig.replicas[0].patch("consumer", "held", json!({"dwell": null}));
+        checker::consumers_converge(&rig, agents, repos);
         rig.replicas[0].put(object("ConfigMap", END, json!({})));
+        ended
     });
 
-    let mut log = rig.replicas[1].events_since("0");
+    let (mut log, journal) = (rig.replicas[1].events_since("0"), agents.journal());
     log.truncate(log.iter().position(|event| event["subject"] == END).unwrap() + 1);
     checker::no_acknowledged_write_is_lost(&rig, &log, &load.writes.lock());
     checker::all_saw_one_order(&log, &load.seen.each_ref().map(|seen| seen.lock().clone()));
     checker::no_bundle_went_back(&log, &repos);
-    checker::every_announced_url_serves_its_digest(&rig, &log);
+    checker::no_target_went_back_or_ahead_of_its_dependency(&journal);
+    checker::nothing_expired_early(&log, &load.missed.lock());
+    let retained = checker::only_what_is_retained_stays(&rig);
+    checker::every_replica_serves_just_what_is_retained(&rig, &log, &retained);
 
     takeovers.sort();
-    println!("faults: {injected:?}");
+    let revisions = checker::revisions(&log).count();
+    let trees = journal.iter().filter(|applied| DIRECTORIES.contains(&&*applied.target)).count();
+    println!("faults: {count} in {took:.0?}, killed agents: {killed_agents}");
+    for (fault, times) in injected {
+        println!("  {fault:?}: {}, {:.1?} each", times.len(), times.iter().sum::<Duration>() / times.len() as u32);
+    }
+    println!("writes: {}, events: {}, revisions: {revisions}", load.writes.lock().len(), log.len());
+    println!("downloads: {}, found expired: {}", load.downloads.load(Ordering::Relaxed), load.missed.lock().len());
+    println!("runs of commands: {}, directory trees: {trees}", journal.len() - trees);
     println!(
-        "writes: {}, events: {}, revisions: {}",
-        load.writes.lock().len(),
-        log.len(),
-        checker::revisions(&log).count()
+        "artifacts removed from the bucket: {}, of which during the faults: {}",
+        revisions - retained.len(),
+        revisions.saturating_sub(left_in_bucket)
     );
-    println!("downloads: {}", load.downloads.load(Ordering::Relaxed));
     println!(
         "takeovers: {}, median {:.1?}, longest {:.1?}",
         takeovers.len(),

@@ -3,12 +3,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod agents;
+mod balancer;
 mod bucket;
 mod checker;
 mod faults;
 mod full_disk;
 mod holds;
 mod leader;
+mod load;
+mod pooler;
 mod rig;
 mod s3;
 mod serving;

@@ -21,16 +21,29 @@ pub struct Rig {
     /// Without it, the artifact store is `volume` in `dir`.
     pub s3: Option<S3>,
     pub dir: TempDir,
+    front: String,
 }
 
 impl Rig {
     /// The first replica leads.
     pub fn start(count: usize, s3: Option<S3>, args: &[&str]) -> Self {
+        Self::start_behind(FRONT, count, s3, args)
+    }
+
+    /// With `front` as the address of the artifacts.
+    pub fn start_behind(front: &str, count: usize, s3: Option<S3>, args: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("key"), "the key that all replicas share").unwrap();
         fs::write(dir.path().join("hook"), HOOK_SECRET).unwrap();
         fs::create_dir(dir.path().join("volume")).unwrap();
-        let mut rig = Self { replicas: Vec::new(), postgres: Postgres::start(), git: GitServer::start(), s3, dir };
+        let mut rig = Self {
+            replicas: Vec::new(),
+            postgres: Postgres::start(),
+            git: GitServer::start(),
+            s3,
+            dir,
+            front: front.into(),
+        };
         for _ in 0..count {
             rig.replicas.push(Server::start_with(|command| {
                 rig.configure(command.args(args));
@@ -45,7 +58,7 @@ impl Rig {
             Some(s3) => s3.configure(command),
             None => drop(command.arg(format!("--artifact-store=file://{}/volume", self.dir.path().display()))),
         }
-        command.env("SHEAF_DATABASE_URL", &self.postgres.url).args(["--artifact-url", FRONT]);
+        command.env("SHEAF_DATABASE_URL", &self.postgres.url).args(["--artifact-url", &self.front]);
         command.arg("--secret-key-file").arg(self.dir.path().join("key"));
         command.arg("--webhook-secret-file").arg(self.dir.path().join("hook"))
     }
@@ -61,15 +74,20 @@ impl Rig {
     }
 }
 
-/// Downloads an artifact, a revision or an event's data from one replica. Wrong bytes fail the test.
+/// Downloads an artifact, a revision or an event's data from one replica. Wrong bytes fail the test, as does a 404.
 pub fn download(replica: &str, announced: &Value) -> Result<Vec<u8>, String> {
-    let answer = http::send("GET", &text(&announced["url"]).replace(FRONT, replica), &[], b"")?;
-    assert_ne!(answer.status, 404, "{replica} does not know {announced}");
-    if answer.status != 200 {
-        return Err(answer.text());
+    Ok(download_if_there(replica, announced)?.unwrap_or_else(|| panic!("{replica} does not know {announced}")))
+}
+
+pub fn download_if_there(replica: &str, announced: &Value) -> Result<Option<Vec<u8>>, String> {
+    let url = url::Url::parse(&text(&announced["url"])).unwrap();
+    let answer = http::send("GET", &format!("{replica}{}", url.path()), &[], b"")?;
+    match answer.status {
+        200 => assert_eq!(digest(&answer.body), announced["digest"]),
+        404 => return Ok(None),
+        _ => return Err(answer.text()),
     }
-    assert_eq!(digest(&answer.body), announced["digest"]);
-    Ok(answer.body)
+    Ok(Some(answer.body))
 }
 
 /// The file `f` in a Bundle's artifact, from one replica.

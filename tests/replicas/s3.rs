@@ -1,6 +1,6 @@
 //! SeaweedFS as an S3 server on loopback.
 
-use std::{fs, process::Command};
+use std::{collections::BTreeSet, fs, process::Command};
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -46,6 +46,14 @@ impl S3 {
             .args(args)
             .arg(format!("{}{path}", self.url)));
         if ran.code == Some(0) { Ok(ran.out) } else { Err(ran.out + &ran.err) }
+    }
+
+    /// The digests of the artifacts in the bucket.
+    pub fn digests(&self) -> BTreeSet<String> {
+        let listing = eventually(|| self.request("/artifacts?max-keys=10000", &[]));
+        assert_contains(&listing, "<IsTruncated>false<");
+        let keys = listing.split("<Key>").filter_map(|rest| rest.split_once(".tar.gz</Key>"));
+        keys.map(|(key, _)| format!("sha256:{}", key.rsplit('/').next().unwrap())).collect()
     }
 
     /// With keys given, no client looks for them anywhere else.

@@ -3,6 +3,7 @@
 use std::{
     fs,
     os::unix::{fs::chown, process::CommandExt},
+    path::Path,
     process::Command,
 };
 
@@ -15,8 +16,18 @@ use super::{
 };
 
 pub const PASSWORD: &str = "the-database-password";
-/// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
+
+/// A command that runs in `directory`, and owns it. PostgreSQL and PgBouncer refuse to run as root.
+pub fn unprivileged(program: &str, directory: &Path) -> Command {
+    let mut command = isolated(program);
+    if geteuid().is_root() {
+        chown(directory, Some(NOBODY), Some(NOBODY)).unwrap();
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir(directory);
+    command
+}
 
 pub struct Postgres {
     pub url: String,
@@ -28,19 +39,14 @@ pub struct Postgres {
 impl Postgres {
     pub fn start() -> Self {
         let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
-        let unprivileged = |program: &str| {
-            let mut command = isolated(program);
-            if geteuid().is_root() {
-                chown(&dir, Some(NOBODY), Some(NOBODY)).unwrap();
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            command.current_dir(&dir).args(["-D", "data"]);
+        let on_data = |program: &str| {
+            let mut command = unprivileged(program, dir.path());
+            command.args(["-D", "data"]);
             command
         };
         fs::write(dir.path().join("password"), PASSWORD).unwrap();
-        run(unprivileged("initdb").args("-U sheaf --pwfile password -A scram-sha-256 -E UTF8 --no-sync".split(' ')))
-            .ok();
-        let mut command = unprivileged("postgres");
+        run(on_data("initdb").args("-U sheaf --pwfile password -A scram-sha-256 -E UTF8 --no-sync".split(' '))).ok();
+        let mut command = on_data("postgres");
         command.args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", "", "-c", "shared_buffers=16MB"]);
         let process = Daemon::start(&mut command, &dir.path().join("postgres.log"));
         let postgres =
