@@ -244,7 +244,7 @@ fn between_tags_of_one_version_the_newest_commit_wins() {
     };
     let at = |name: &str, url| json!({"name": name, "toPath": name, "git": {"url": url, "ref": {"semver": "*"}}});
     release("v1.0.0+zz", 2020);
-    server.build(bundle("b", json!([at("local", json!(repo.dir))])));
+    server.build(bundle("b", json!([at("local", json!(repo.dir)), at("remote", json!(repo.url))])));
     for (tag, year, winner) in [
         ("v1.0.0+aa", 2022, "v1.0.0+aa"),
         ("v1.0.0+mm", 2021, "v1.0.0+aa"),

@@ -111,7 +111,13 @@ impl Mirror {
             true => Listing::default(),
             false => self.connection.list_by(&wanted, request.deadline).await?,
         };
-        let (now, (targets, heads)) = (Instant::now(), refs::resolve_all(request.references, &listing));
+        let (now, (mut targets, heads)) = (Instant::now(), refs::resolve_all(request.references, &listing));
+        let tied = refs::tied_tags(request.references, &listing);
+        if !tied.is_empty() {
+            self.track(&tied, false, now);
+            self.fetch_missing(&tied, request, now).await?;
+            refs::settle_ties(&mut targets, &listing, |tag| self.refs.get(tag)?.head()?.time);
+        }
         self.track(&targets, request.is_poll, now);
         self.fetch_missing(&targets, request, now).await?;
         if !targets.is_empty() {
