@@ -226,7 +226,7 @@ pub fn decide(
         // What the server has not met, such as a failed download, must really be tried again.
         let every = (consumer.status.waiting_for.as_ref() == Some(wait)).then_some(pause);
         let is_download = every.is_none() && !wait.ordering && wait.reason == Reason::ARTIFACT_NOT_READY;
-        let pause = if is_download { pause.min(MAX_DOWNLOAD_PAUSE) } else { pause };
+        let pause = if is_download && wait.requeue_after.is_none() { pause.min(MAX_DOWNLOAD_PAUSE) } else { pause };
         Some(NextAttempt { at: pause.after(now), reason: AttemptReason::Waiting, every })
     });
     let is_planned = wait.is_some_and(Wait::is_planned);

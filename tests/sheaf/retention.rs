@@ -91,10 +91,9 @@ fn a_download_finishes_though_its_bundle_is_deleted_and_the_server_told_to_stop(
 
     server.cli("delete bundle/b").ok();
     assert_eq!(http::get(&url).status, 404);
-    eventually_eq(
-        || ["artifacts/default", "mirrors", "runs"].map(|name| fs::read_dir(server.data(name)).unwrap().count()),
-        [0; 3],
-    );
+    eventually_eq(|| ["mirrors", "runs"].map(|name| fs::read_dir(server.data(name)).unwrap().count()), [0; 2]);
+    // Only the piece that the download holds is left.
+    eventually_eq(|| disk::files_below(&server.data("artifacts")).len(), 1);
     server.process.signal(rustix::process::Signal::TERM);
     eventually_eq(|| http::send("GET", &url, &[], b"").is_err(), true);
     let mut bytes = Vec::new();

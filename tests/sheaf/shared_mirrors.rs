@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs,
     sync::{Arc, Condvar, Mutex},
 };
 
@@ -308,7 +309,7 @@ fn hundreds_of_pinned_commits_take_few_requests_and_none_is_fetched_twice() {
 }
 
 #[test]
-fn a_mirror_that_starts_afresh_refills_its_pinned_commits_in_one_request() {
+fn a_bloated_mirror_is_repacked_with_its_pinned_commits_and_fetches_none_again() {
     let (host, server) = (Host::start(), Server::start(&[]));
     let commits = host.old_commits(100);
     server.build(host.following("main", "main"));
@@ -322,10 +323,11 @@ fn a_mirror_that_starts_afresh_refills_its_pinned_commits_in_one_request() {
         host.repo.write("noise", noise(n, 3 << 20));
         host.push_main(&server, &n.to_string());
     }
-    eventually_eq(|| times_wanted(&host.requests.lock().unwrap(), &commits[0]), 1);
-    let requests = host.take_requests();
-    let refills: Vec<usize> = requests.iter().filter(|wants| wants.contains(&commits[0])).map(Vec::len).collect();
-    assert!(refills == [100] && requests.len() < 30, "{refills:?} in {}", requests.len());
+    let saved = disk::files_below(&server.data("mirrors")).into_iter().find(|it| it.ends_with("refs.json")).unwrap();
+    let present = text(&serde_json::from_slice::<Value>(&fs::read(&saved).unwrap()).unwrap()["objects"]);
+    assert!(disk::usage(&saved.with_file_name(present)) < 13 << 20);
+    server.build(with(pinned((0, &commits[0])), json!({"metadata": {"name": "again"}})));
+    assert_eq!(times_wanted(&host.take_requests(), &commits[0]), 0);
 }
 
 #[test]

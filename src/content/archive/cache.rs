@@ -4,7 +4,6 @@ use std::{
     collections::HashSet,
     fs,
     io::{self, Read, Seek, Write},
-    os::unix::fs::FileExt,
     path::PathBuf,
     time::Duration,
 };
@@ -95,12 +94,12 @@ impl RunCache {
 
     fn load(&self, id: Digest) -> Option<Deflated> {
         let (path, mut bytes) = (self.directory.join(id.hex()), [0; Summary::LENGTH]);
-        let file = fs::File::open(&path).ok()?;
-        let length = file.metadata().ok()?.len().checked_sub(Summary::LENGTH as u64)?;
-        file.read_exact_at(&mut bytes, length).ok()?;
-        let deflated = Deflated { path, file, summary: Summary::decode(&bytes, id, length)? };
-        let (digest, _) = deflated.bytes().and_then(Digest::of_reader).ok()?;
-        (digest == deflated.summary.piece.digest).then_some(deflated)
+        let mut file = fs::File::open(&path).ok()?;
+        let length = file.metadata().ok()?.len().saturating_sub(Summary::LENGTH as u64);
+        let (digest, _) = Digest::of_reader((&file).take(length)).ok()?;
+        file.read_exact(&mut bytes).ok()?;
+        let summary = Summary::decode(&bytes, id, length).filter(|summary| summary.piece.digest == digest)?;
+        Some(Deflated { path, file, summary })
     }
 
     fn deflate(&self, run: &Run<'_>, cancel: &Cancel) -> io::Result<Deflated> {
