@@ -126,7 +126,7 @@ With Sheaf
   2 Kustomizations with dependsOn: 2 woken, 0 driven by a Consumer, 0 neither
   1 HelmRelease with dependsOn: 1 woken, 0 driven by a Consumer, 0 neither
 
-Next: install Sheaf with the component deploy/wake, which needs no change to these objects; see docs/flux.md.
+Next: install Sheaf with --wake-flux, which needs no change to these objects; see docs/tutorial.md.
 ";
     assert_eq!(doctor(dir.path(), "-f clusters/prod").ok(), expected);
     let whole = doctor(dir.path(), "-R -f .").ok();

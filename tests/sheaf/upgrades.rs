@@ -52,7 +52,8 @@ fn write_release(to: &Path) {
     server.put(object("Secret", "token", json!({"stringData": {"token": SECRET}})));
     server.put(object("ConfigMap", "cluster", json!({"data": {"region": "eu"}})));
     let oldest = revision(&server.build(bundle("shop", json!([repo.include("app", json!({}))]))));
-    repo.commit(&[("app.yaml", "version: 2\n")]);
+    // So that one archive is stored whole, and one in pieces.
+    repo.commit(&[("app.yaml", "version: 2\n"), ("padding", &"\n".repeat(2 << 20))]);
     let newest = revision(&server.reconcile("shop"));
     let values = json!([{"kind": "Secret", "name": "token"}, {"kind": "ConfigMap", "name": "cluster"}]);
     server.put(consumer("shop", "shop", json!({"valuesFrom": values, "target": {"command": {"name": "true"}}})));

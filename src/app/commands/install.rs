@@ -1,6 +1,5 @@
 use super::{
-    bad_input,
-    options::{Format, parse_namespace},
+    options::{Format, check_wake_scope, parse_wake_scope},
     terminal,
 };
 use crate::tools::install::{Choices, Waking, manifests};
@@ -35,17 +34,8 @@ fn parse_image(text: &str) -> Result<String, String> {
     }
 }
 
-fn parse_wake_scope(text: &str) -> Result<String, String> {
-    match text.trim() {
-        "*" => Ok("*".to_owned()),
-        namespace => parse_namespace(namespace),
-    }
-}
-
 pub fn run(args: Args) -> anyhow::Result<()> {
-    if args.wake_flux.len() > 1 && args.wake_flux.iter().any(|entry| entry == "*") {
-        return Err(bad_input("--wake-flux has both '*' and namespaces; give one or the other"));
-    }
+    check_wake_scope(&args.wake_flux)?;
     let waking = Waking::of(args.wake_flux.iter().map(String::as_str));
     for object in manifests(&Choices { image: args.image, replicas: args.replicas, has_tls: args.tls, waking })? {
         terminal::print("---")?;

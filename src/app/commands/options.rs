@@ -185,3 +185,17 @@ impl Format {
         }
     }
 }
+
+pub fn parse_wake_scope(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "*" => Ok("*".to_owned()),
+        namespace => parse_namespace(namespace),
+    }
+}
+
+pub fn check_wake_scope(scope: &[String]) -> anyhow::Result<()> {
+    match scope.len() > 1 && scope.iter().any(|entry| entry == "*") {
+        true => Err(bad_input("--wake-flux has both '*' and namespaces; give one or the other")),
+        false => Ok(()),
+    }
+}

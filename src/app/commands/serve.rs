@@ -3,7 +3,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use super::{
     agent, bad_input, daemon,
     files::Files,
-    options::{Namespace, parse_namespace, parse_positive},
+    options::{Namespace, check_wake_scope, parse_positive, parse_wake_scope},
 };
 use crate::{
     api::security::Security,
@@ -98,18 +98,9 @@ fn parse_base_url(text: &str) -> Result<String, String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
-fn parse_wake_scope(text: &str) -> Result<String, String> {
-    match text.trim() {
-        "*" => Ok("*".to_owned()),
-        namespace => parse_namespace(namespace),
-    }
-}
-
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.security.check(args.listen, args.webhook_listen, args.kubernetes).map_err(bad_input)?;
-    if args.wake_flux.len() > 1 && args.wake_flux.iter().any(|entry| entry == "*") {
-        return Err(bad_input("--wake-flux has both '*' and namespaces; give one or the other"));
-    }
+    check_wake_scope(&args.wake_flux)?;
     let manifests =
         if args.files.paths.is_empty() { Vec::new() } else { args.files.load(&Namespace { given: None })? };
     for manifest in &manifests {

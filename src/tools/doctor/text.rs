@@ -73,11 +73,10 @@ fn next_step(reports: &[Report]) -> Option<String> {
         ),
         Some(_) => return is_broken.then(|| "Next: mend the dependsOn entries above.".into()),
         None if would_wake || is_broken => format!(
-            "Next: {mend}install Sheaf with the component deploy/wake, which needs no change to these objects; see docs/flux.md."
+            "Next: {mend}install Sheaf with --wake-flux, which needs no change to these objects; see docs/tutorial.md."
         ),
         None => {
-            "Next: the component deploy/wake also ends waits for sources, ConfigMaps and Secrets; see docs/flux.md."
-                .into()
+            "Next: Sheaf with --wake-flux also ends waits for sources, ConfigMaps and Secrets; see docs/flux.md.".into()
         }
     })
 }
