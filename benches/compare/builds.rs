@@ -14,7 +14,7 @@ use crate::{
 pub fn at_normal_size(options: &Options) {
     println!("a first build and a one-file change, beside clone, tar and gzip");
     let git = GitServer::start();
-    let figures = compare(&repositories::large(&git, options), options.rounds(5), options.rounds(11));
+    let figures = compare(&git, &repositories::large(&git, options), options.rounds(5), options.rounds(11));
     judge("first build, speed over the baseline's", figures.first, "×", AtLeast(2.0));
     judge("change, speed over the baseline's", figures.change, "×", AtLeast(80.0));
     judge("archive, size over gzip -6's", figures.size, "×", AtMost(1.05));
@@ -24,7 +24,7 @@ pub fn at_normal_size(options: &Options) {
 pub fn at_ten_times_the_size(options: &Options) {
     println!("the same at ten times the files and bytes");
     let git = GitServer::start();
-    let figures = compare(&repositories::generated(&git, options.size(1200, 10)), 1, options.rounds(11));
+    let figures = compare(&git, &repositories::generated(&git, options.size(1200, 10)), 1, options.rounds(11));
     show("first build, speed over the baseline's", format!("{:.3}×", figures.first));
     judge("change, speed over the baseline's", figures.change, "×", AtLeast(20.0));
     show("archive, size over gzip -6's", format!("{:.3}×", figures.size));
@@ -39,10 +39,10 @@ struct Figures {
     memory: f64,
 }
 
-fn compare(repo: &Repo, builds: usize, changes: usize) -> Figures {
+fn compare(git: &GitServer, repo: &Repo, builds: usize, changes: usize) -> Figures {
     // The baseline ignores nothing, so neither may Sheaf.
     let manifest = bundle("b", json!([repo.include("all", json!({"ignore": "!*"}))]));
-    let [mut plain, mut first, mut change] = [(); 3].map(|()| Samples::times());
+    let [mut plain, mut first, mut change, mut host] = [(); 4].map(|()| Samples::times());
     rustix::fs::sync();
     let servers = (0..builds).map(|_| {
         plain.add_time(baseline::build(repo).0);
@@ -57,9 +57,11 @@ fn compare(repo: &Repo, builds: usize, changes: usize) -> Figures {
     let mut event = Value::Null;
     for round in 0..changes {
         repositories::touch(repo, "", round);
+        let before = git.behaviour().busy;
         let time;
         (time, event) = until_revised(&server, 1, || request(&server, "b"));
         change.add_time(time);
+        host.add_time(git.behaviour().busy - before);
     }
     let memory = usage::peak(&server.process);
     let (ours, (_, theirs)) = (http::get(&text(&event["data"]["url"])).body, baseline::build(repo));
@@ -67,6 +69,7 @@ fn compare(repo: &Repo, builds: usize, changes: usize) -> Figures {
     show("baseline", &plain);
     show("first build", &first);
     show("one-file change", &change);
+    show("  of which the Git host's two answers", host);
     let size = ours.len() as f64 / theirs.len() as f64;
     Figures { first: plain.over(&first), change: plain.over(&change), size, memory }
 }

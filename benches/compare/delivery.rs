@@ -83,6 +83,6 @@ fn compare(repo: &Repo, rounds: usize) -> (f64, f64) {
     show("Sheaf, until the Consumer is Ready", &ours);
     show("downloaded by the agent", downloaded);
     show("written by the agent", written);
-    show("the same in pages, with inodes and directories", dirtied);
+    show("pages changed, with inodes and directories", dirtied);
     (theirs.over(&ours), most)
 }

@@ -61,7 +61,7 @@ pub fn with_many_globs(options: &Options) {
         bundle("b", json!([repo.include("all", json!({"ignore": Vec::from_iter((0..1000).map(glob)).join("\n")}))]));
     show("first build", Samples::from_iter([until_revised(&server, 1, || drop(server.put(manifest))).0]));
     let round = |round| {
-        repositories::touch(&repo, "apps/a0/d0/file-1", round);
+        repositories::touch(&repo, "apps/a0/d0/file-49", round);
         until_revised(&server, 1, || request(&server, "b")).0
     };
     let change: Samples = (0..options.rounds(5)).map(round).collect();

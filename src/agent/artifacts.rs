@@ -117,6 +117,9 @@ impl ArtifactCache {
                 work::blocking(move || archive.rewind().map(|()| archive::unpack(archive, &scratch, &limits)));
             Ok(unpacked.await??)
         };
+        if self.assembler.take_damage() {
+            self.unpacked.clear();
+        }
         self.unpacked.get_or_insert_async(&digest, load).await
     }
 

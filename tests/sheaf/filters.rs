@@ -62,6 +62,38 @@ fn a_host_that_withholds_blobs_is_fetched_whole() {
     assert_eq!(git.behaviour().clones, 2);
 }
 
+#[test]
+fn a_host_that_forbids_one_of_the_filters_is_asked_without() {
+    for filter in ["blob:none", "blob:limit"] {
+        let (git, server) = (GitServer::start(), Server::start(&[]));
+        let repo = beside_bulk(&git);
+        repo.git(&["config", &format!("uploadpackfilter.{filter}.allow"), "false"]);
+        assert_eq!(paths(&server.build(taking(&repo, json!({"fromPath": "docs"})))), ["d"]);
+        repo.commit(&[("docs/d", "2")]);
+        assert_eq!(files(&server.reconcile("b"))["d"], "2");
+    }
+}
+
+#[test]
+fn a_symlink_that_was_never_fetched_is_no_damage_and_a_lost_pack_is() {
+    let (git, server) = (GitServer::start(), Server::start(&["--retention-age", "200ms"]));
+    let repo = beside_bulk(&git);
+    repo.link("prod/now", "../docs");
+    repo.link("staging/now", "../shared");
+    repo.commit(&[]);
+    server.build(taking(&repo, json!({"fromPath": "prod/now"})));
+    fs::remove_file(repo.dir.join("prod/now")).unwrap();
+    repo.link("prod/now", "../shared");
+    repo.commit(&[]);
+    assert_eq!((paths(&server.reconcile("b")), git.behaviour().clones), (vec!["s".to_owned()], 1));
+
+    let packs =
+        disk::files_below(&server.data("mirrors")).into_iter().filter(|it| it.extension() == Some("pack".as_ref()));
+    fs::remove_file(packs.max().unwrap()).unwrap();
+    repo.commit(&[("shared/more", "")]);
+    eventually_eq(|| paths(&server.reconcile("b")), ["more", "s"]);
+}
+
 /// One server sees filters and the other does not. The pushes are enough for a repack.
 #[test]
 fn random_pushes_and_selections_give_the_same_revisions_with_filters_and_without_and_no_second_clone() {

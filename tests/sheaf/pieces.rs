@@ -51,10 +51,10 @@ impl Large {
     }
 }
 
-fn contents(directory: &Path) -> BTreeMap<PathBuf, (String, bool)> {
+fn contents(directory: &Path) -> BTreeMap<PathBuf, (String, u32)> {
     let files = disk::files_below(directory).into_iter().filter(|file| !file.starts_with(directory.join(".git")));
     let describe = |file: PathBuf| {
-        let content = (digest(&fs::read(&file).unwrap()), fs::metadata(&file).unwrap().mode() & 0o100 != 0);
+        let content = (digest(&fs::read(&file).unwrap()), fs::metadata(&file).unwrap().mode() & 0o102);
         (file.strip_prefix(directory).unwrap().to_owned(), content)
     };
     files.map(describe).collect()
@@ -105,8 +105,11 @@ fn random_commits_hand_edits_and_restarts_leave_the_target_equal_to_the_commit()
             0 => fs::write(&in_target, "by hand").unwrap(),
             1 => fs::remove_file(&in_target).unwrap(),
             2 => fs::write(in_target.with_extension("stray"), "").unwrap(),
-            _ if round == 7 => large.server.restart(),
-            _ => {}
+            _ => fs::set_permissions(&in_target, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap(),
+        }
+        if round == 7 {
+            large.server.restart();
+            large.server.cli("reconcile consumer/c").ok();
         }
         fs::remove_file(&in_git).unwrap();
         match random.u8(..4) {

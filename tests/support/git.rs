@@ -4,6 +4,7 @@ use std::{
     path::{Path, PathBuf},
     process::Stdio,
     sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
@@ -29,6 +30,8 @@ pub struct Behaviour {
     /// The fetches that named no commit as being there, and the bytes of all answers.
     pub clones: usize,
     pub sent: usize,
+    /// How long Git has taken over those.
+    pub busy: Duration,
 }
 
 /// `git http-backend` on loopback.
@@ -68,8 +71,9 @@ impl GitServer {
             behaviour.listings +=
                 usize::from(body.contains("ls-refs") || (behaviour.only_old_protocol && request.method == "GET"));
             drop(behaviour);
-            let answer = backend(&directory, &request);
-            shared.lock().unwrap().sent += answer.len();
+            let (started, answer) = (Instant::now(), backend(&directory, &request));
+            let mut behaviour = shared.lock().unwrap();
+            (behaviour.sent, behaviour.busy) = (behaviour.sent + answer.len(), behaviour.busy + started.elapsed());
             answer
         });
         Self { url, root, behaviour }

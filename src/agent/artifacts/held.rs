@@ -5,7 +5,10 @@ use std::{
     fs,
     io::{self, Read, Write},
     path::PathBuf,
-    sync::{Arc, OnceLock, Weak},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -33,6 +36,8 @@ const MAX_INFLATED: u64 = 3 << 20;
 pub struct PieceStore {
     pub directory: PathBuf,
     pub verified: Verified,
+    /// A piece could not be read, so the files of artifacts must be put together again.
+    pub has_damage: AtomicBool,
     held: Mutex<HashMap<Piece, Weak<HeldPiece>>>,
     /// Neighbours are read one after another.
     inflated: Cache<Digest, Bytes, ByLength>,
@@ -57,7 +62,13 @@ pub struct HeldPiece {
 impl PieceStore {
     pub fn new(directory: PathBuf) -> Arc<Self> {
         let inflated = Cache::with_weighter(32, 16 << 20, ByLength);
-        Arc::new(Self { directory, verified: Verified::default(), held: Mutex::default(), inflated })
+        Arc::new(Self {
+            directory,
+            verified: Verified::default(),
+            has_damage: false.into(),
+            held: Mutex::default(),
+            inflated,
+        })
     }
 
     pub fn hold(self: &Arc<Self>, piece: &Piece) -> Arc<HeldPiece> {
@@ -117,12 +128,17 @@ impl Blobs for HeldPiece {
         let index = u64::from_le_bytes(id.0.as_chunks().0[0]) as usize;
         let contents = self.contents.get().ok_or(io::ErrorKind::NotFound)?;
         let (member, mut to) = (&contents.members[index], Hashed::new(to));
-        self.copy_member(member, contents.tar_length, &mut to)?;
-        if to.finish().0 == member.digest {
+        let copied = self.copy_member(member, contents.tar_length, &mut to);
+        if copied.is_ok() && to.finish().0 == member.digest {
             return Ok(());
         }
+        // The fault may be the writer's.
+        if copied.is_err() && self.store.verified.has(&self.store.directory, &self.piece).unwrap_or(true) {
+            return copied;
+        }
         self.store.inflated.remove(&self.piece.digest);
+        self.store.has_damage.store(true, Ordering::Relaxed);
         let _ = fs::remove_file(self.store.directory.join(self.piece.digest.hex()));
-        Err(io::Error::other(format!("the agent's copy of {:?} is damaged, and will be downloaded again", member.path)))
+        Err(io::Error::other(format!("the download of {:?} is lost or damaged, and will be repeated", member.path)))
     }
 }

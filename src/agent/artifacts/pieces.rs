@@ -6,7 +6,7 @@ use std::{
     io::{self, Read, Seek},
     ops::Range,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -88,6 +88,11 @@ impl Assembler {
             }
             assembled => assembled,
         }
+    }
+
+    /// Whether a piece has proved unreadable since this was last asked.
+    pub fn take_damage(&self) -> bool {
+        self.store.has_damage.swap(false, Ordering::Relaxed)
     }
 
     fn list_path(&self, digest: Digest) -> PathBuf {

@@ -8,7 +8,10 @@ use std::{
 
 use async_trait::async_trait;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{io::AsyncReadExt, net::unix::pipe};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::unix::pipe,
+};
 
 use super::{Run, Target, TargetError};
 use crate::support::work;
@@ -44,8 +47,10 @@ impl Target for Command {
         let values = values_file(serde_json::to_vec(run.values())?, directory).await?;
         let mut watchdog = watchdog(&values);
         let (reader, writer) = io::pipe()?;
-        let mut command = tokio::process::Command::new(&self.program);
+        let name = self.program.clone();
+        let mut command = tokio::process::Command::new(work::blocking(move || located(name)).await);
         command
+            .arg0(&self.program)
             .args(run.args())
             .current_dir(directory)
             .env_clear()
@@ -58,11 +63,21 @@ impl Target for Command {
             .stdout(writer.try_clone()?)
             .stderr(writer)
             .process_group(watchdog.as_ref().and_then(pid).map_or(0, |leader| leader.as_raw_nonzero().get()));
-        end_with_parent(&mut command);
-        let mut child =
-            command.spawn().map_err(|cause| CommandError::NotStarted { program: self.program.clone(), cause })?;
+        // Ending with the parent takes a fork, whose cost grows with the agent's memory. So does a script without `#!`.
+        let spawned = watchdog.as_ref().and_then(|_| command.spawn().ok()).map_or_else(
+            || {
+                end_with_parent(&mut command);
+                command.spawn()
+            },
+            Ok,
+        );
+        let mut child = spawned.map_err(|cause| CommandError::NotStarted { program: self.program.clone(), cause })?;
         drop(command);
         let mut group = KillOnDrop(pid(watchdog.as_ref().unwrap_or(&child)));
+        // The program may leave the group.
+        if let Some((input, id)) = watchdog.as_mut().and_then(|it| it.stdin.as_mut()).zip(child.id()) {
+            let _ = input.write_all(format!("{id}\n").as_bytes()).await;
+        }
 
         let (mut output, mut buffer) = (pipe::Receiver::from_owned_fd(reader.into())?, vec![0; 16 << 10]);
         let status = loop {
@@ -91,12 +106,22 @@ fn pid(child: &tokio::process::Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }
 
-/// Leads the program's process group, and kills that and removes the values when the agent's end of
+/// Leads the program's process group, and kills both and removes the values when the agent's end of
 /// its input closes. If the agent is killed, its successor runs the target again at once.
 fn watchdog(values: &Path) -> Option<tokio::process::Child> {
     let mut shell = tokio::process::Command::new("/bin/sh");
-    shell.args(["-c", r#"read -r _; rm -f "$0"; kill -s KILL 0"#]).arg(values).env_clear().env("PATH", search_path());
+    shell
+        .args(["-c", r#"read -r program; read -r _; rm -f "$0"; kill -s KILL $program 0"#])
+        .arg(values)
+        .env_clear()
+        .env("PATH", search_path());
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().ok()
+}
+
+/// The standard library forks to start a program by a bare name. Blocks.
+fn located(program: PathBuf) -> PathBuf {
+    let is_program = |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    std::env::split_paths(&search_path()).map(|directory| directory.join(&program)).find(is_program).unwrap_or(program)
 }
 
 /// The agent's `PATH`, less the relative entries, which would find programs in the artifact.

@@ -35,7 +35,7 @@ pub async fn run(client: &Client, args: Args) -> anyhow::Result<()> {
     if let Some(format) = args.output {
         return format.print(&chain);
     }
-    let message = one_line(&abbreviate(&root.standing.message));
+    let message = one_line(&abbreviate(root.standing.message.trim_end()));
     if root.standing.state == NodeState::Ready && !skips_directories(root) {
         return terminal::print(format!(
             "{} is Ready, and waits for nothing: {message}",

@@ -382,7 +382,8 @@ pub(super) fn measure(
     limits: &Limits,
     cancel: &Cancel,
 ) -> Result<Vec<File>, Error> {
-    let unread = taken.iter().filter(|(_, _, id)| tree.known(*id).is_none()).count();
+    // A sample is enough to choose the number of threads.
+    let unread = 16 * taken.iter().step_by(16).filter(|(_, _, id)| tree.known(*id).is_none()).count();
     let blobs: Arc<dyn Blobs> = tree.clone();
     let total = AtomicU64::new(0);
     work::try_map(taken, (unread / BLOBS_PER_THREAD).min(*work::CORES), |(path, executable, id)| {

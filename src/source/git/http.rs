@@ -52,7 +52,10 @@ impl Http {
                 .body(request.0.clone())
         });
         let response = response.await?;
+        // Some servers answer so where Git sends an ERR line.
+        let is_refusal = matches!(response.status().as_u16(), 400 | 422);
         self.reader(response)
+            .map_err(|error| if is_refusal { Error { kind: super::ErrorKind::Refused, ..error } } else { error })
     }
 
     fn reader(&self, response: Response) -> Result<Reader, Error> {

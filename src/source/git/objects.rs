@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
 };
 
@@ -102,8 +102,10 @@ pub struct Objects {
     damaged: AtomicBool,
     /// Its commits come without some of their blobs, which are fetched as they are needed.
     is_partial: AtomicBool,
-    /// The server offers filters, and then does not give what they left out.
-    withholds_blobs: AtomicBool,
+    /// The server offers filters, and then refuses ours or withholds what it left out.
+    refuses_filters: AtomicBool,
+    /// The most packs that it has had. In a partial mirror, only this tells a lost blob from one that is yet to come.
+    packs: AtomicUsize,
 }
 
 fn object_id(oid: Oid) -> ObjectId {
@@ -121,7 +123,8 @@ impl Objects {
         let is_local = matches!(endpoint.url, GitUrl::Local(_));
         Arc::new(Self {
             is_partial: (!is_local && directory.join(PARTIAL).exists()).into(),
-            withholds_blobs: false.into(),
+            refuses_filters: false.into(),
+            packs: 0.into(),
             directory,
             opening: fastrand::u64(..).into(),
             is_local,
@@ -145,7 +148,8 @@ impl Objects {
             caches: self.caches.clone(),
             damaged: AtomicBool::new(false),
             is_partial: false.into(),
-            withholds_blobs: self.withholds_blobs.load(Ordering::Relaxed).into(),
+            packs: 0.into(),
+            refuses_filters: self.refuses_filters.load(Ordering::Relaxed).into(),
             ..*self
         })
     }
@@ -165,18 +169,26 @@ impl Objects {
         self.is_partial.load(Ordering::Relaxed)
     }
 
-    /// Lets fetches leave blobs out from now on, unless the server has withheld some before. Blocks.
+    /// Lets fetches leave blobs out from now on, unless the server has refused that before. Blocks.
     pub(super) fn become_partial(&self) -> io::Result<()> {
-        if !self.withholds_blobs.load(Ordering::Relaxed) {
+        if !self.refuses_filters.load(Ordering::Relaxed) {
             disk::replace(&self.directory.join(PARTIAL), b"", Durability::Cached)?;
             self.is_partial.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 
+    pub(super) fn filters(&self) -> bool {
+        self.is_partial() && !self.refuses_filters.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn stop_filtering(&self) {
+        self.refuses_filters.store(true, Ordering::Relaxed);
+    }
+
     /// Has the mirror fetched afresh, with all of its blobs.
     pub(super) fn give_up_filters(&self) {
-        self.withholds_blobs.store(true, Ordering::Relaxed);
+        self.stop_filtering();
         self.damaged.store(true, Ordering::Relaxed);
     }
 
@@ -197,7 +209,10 @@ impl Objects {
     fn database(&self) -> io::Result<Arc<Database>> {
         self.caches.databases.get_or_insert_with(&self.opening.load(Ordering::Acquire), || {
             if !self.is_local {
-                return Packs::open(&self.directory).map(|packs| Arc::new(Database::Mirror(packs)));
+                let (expected, packs) = (self.packs.load(Ordering::Acquire), Packs::open(&self.directory)?);
+                self.packs.fetch_max(packs.count(), Ordering::AcqRel);
+                self.damaged.fetch_or(self.is_partial() && packs.count() < expected, Ordering::Relaxed);
+                return Ok(Arc::new(Database::Mirror(packs)));
             }
             let database = Odb::new().map_err(of_libgit2)?;
             database.add_disk_alternate(&self.directory.to_string_lossy()).map_err(of_libgit2)?;
@@ -310,6 +325,10 @@ impl Objects {
         if let Some(measured) = self.is_local.then(|| self.caches.blobs.get(&(self.scope, id))).flatten() {
             return Ok(measured);
         }
+        // A comparison of two commits may come upon a symlink that no include has needed yet.
+        if self.lacks(id) {
+            return Err(io::Error::other(format!("Git blob {id} has not been fetched")));
+        }
         let size = match self.describe(id)? {
             (.., Some(measured)) => return Ok(measured),
             (_, size, None) => size,
@@ -346,6 +365,12 @@ impl Objects {
             }
         }
         Err(Error::new(ErrorKind::RefNotFound, format!("{} does not lead to a commit; correct ref", target.id)))
+    }
+}
+
+impl Drop for Objects {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 
@@ -424,7 +449,7 @@ impl Tree for Objects {
     }
 
     fn is_lfs_pointer(&self, blob: ObjectId) -> bool {
-        self.measured(blob).is_ok_and(|blob| blob.is_lfs_pointer)
+        self.may_have_lfs_pointers() && self.measured(blob).is_ok_and(|blob| blob.is_lfs_pointer)
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
     collections::HashSet,
     fs,
     io::{self, Read},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -49,7 +50,7 @@ impl Pieces<'_> {
     }
 
     pub(super) fn has_list(&self, artifact: Digest) -> bool {
-        self.list_path(artifact).try_exists().unwrap_or(true)
+        [&self.list_path(artifact), &self.directory].iter().all(|path| path.try_exists().unwrap_or(true))
     }
 
     /// Nothing if the artifact is not stored in pieces, or its list is damaged.
@@ -63,14 +64,14 @@ impl Pieces<'_> {
         self.artifacts.verified.has(&self.directory, piece)
     }
 
-    /// Takes the piece at the start of `file`, which is at `path` unless it has been removed. It gets its name only
+    /// Takes the piece at the start of `file`, which is at `path` unless another has replaced it. It gets its name only
     /// once its bytes are on the disk, so whatever [`Self::has`] finds can be relied on.
     pub fn add(&self, piece: &Piece, path: &Path, file: &fs::File, mut bytes: impl Read) -> io::Result<()> {
         let place = self.directory.join(piece.digest.hex());
         fs::create_dir_all(&self.directory)?;
         disk::remove(&place)?;
         file.sync_all()?;
-        let metadata = if fs::hard_link(path, &place).is_ok() {
+        let metadata = if fs::hard_link(path, &place).is_ok() && fs::metadata(&place)?.ino() == file.metadata()?.ino() {
             file.metadata()?
         } else {
             let mut copy = disk::temporary_file(&self.directory)?;
@@ -115,7 +116,7 @@ impl Pieces<'_> {
         Ok(Some(Opened::in_pieces(opened)))
     }
 
-    /// Removes what neither a retained artifact nor a download needs.
+    /// Removes what neither a retained artifact nor a download needs, and the lists that have lost a piece.
     pub(super) fn sweep(&self, retained: HashSet<Digest>) {
         if !self.directory.exists() {
             return;
@@ -125,9 +126,17 @@ impl Pieces<'_> {
         let held: Vec<_> = self.artifacts.held.lock().iter().filter_map(std::sync::Weak::upgrade).collect();
         let held = held.iter().filter(|opened| opened.directory == self.directory);
         let mut used: HashSet<Digest> = held.flat_map(|opened| &opened.list.pieces).map(|it| it.digest).collect();
+        let present: HashSet<Digest> = disk::names(&self.directory).iter().filter_map(|it| Digest::parse(it)).collect();
+        let is_lost = |piece: &Piece| {
+            !present.contains(&piece.digest)
+                && matches!(self.directory.join(piece.digest.hex()).try_exists(), Ok(false))
+        };
         for artifact in retained {
             // A passing error is no proof that the pieces are unused.
             let Ok(list) = self.list(artifact) else { return };
+            if list.iter().flat_map(|list| &list.pieces).any(is_lost) {
+                let _ = fs::remove_file(self.list_path(artifact));
+            }
             used.extend(list.iter().flat_map(|list| &list.pieces).map(|piece| piece.digest));
         }
         disk::sweep(&self.directory, Duration::ZERO, |name| Digest::parse(name).is_some_and(|it| used.contains(&it)));

@@ -47,8 +47,10 @@ pub struct Checked {
 
 #[derive(Clone, Copy, PartialEq)]
 struct Stamp {
-    /// The inode, size, mode and time of modification.
-    content: [u64; 5],
+    /// The inode, the size and the time of modification.
+    content: [u64; 4],
+    owner: [u32; 2],
+    permissions: u32,
     /// Nobody can set this time back, but making or removing a link moves it too.
     changed: [u64; 2],
 }
@@ -59,13 +61,9 @@ impl Stamp {
     fn of(directory: &fs::File, path: &str) -> io::Result<Self> {
         let it = statat(directory, path, AtFlags::SYMLINK_NOFOLLOW)?;
         Ok(Self {
-            content: [
-                it.st_ino as u64,
-                it.st_size as u64,
-                it.st_mode as u64,
-                it.st_mtime as u64,
-                it.st_mtime_nsec as u64,
-            ],
+            content: [it.st_ino as u64, it.st_size as u64, it.st_mtime as u64, it.st_mtime_nsec as u64],
+            owner: [it.st_uid, it.st_gid],
+            permissions: it.st_mode as u32 & 0o7777,
             changed: [it.st_ctime as u64, it.st_ctime_nsec as u64],
         })
     }
@@ -82,16 +80,20 @@ impl Spare {
     pub fn make(root: &Root, revision: &Path, listing: &[File], known: &[Checked]) -> io::Result<Self> {
         let staged = root.stage()?;
         let (from, to) = (fs::File::open(revision)?, fs::File::open(&staged.path)?);
+        // A new directory shows what a new file would get.
+        let fresh = Stamp::of(&to, ".")?;
         let mut directories: BTreeSet<&str> = listing.iter().flat_map(|file| path::ancestors(&file.path)).collect();
         directories.iter().try_for_each(|directory| fs::create_dir(staged.path.join(directory)))?;
         let (mut known, mut files) = (known.iter().peekable(), Vec::with_capacity(listing.len()));
         for file in listing {
             linkat(&from, &*file.path, &to, &*file.path, AtFlags::empty())?;
             let stamp = Stamp::of(&to, &file.path)?;
-            let is_right = match known.next_if(|known| known.is(file)) {
+            let has_content = match known.next_if(|known| known.is(file)) {
                 Some(known) => known.stamp.content == stamp.content,
                 None => is_intact(&staged.path.join(&*file.path), file),
             };
+            let is_right =
+                has_content && (stamp.owner, stamp.permissions) == (fresh.owner, fresh.permissions & file.mode());
             if !is_right {
                 return Err(io::Error::other(format!("{:?} has been changed", file.path)));
             }
@@ -128,11 +130,8 @@ impl Spare {
             let mut wanted = listing[listing.partition_point(|file| file.path < share[0].path)..].iter().peekable();
             let is_kept = |own: &Checked| {
                 while wanted.next_if(|file| file.path < own.path).is_some() {}
-                let Some(file) = wanted.next_if(|file| own.is(file)) else { return false };
-                Stamp::of(&top, &own.path).is_ok_and(|now| {
-                    now == own.stamp
-                        || (now.content == own.stamp.content && is_intact(&staged.path.join(&*own.path), file))
-                })
+                wanted.next_if(|file| own.is(file)).is_some()
+                    && Stamp::of(&top, &own.path).is_ok_and(|now| now == own.stamp)
             };
             io::Result::Ok(share.iter().map(is_kept).collect::<Vec<_>>())
         })?;

@@ -172,12 +172,22 @@ impl Fetch {
             let marked = work::blocking(move || objects.become_partial()).await;
             marked.map_err(|error| FetchFailure::new(Fault::Interrupted, Error::storage(error)))?;
         }
-        let (wants, haves) = (self.wants(), self.haves.clone());
-        self.add_pack(&FetchRequest { wants: &wants, haves: &haves, extent: self.extent() }, is_pinned).await
+        let (wants, haves, extent) = (self.wants(), self.haves.clone(), self.extent());
+        let request = FetchRequest { wants: &wants, haves: &haves, extent };
+        match self.add_pack(&request, is_pinned).await {
+            // A server may offer filters and not allow this one.
+            Err(failure) if failure.error.kind == ErrorKind::Refused && extent != Extent::Files => {
+                self.connection.reset();
+                self.add_pack(&FetchRequest { extent: Extent::Files, ..request }, is_pinned).await?;
+                self.objects.stop_filtering();
+                Ok(())
+            }
+            added => added,
+        }
     }
 
     fn extent(&self) -> Extent {
-        match self.objects.is_partial() {
+        match self.objects.filters() {
             true if self.has_moved => Extent::SmallChanges,
             true => Extent::Trees,
             false => Extent::Files,

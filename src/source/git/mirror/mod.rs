@@ -148,7 +148,9 @@ impl Mirror {
     async fn fetch_missing(&mut self, targets: &Targets, request: &SyncRequest<'_>, now: Instant) -> Result<(), Error> {
         self.receive_present(targets).await;
         let may_compact = !self.has_backlog && self.running.is_empty() && !self.storage.objects.is_damaged();
-        if may_compact && !self.wants(targets, now).is_empty() && self.storage.is_bloated().await {
+        // A partial mirror also grows between commits.
+        let may_grow = self.storage.objects.is_partial() || !self.wants(targets, now).is_empty();
+        if may_compact && may_grow && self.storage.is_bloated().await {
             self.repack().await;
         }
         let mut has_healed = false;

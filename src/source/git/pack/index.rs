@@ -57,7 +57,11 @@ impl Index {
 
     pub fn find(&self, id: Oid) -> Option<Record> {
         let (records, _) = self.0.as_chunks::<RECORD>();
-        Record::decode(&records[records.binary_search_by(|record| record[..20].cmp(id.as_bytes())).ok()?])
+        // As numbers, which is several times as quick as comparing bytes.
+        let key = |id: &[u8]| {
+            (id.first_chunk().copied().map(u128::from_be_bytes), id[..20].last_chunk().copied().map(u32::from_be_bytes))
+        };
+        Record::decode(&records[records.binary_search_by_key(&key(id.as_bytes()), |record| key(record)).ok()?])
     }
 }
 

@@ -141,6 +141,10 @@ impl Packs {
         Ok(Self { packs, has_lfs_pointers: OnceLock::new(), is_partial, directory: directory.to_owned() })
     }
 
+    pub fn count(&self) -> usize {
+        self.packs.len()
+    }
+
     pub fn has_lfs_pointers(&self) -> bool {
         *self.has_lfs_pointers.get_or_init(|| self.packs.iter().any(|pack| pack.index.has_lfs_pointers()))
     }
