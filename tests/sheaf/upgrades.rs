@@ -60,7 +60,12 @@ fn write_release(to: &Path) {
     server.until("consumer", "shop", |consumer| consumer["status"]["lastAppliedRevision"] == newest);
     server.patch("bundle", "shop", json!({"pin": oldest}));
     server.until("consumer", "shop", |consumer| consumer["status"]["lastAppliedRevision"] == oldest);
-    server.put(consumer("stopped", "shop", json!({"suspend": true, "target": {"directory": {"path": "stopped"}}})));
+    // An agent would record its host and its paths.
+    server.put(consumer(
+        "stopped",
+        "shop",
+        json!({"suspend": true, "agent": "absent", "target": {"directory": {"path": "stopped"}}}),
+    ));
     // Suspended, it is never fetched from.
     let includes = json!([{"name": "app", "git": {"url": "https://git.example.com/shop.git"}}]);
     server.patch("bundle", "shop", json!({"suspend": true, "includes": includes}));

@@ -10,7 +10,7 @@ pub struct Args {
     /// Print the manifests, for kubectl or for a repository that Flux applies
     #[arg(long, required = true)]
     export: bool,
-    /// Sheaf's image, such as registry.example.com/sheaf:0.1.0
+    /// Sheaf's image, such as registry.example.com/sheaf:0.2.0
     #[arg(long, value_name = "IMAGE", value_parser = parse_image)]
     image: String,
     /// Wake Flux's Kustomizations and HelmReleases in these namespaces; '*', or no value, is all
@@ -30,7 +30,7 @@ fn parse_image(text: &str) -> Result<String, String> {
     let is_plain = text.chars().all(|c| is_word(c) || "._-:/@".contains(c)) && !text.contains("//");
     match is_plain && text.starts_with(is_word) && !text.ends_with([':', '/', '@']) {
         true => Ok(text.to_owned()),
-        false => Err("write an image's name, without https://, such as registry.example.com/sheaf:0.1.0".into()),
+        false => Err("write an image's name, without https://, such as registry.example.com/sheaf:0.2.0".into()),
     }
 }
 
