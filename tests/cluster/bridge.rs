@@ -203,7 +203,12 @@ fn waits_and_cycles_hold_and_nothing_is_lost_with_the_api_server_or_the_disk() {
                 server.get(kind, name)["status"].clone(),
                 json!({"remotes": null, "nextAttempt": null, "lastRunAt": null}),
             );
-            cluster.until(kind, name, |object| object["status"] == status)
+            let mut object = cluster.until(kind, name, |object| object["status"] == status);
+            // Waves are numbered anew with the volume, which costs a Consumer one write of its own notes.
+            for run in object["status"].get_mut("history").and_then(Value::as_array_mut).into_iter().flatten() {
+                run["notes"] = with(run["notes"].take(), json!({"wave": null, "sameSince": null}));
+            }
+            if kind == "consumer" { with(object, json!({"metadata": {"resourceVersion": null}})) } else { object }
         })
     };
     let before = settle(&server);
