@@ -2,7 +2,7 @@
 # What the examples share: a binary, a scratch directory, repositories and a server. Each sets `here` first.
 : "${here:?}"
 if [ -z "${SHEAF:-}" ]; then
-    cd "$here/../.."
+    cd "$here/../.." || exit
     cargo build --locked --bin sheaf
     SHEAF=$(cd "${CARGO_TARGET_DIR:-target}" && pwd)/debug/sheaf
 fi
@@ -13,7 +13,7 @@ work=$(mktemp -d)
 server=
 trap 'if [ -n "$server" ] && kill "$server" 2>/dev/null; then wait "$server"; fi; rm -rf "$work"' EXIT
 trap 'exit 0' INT TERM
-cd "$work"
+cd "$work" || exit
 
 commit() { # repository, file, content, message
     [ -d "$1" ] || git -c init.defaultBranch=main init -q "$1"
