@@ -1,5 +1,8 @@
 //! The gate decides whether a Consumer may run, and otherwise what it waits for. These are pure functions of one snapshot.
 
+// A wait is as usual a result as the other, so boxing it would save nothing.
+#![expect(clippy::result_large_err)]
+
 mod approval;
 mod bottleneck;
 mod choice;
