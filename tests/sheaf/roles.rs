@@ -31,6 +31,7 @@ const READERS_AND_ITS_AGENT: &str = "admin global-admin reader global-reader app
 const READERS_AND_AGENTS: &str = "admin global-admin reader global-reader approver agent global-agent other-agent";
 const READERS_ANYWHERE: &str =
     "admin global-admin reader global-reader approver foreign-admin foreign-reader foreign-approver";
+const ANY_AGENT: &str = "agent global-agent other-agent foreign-agent";
 const ANY_TOKEN: &str = "*";
 
 /// Method, route, who is let in, and the status that they get. All others are refused.
@@ -62,6 +63,7 @@ const ROUTES: &[(&str, &str, &str, u16)] = &[
     ("PUT",    "/v1/namespaces/{namespace}/consumers/{name}/status",    ITS_AGENT,             204),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/prune",     ITS_AGENT,             200),
     ("POST",   "/v1/namespaces/{namespace}/consumers/{name}/leave",     ITS_AGENT,             409),
+    ("POST",   "/v1/looks",                                             ANY_AGENT,             200),
     ("GET",    "/v1/bundlesets",                                        READERS_ANYWHERE,      200),
     ("GET",    "/v1/namespaces/{namespace}/bundlesets",                 READERS,               200),
     ("GET",    "/v1/namespaces/{namespace}/bundlesets/{name}",          READERS,               200),
@@ -145,6 +147,8 @@ fn each_route_lets_in_exactly_its_roles_in_its_namespace() {
                 claim.clone()
             } else if route.ends_with("/prune") {
                 json!({"candidates": []}).to_string()
+            } else if route.ends_with("/looks") {
+                json!({"agent": "edge", "consumers": []}).to_string()
             } else if route.ends_with("/approve") {
                 "{}".to_owned()
             } else if route.ends_with("/hold") {
